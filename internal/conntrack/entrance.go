@@ -1,0 +1,76 @@
+// Package conntrack streams the kernel's connection table, sums it up by entrance, and closes flows.
+// It knows nothing of Kubernetes.
+package conntrack
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Protocol is an IP protocol number.
+type Protocol uint8
+
+// The protocols that an entrance can name. AnyProtocol covers the other three.
+const (
+	AnyProtocol Protocol = 0
+	TCP         Protocol = 6
+	UDP         Protocol = 17
+	SCTP        Protocol = 132
+)
+
+// Side says which end of a flow an entrance is compared with.
+type Side uint8
+
+const (
+	// Front is the address that the client dialled: the original destination.
+	Front Side = iota
+	// Back is the address that answers, after any translation: the reply source.
+	Back
+	// Translated is any flow that was dialled at one of the machine's addresses and is answered
+	// from elsewhere. It stands in for entrances that are not known. Addr and Port are unused.
+	Translated
+)
+
+// Entrance is an address and port by which clients come in. One flow can count for several.
+type Entrance struct {
+	Side Side
+	// Addr is zero for any of the machine's own addresses, loopback excepted.
+	Addr netip.Addr
+	// Port is zero for any port.
+	Port     uint16
+	Protocol Protocol
+}
+
+// Watch asks for the traffic of one entrance.
+type Watch struct {
+	Entrance
+	// IgnoreAfter, if set, makes flows that start later count as Strangers and as nothing else.
+	IgnoreAfter time.Time
+	// ProbePorts are those that the machine itself checks. Untranslated flows from one of its
+	// addresses to such a port are no arrivals, though they are in use while they are open.
+	ProbePorts []uint16
+	// ListenPorts help an entrance on any port to recognise flows that the kernel picked up in
+	// mid-stream, and so recorded the wrong way round.
+	ListenPorts []uint16
+}
+
+// Summary is the traffic of one entrance. Flows that never carried payload are not traffic.
+type Summary struct {
+	// InUse counts open flows that moved payload within the idle limit, and young ones that may yet.
+	InUse int
+	// Idle counts the other open flows.
+	Idle int
+	// Arrivals counts the flows, open or closed, that started in the last two minutes.
+	Arrivals int
+	// LastArrival is the start of the newest flow that this or an earlier reading has seen.
+	LastArrival time.Time
+	// LastPayload is the last time that any flow is known to have moved payload.
+	LastPayload time.Time
+	// UsualGap is the mean time between arrivals up to LastArrival. Zero means that none was seen.
+	UsualGap time.Duration
+	// UsualPause is the longest silence that keeps coming back, as it does in bursty traffic.
+	UsualPause time.Duration
+	// Strangers counts flows that started after IgnoreAfter; Stranger is the source of the newest.
+	Strangers int
+	Stranger  netip.Addr
+}
