@@ -1,0 +1,74 @@
+# The lab scenarios that "make test" runs: a regular expression over test names.
+MAIN_SCENARIOS ?=
+# The lab scenarios that "make e2e" runs.
+RUN ?= .
+# The benchmarks that "make bench" runs.
+BENCH ?= .
+
+GO      ?= go
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+ARCH    ?= $(shell $(GO) env GOARCH)
+IMAGE   ?= nodeagent:latest
+# Empty means the system's bundle.
+CA_CERTS ?=
+
+GOLANGCI_LINT_VERSION := 2.12.2
+
+# A static binary needs no C compiler, and one set of flags shares one build cache.
+export CGO_ENABLED := 0
+LAB_TEST := $(GO) test -trimpath -tags lab -v -count=1 -timeout 3h
+IS_ROOT  := $(filter 0,$(shell id -u))
+
+# Patterns reach the shell as variables and unexpanded, so that quotes and "$" in them stay text.
+export RUN_PATTERN   := $(value RUN)
+export MAIN_PATTERN  := $(value MAIN_SCENARIOS)
+export BENCH_PATTERN := $(value BENCH)
+unexport RUN MAIN_SCENARIOS BENCH
+
+.PHONY: build image test unit e2e demo bench lint clean help prerequisites
+# Only one lab can run at a time.
+.NOTPARALLEL:
+
+build: ## Build bin/nodeagent, static, for Linux (ARCH=arm64 to cross-compile)
+	GOOS=linux GOARCH=$(ARCH) $(GO) build -trimpath -buildvcs=false \
+		-ldflags '-s -w -X main.version=$(VERSION)' -o bin/nodeagent ./cmd/nodeagent
+
+image: build ## Write dist/nodeagent.tar for "ctr images import" or "docker load"
+	$(GO) run -trimpath ./build/image -binary bin/nodeagent -certs '$(CA_CERTS)' -name '$(IMAGE)' -out dist/nodeagent.tar
+
+test: unit ## Run the unit tests and, as root, the main lab scenarios
+ifeq ($(MAIN_PATTERN),)
+	@echo 'Left out: the lab scenarios, because MAIN_SCENARIOS is empty.'
+else ifeq ($(IS_ROOT),)
+	@echo "Left out: the lab scenarios $$MAIN_PATTERN, which need root. Run: sudo make test"
+else
+	$(MAKE) --no-print-directory image
+	$(LAB_TEST) -run "$$MAIN_PATTERN" ./test/e2e
+endif
+
+unit: prerequisites ## Run the unit tests alone, and name those that were skipped
+	@GO='$(GO)' sh build/unit-tests.sh -trimpath ./...
+
+e2e: image ## Run all lab scenarios, or those that match RUN=regexp (needs root)
+	$(LAB_TEST) -run "$$RUN_PATTERN" ./test/e2e
+
+# With no package argument, go test passes output on as it comes.
+demo: image ## Power a node off under load, without the agent and with it (needs root)
+	cd test/e2e && NODEAGENT_DEMO=1 $(LAB_TEST) -run '^TestDemo$$'
+
+bench: prerequisites image ## Run all benchmarks, or those that match BENCH=regexp
+	$(LAB_TEST) -p 1 -run '^$$' -bench "$$BENCH_PATTERN" -benchmem ./...
+
+lint: ## Run golangci-lint, and install it under bin/ if it is missing
+	@GO='$(GO)' sh build/lint.sh $(GOLANGCI_LINT_VERSION) run --allow-serial-runners ./...
+
+clean: ## Remove bin/ and dist/
+	rm -rf bin dist
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+prerequisites:
+ifneq ($(IS_ROOT),)
+	$(GO) run -trimpath ./test/lab/install
+endif
