@@ -1,0 +1,66 @@
+package main
+
+import (
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+)
+
+const (
+	sessionCookie = "session"
+	chunkInterval = 200 * time.Millisecond
+)
+
+type server struct {
+	pod, node string
+	readyAt   time.Time
+	sessions  sync.Map
+}
+
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Pod", s.pod)
+	w.Header().Set("X-Node", s.node)
+	if sleep := r.URL.Query().Get("sleep"); sleep != "" {
+		delay, err := time.ParseDuration(sleep)
+		if err != nil {
+			http.Error(w, "sleep: "+err.Error(), http.StatusBadRequest)
+			return
+		}
+		time.Sleep(delay)
+	}
+	switch r.URL.Path {
+	case "/stream":
+		s.stream(w)
+		return
+	case "/healthz":
+		if time.Now().Before(s.readyAt) {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	case "/session":
+		s.session(w, r)
+	}
+	fmt.Fprintln(w, s.pod, s.node)
+}
+
+func (s *server) stream(w http.ResponseWriter) {
+	for {
+		fmt.Fprintln(w, s.pod, s.node)
+		if http.NewResponseController(w).Flush() != nil {
+			return
+		}
+		time.Sleep(chunkInterval)
+	}
+}
+
+func (s *server) session(w http.ResponseWriter, r *http.Request) {
+	cookie, err := r.Cookie(sessionCookie)
+	if err != nil {
+		id := rand.Text()
+		s.sessions.Store(id, true)
+		http.SetCookie(w, &http.Cookie{Name: sessionCookie, Value: id, Path: "/"})
+	} else if _, known := s.sessions.Load(cookie.Value); !known {
+		w.WriteHeader(http.StatusGone)
+	}
+}

@@ -1,0 +1,111 @@
+package lab
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+)
+
+// hostPackages maps each program that the lab runs on the host to its Debian package.
+var hostPackages = map[string]string{"etcd": "etcd-server", "haproxy": "haproxy", "nsenter": "util-linux"}
+
+const nodePackages = "systemd,systemd-sysv,dbus,containerd,runc,containernetworking-plugins," +
+	"iptables,nftables,conntrack,iproute2,procps,busybox-static"
+
+// rootFS is the lower layer of every node's disk. Change its name when nodePackages changes.
+func rootFS() string { return cachePath("rootfs-trixie-1") }
+
+// Install fetches whatever the lab lacks. Main does the same; this is for doing it ahead of time.
+func Install() error {
+	if err := checkMachine(); err != nil {
+		return err
+	}
+	_, err := prepare(nil)
+	return err
+}
+
+// prepare installs what is missing, and returns all images: the lab's own and copies of the given ones.
+func prepare(imagePaths []string) ([]archive, error) {
+	copies, err := copyArchives(imagePaths)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(cachePath(), 0o755); err != nil {
+		return nil, err
+	}
+	held, err := lock(cachePath("install.lock"), "another installation")
+	if err != nil {
+		return nil, err
+	}
+	defer held.Close()
+	for _, step := range []func() error{installHostPackages, installKubernetes, installRootFS} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	built, err := buildImages()
+	return append(built, copies...), err
+}
+
+func installHostPackages() error {
+	var missing []string
+	for program, pkg := range hostPackages {
+		if !onPath(program) {
+			missing = append(missing, pkg)
+		}
+	}
+	if !exists(rootFS()) && !onPath("mmdebstrap") {
+		missing = append(missing, "mmdebstrap", "debian-archive-keyring")
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	if !onPath("apt-get") {
+		return fmt.Errorf("there is no apt-get here: install the equivalents of Debian's %s", strings.Join(missing, ", "))
+	}
+	say("installing %s", strings.Join(missing, ", "))
+	if err := runInstaller("apt-get", "update", "-qq"); err != nil {
+		say("going on with the package lists at hand: %v", err)
+	}
+	return runInstaller("apt-get", append([]string{
+		"install", "-y", "-qq", "--no-install-recommends", "-o", "DPkg::Lock::Timeout=300"}, missing...)...)
+}
+
+func installRootFS() error {
+	return installDir(rootFS(), func(dir string) error {
+		say("building the nodes' root file system (about a minute, once)")
+		// In its own mount namespace, so that an interrupted run leaves nothing mounted below dir.
+		return runInstaller("unshare", "--mount", "mmdebstrap", "--quiet", "--variant=apt", "--include="+nodePackages,
+			`--aptopt=Acquire::Check-Valid-Until "false"`, "trixie", dir)
+	})
+}
+
+// installDir has fill make a directory under another name, so that dir is either whole or absent.
+func installDir(dir string, fill func(dir string) error) error {
+	if exists(dir) {
+		return nil
+	}
+	partial := dir + ".partial"
+	if err := os.RemoveAll(partial); err != nil {
+		return err
+	}
+	if err := fill(partial); err != nil {
+		return err
+	}
+	return os.Rename(partial, dir)
+}
+
+func runInstaller(name string, args ...string) error {
+	cmd := exec.Command(name, args...)
+	cmd.Env = append(os.Environ(), "DEBIAN_FRONTEND=noninteractive")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", cmd, err, out)
+	}
+	return nil
+}
+
+func onPath(program string) bool {
+	_, err := exec.LookPath(program)
+	return err == nil
+}
