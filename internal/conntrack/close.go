@@ -1,0 +1,71 @@
+package conntrack
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Selection says which open flows Close ends. Each includes the one before it.
+type Selection uint8
+
+const (
+	// IdleFlows are those that a reading counts as Idle.
+	IdleFlows Selection = iota
+	// FlowsInLull adds TCP flows between requests: the readings saw a request and then its answer,
+	// and no payload has moved since the last of them. Where the order is in doubt, the flow stays.
+	FlowsInLull
+	// AllFlows adds those in use.
+	AllFlows
+)
+
+// Closed counts the flows that Close ended, by what they were doing.
+type Closed struct{ Idle, Lull, Busy int }
+
+// Close ends the selected open flows of the watches, strangers included. Both ends of a TCP flow
+// get a reset; of other flows only the entry is deleted. It waits up to a second for ends that do
+// not answer, and needs CAP_NET_RAW. The counts hold after an error too.
+func (m *Meter) Close(ctx context.Context, watches []Watch, which Selection) (Closed, error) {
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
+	var closed Closed
+	if err := m.prepare(watches); err != nil {
+		return closed, err
+	}
+	e := ender{own: m.matcher.own, gone: m.judge.gone}
+	defer e.release()
+
+	began := time.Now().UnixNano()
+	_, err := scan(ctx, func(f *flow, now time.Time) error {
+		// Ending a flow leaves picked-up entries of its own.
+		if len(m.matcher.match(f)) == 0 || f.pickedUp() && f.start >= began {
+			return nil
+		}
+		count := closed.counter(m.judge.verdict(f, now, false).activity, which)
+		if count == nil {
+			return nil
+		}
+		ended, err := e.end(ctx, f)
+		if ended {
+			*count++
+		}
+		return err
+	})
+	if err != nil {
+		return closed, err
+	}
+	return closed, errors.Join(e.settle(ctx), e.unreached)
+}
+
+// counter returns nil for an activity that is not selected.
+func (c *Closed) counter(a activity, which Selection) *int {
+	switch {
+	case a == idle:
+		return &c.Idle
+	case a == inLull && which >= FlowsInLull:
+		return &c.Lull
+	case (a == busy || a == young) && which == AllFlows:
+		return &c.Busy
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package conntrack
+
+import (
+	"net/netip"
+	"time"
+)
+
+const (
+	// youngFor is how long a new flow may take to send its first payload.
+	youngFor = 2 * time.Second
+	// oneShotFor is how long a datagram and its answer may turn out to begin more.
+	oneShotFor = 3 * time.Second
+	// lullAfter outlasts a delayed acknowledgement.
+	lullAfter = 250 * time.Millisecond
+	tick      = 10 * time.Millisecond
+)
+
+type activity uint8
+
+const (
+	over    activity = iota
+	stalled          // never became a connection
+	idle
+	young // no payload yet
+	inLull
+	busy
+)
+
+// verdict is what one flow is doing.
+type verdict struct {
+	activity activity
+	payload  bool // it carried some, at any time
+	// start and lastPayload are Unix nanoseconds, or zero if unknown.
+	start, lastPayload int64
+}
+
+// judge decides what flows are doing, from what it remembers of them.
+type judge struct {
+	idleAfter time.Duration
+	epoch     time.Time
+	timeouts  timeouts
+	gone      map[netip.Addr]bool
+	records   records
+	reading   uint8
+}
+
+func newJudge(idleAfter time.Duration) judge {
+	return judge{idleAfter: idleAfter, epoch: time.Now()}
+}
+
+// verdict judges a flow, and brings its record up to date if asked to remember it.
+func (j *judge) verdict(f *flow, now time.Time, remember bool) verdict {
+	wall := now.UnixNano()
+	v := verdict{start: min(f.start, wall), payload: f.carriedPayload()}
+	age := time.Duration(wall - v.start)
+	switch {
+	case !v.payload:
+		v.activity = emptyActivity(f, age)
+	case f.finished():
+		if v.start == 0 {
+			v.start = wall - int64(j.timeouts.silence(f))
+		}
+		v.lastPayload = v.start
+	default:
+		silence, turn := j.follow(f, now, remember)
+		silence = min(silence, age)
+		v.lastPayload = wall - int64(silence)
+		switch {
+		case silence >= j.idleAfter, f.oneShot() && silence >= oneShotFor:
+			v.activity = idle
+		case turn == answered && silence >= lullAfter && f.state == tcpEstablished:
+			v.activity = inLull
+		default:
+			v.activity = busy
+		}
+	}
+	if v.activity > idle && j.gone[f.reply.src.Addr()] {
+		v.activity = idle
+	}
+	return v
+}
+
+// emptyActivity judges a flow that has carried no payload.
+func emptyActivity(f *flow, age time.Duration) activity {
+	switch {
+	case f.finished(), f.halfClosed():
+		return over
+	case f.pickedUp():
+		return stalled
+	case age < youngFor:
+		return young
+	case f.connecting():
+		return stalled
+	}
+	return idle
+}
+
+// follow returns how long an open flow has certainly moved no payload. A flow that cannot be
+// remembered has only its timer to show, so any packet keeps it in use.
+func (j *judge) follow(f *flow, now time.Time, remember bool) (time.Duration, turn) {
+	silence := j.timeouts.silence(f)
+	// An offloaded flow has no timer, and its counters may stand still.
+	if !f.hasCounters || !f.hasTimeout {
+		return silence, unknownTurn
+	}
+	key, check := identify(f)
+	r := record{
+		key: key, check: check, reading: j.reading,
+		sentPackets: uint16(f.sent.packets), sentBytes: uint32(f.sent.bytes),
+		receivedPackets: uint16(f.received.packets), receivedBytes: uint32(f.received.bytes),
+	}
+	// The order of a picked-up flow's ends is unknown, and with it who asks.
+	takesTurns := f.protocol == TCP && !f.pickedUp()
+	ticks := uint32(now.Sub(j.epoch) / tick)
+	old := j.records.find(key, check)
+	if old != nil {
+		sent := counter{uint64(r.sentPackets - old.sentPackets), uint64(r.sentBytes - old.sentBytes)}.asIPv4(f)
+		received := counter{uint64(r.receivedPackets - old.receivedPackets), uint64(r.receivedBytes - old.receivedBytes)}.asIPv4(f)
+		if sent == (counter{}) && received == (counter{}) || f.protocol == TCP && onlyUpkeep(sent, received) {
+			silence = max(silence, time.Duration(ticks-old.lastPayload)*tick)
+			r.turn = old.turn.afterUpkeep(sent, received)
+		} else if takesTurns {
+			r.turn = old.turn.next(sent, received)
+		}
+	} else if takesTurns {
+		r.turn = firstTurn(f)
+	}
+	r.lastPayload = ticks - uint32(silence/tick)
+	switch {
+	case !remember:
+	case old != nil:
+		*old = r
+	default:
+		j.records.add(r)
+	}
+	return silence, r.turn
+}
+
+// keep saves the record of a flow that this reading does not watch, as a later one may.
+func (j *judge) keep(f *flow) {
+	if j.records.used == 0 || f.finished() {
+		return
+	}
+	if r := j.records.find(identify(f)); r != nil {
+		r.reading = j.reading
+	}
+}

@@ -1,0 +1,108 @@
+package conntrack
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+const wireBuffer = 2 << 20
+
+// wire sends segments in another's name, and sees the headers of incoming bare ACKs on every interface.
+type wire struct {
+	tap, raw4, raw6 int
+	no6             error
+	header          [ipv6Header + tcpHeader]byte
+}
+
+// bareACKs is a socket filter. Offsets count from the IP header.
+var bareACKs = []unix.SockFilter{
+	0:  {Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: 0xfffff004}, // SKF_AD_PKTTYPE
+	1:  {Code: unix.BPF_JMP | unix.BPF_JEQ, K: unix.PACKET_OUTGOING, Jt: 12},
+	2:  {Code: unix.BPF_LD | unix.BPF_W | unix.BPF_LEN},
+	3:  {Code: unix.BPF_JMP | unix.BPF_JGT, K: largestHeader + ipv6Extra, Jt: 10},
+	4:  {Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: 0xfffff000}, // SKF_AD_PROTOCOL
+	5:  {Code: unix.BPF_JMP | unix.BPF_JEQ, K: unix.ETH_P_IP, Jf: 2},
+	6:  {Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: ipv4Header + 13},
+	7:  {Code: unix.BPF_JMP | unix.BPF_JA, K: 2},
+	8:  {Code: unix.BPF_JMP | unix.BPF_JEQ, K: unix.ETH_P_IPV6, Jf: 5},
+	9:  {Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: ipv6Header + 13},
+	10: {Code: unix.BPF_ALU | unix.BPF_AND, K: 0x3f}, // all flags but those of ECN
+	11: {Code: unix.BPF_JMP | unix.BPF_JEQ, K: flagACK, Jf: 2},
+	12: {Code: unix.BPF_LD | unix.BPF_IMM, K: ipv6Header + tcpHeader},
+	13: {Code: unix.BPF_RET | unix.BPF_A},
+	14: {Code: unix.BPF_RET, K: 0},
+}
+
+func openWire() (*wire, error) {
+	w := &wire{}
+	var tapErr, rawErr error
+	w.tap, tapErr = openTap()
+	w.raw4, rawErr = openRaw(unix.AF_INET, unix.SOL_IP, unix.IP_TRANSPARENT)
+	w.raw6, w.no6 = openRaw(unix.AF_INET6, unix.SOL_IPV6, unix.IPV6_TRANSPARENT)
+	if err := errors.Join(tapErr, rawErr); err != nil {
+		w.close()
+		return nil, fmt.Errorf("open raw sockets to reset connections (needs CAP_NET_RAW): %w", err)
+	}
+	return w, nil
+}
+
+func openTap() (int, error) {
+	// With no protocol yet, nothing is queued before the filter is in place.
+	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, wireBuffer) // the default only holds fewer
+	program := unix.SockFprog{Len: uint16(len(bareACKs)), Filter: &bareACKs[0]}
+	if err := unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &program); err != nil {
+		return fd, err
+	}
+	return fd, unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: binary.NativeEndian.Uint16([]byte{0, unix.ETH_P_ALL})})
+}
+
+func openRaw(family, level, transparent int) (int, error) {
+	fd, err := unix.Socket(family, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
+	if err != nil {
+		return -1, err
+	}
+	// Packets for neighbours that do not answer stay charged to the socket.
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, wireBuffer)
+	return fd, unix.SetsockoptInt(fd, level, transparent, 1)
+}
+
+func (w *wire) close() {
+	for _, fd := range []int{w.tap, w.raw4, w.raw6} {
+		if fd >= 0 {
+			unix.Close(fd)
+		}
+	}
+}
+
+// send names the source to the routing code too, as a pod's address may have its own interface.
+func (w *wire) send(s segment) error {
+	src, dst := s.src.Addr(), s.dst.Addr()
+	if src.Is4() {
+		from := unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: src.As4()})
+		return unix.Sendmsg(w.raw4, s.packet(), from, &unix.SockaddrInet4{Addr: dst.As4()}, 0)
+	}
+	if w.no6 != nil {
+		return w.no6
+	}
+	from := unix.PktInfo6(&unix.Inet6Pktinfo{Addr: src.As16()})
+	return unix.Sendmsg(w.raw6, s.packet(), from, &unix.SockaddrInet6{Addr: dst.As16()}, 0)
+}
+
+// receive does not wait.
+func (w *wire) receive() (s segment, ok bool, err error) {
+	n, err := unix.Read(w.tap, w.header[:])
+	switch {
+	case mustWait(err):
+		return segment{}, false, nil
+	case err != nil:
+		return segment{}, false, fmt.Errorf("listen for the ends of closed flows: %w", err)
+	}
+	return parseSegment(w.header[:n]), true, nil
+}
