@@ -1,0 +1,44 @@
+package elb
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+// assumedNodes stands in for the cluster's size when the nodes cannot be listed.
+const assumedNodes = 10
+
+// loneScan is the state of an agent that cannot use the shared record.
+type loneScan struct {
+	pace    *rate.Limiter
+	counted bool
+	last    time.Time
+}
+
+// scanAlone scans for this node only. Every other agent is probably doing the same, so it takes
+// just its share of the pace.
+func (l *learner) scanAlone(ctx context.Context, cause error) *record {
+	rec := l.recall()
+	if ctx.Err() != nil {
+		return rec
+	}
+	l.warnOnce("cannot use the shared record of load balancers, so each agent scans by itself, slowly", cause)
+	if rec.Complete && age(rec.ScannedAt) < 3*scanEvery || time.Since(l.alone.last) < scanEvery {
+		return rec
+	}
+	if !l.alone.counted {
+		size := assumedNodes
+		if nodes, err := l.nodes(ctx); err == nil {
+			rec.setNodes(nodes)
+			size, l.alone.counted = max(len(nodes), 1), true
+		}
+		l.alone.pace = rate.NewLimiter(scanRate/rate.Limit(size), scanBurst)
+		l.alone.pace.AllowN(time.Now(), scanBurst-min(scanBurst, 3*scanBurst/size))
+	}
+	l.alone.last = time.Now()
+	l.scan(ctx, api{l.api.Client, l.alone.pace}, rec)
+	l.remember(rec.encode(), rec.Complete)
+	return rec
+}

@@ -1,0 +1,54 @@
+package elb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/time/rate"
+
+	"github.com/nodeagent/nodeagent/internal/awsclient"
+)
+
+// errOutOfTime ends a paced scan. The next one goes on from there.
+var errOutOfTime = errors.New("no time is left for this scan")
+
+// api makes ELB calls: at a set pace for a scan, and at once for a drain.
+type api struct {
+	*awsclient.Client
+	pace *rate.Limiter
+}
+
+func call[In, Out, Options any](ctx context.Context, a api, resource string, op awsclient.Operation[In, Out, Options], in *In) (*Out, error) {
+	if a.pace != nil && a.pace.Wait(ctx) != nil {
+		return nil, errOutOfTime
+	}
+	out, err := awsclient.Call(ctx, a.Client, resource, op, in)
+	if err != nil && a.pace != nil && ctx.Err() != nil {
+		return nil, errOutOfTime
+	}
+	return out, err
+}
+
+func gone(err error) bool {
+	code := awsclient.Code(err)
+	return code == "TargetGroupNotFound" || code == "LoadBalancerNotFound"
+}
+
+// summary keeps many failures to one line.
+func summary(errs ...error) error {
+	var first error
+	count := 0
+	for _, err := range errs {
+		if err == nil {
+			continue
+		}
+		if count++; first == nil {
+			first = err
+		}
+	}
+	if count > 1 {
+		return fmt.Errorf("%w (and %d more failures)", first, count-1)
+	}
+	return first
+}

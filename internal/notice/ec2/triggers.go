@@ -1,0 +1,56 @@
+// Package ec2 watches the instance metadata for the ways in which AWS takes a machine away.
+package ec2
+
+import (
+	"log/slog"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/awsclient"
+	"github.com/nodeagent/nodeagent/internal/config"
+	"github.com/nodeagent/nodeagent/internal/notice"
+)
+
+// margin is kept between a drain's deadline and the moment when AWS acts.
+const margin = 5 * time.Second
+
+// Triggers returns the triggers that the settings turn on.
+func Triggers(client *awsclient.Client, settings config.AWS, log *slog.Logger) []notice.Trigger {
+	return triggers(client, settings, log, bootTime())
+}
+
+func triggers(client *awsclient.Client, settings config.AWS, log *slog.Logger, booted time.Time) []notice.Trigger {
+	var all []notice.Trigger
+	watch := func(path string, every time.Duration) poller {
+		return poller{client: client, log: log, path: path, every: every}
+	}
+	if settings.AutoScaling {
+		all = append(all, &lifecycle{poller: watch("autoscaling/target-lifecycle-state", time.Second), hookName: settings.LifecycleHook})
+	}
+	if settings.Spot {
+		all = append(all, &level{watch("spot/instance-action", time.Second), notice.Spot, spot{booted}.judge})
+	}
+	if events := settings.ScheduledEvents; events.Enabled {
+		all = append(all, &level{watch("events/maintenance/scheduled", 5*time.Second), notice.ScheduledEvent, schedule{events.LeadTime, booted}.judge})
+	}
+	if settings.Rebalance.Enabled {
+		all = append(all, &level{watch("events/recommendations/rebalance", 5*time.Second), notice.Rebalance, rebalance{settings.Rebalance.UndoAfter}.judge})
+	}
+	return all
+}
+
+// bootTime is zero if it is unknown.
+func bootTime() time.Time {
+	text, err := os.ReadFile("/proc/uptime")
+	if err != nil {
+		return time.Time{}
+	}
+	uptime, _, _ := strings.Cut(string(text), " ")
+	seconds, err := strconv.ParseFloat(uptime, 64)
+	if err != nil {
+		return time.Time{}
+	}
+	return time.Now().Add(-time.Duration(seconds * float64(time.Second)))
+}
