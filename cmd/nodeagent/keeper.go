@@ -28,6 +28,6 @@ func newKeeperCommand() *cobra.Command {
 			return inhibit.Keep(ctx, inhibit.KeeperOptions{RunDir: runDir, Log: log})
 		},
 	}
-	cmd.Flags().StringVar(&runDir, "run-dir", "/run/nodeagent", "directory shared with the agent; it must not outlive a reboot")
+	cmd.Flags().StringVar(&runDir, "run-dir", inhibit.DefaultRunDir, "directory shared with the agent; it must not outlive a reboot")
 	return cmd
 }

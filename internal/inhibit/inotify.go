@@ -1,0 +1,76 @@
+package inhibit
+
+import (
+	"encoding/binary"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// alarm wakes a loop. Rings that come close together count as one.
+type alarm chan struct{}
+
+func newAlarm() alarm { return make(alarm, 1) }
+
+func (a alarm) ring() {
+	select {
+	case a <- struct{}{}:
+	default:
+	}
+}
+
+// dirWatch rings an alarm when a file in a directory changes. It is only ever a short cut:
+// a caller for whom add fails has to poll.
+type dirWatch struct {
+	fd   int
+	file *os.File // nil if the host is out of inotify instances
+}
+
+func newDirWatch(wake alarm) dirWatch {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		return dirWatch{}
+	}
+	file := os.NewFile(uintptr(fd), "inotify")
+	go func() {
+		events := make([]byte, 4096)
+		for {
+			n, err := file.Read(events)
+			if err != nil {
+				return
+			}
+			if anyVisible(events[:n]) {
+				wake.ring()
+			}
+		}
+	}()
+	return dirWatch{fd, file}
+}
+
+// anyVisible passes over temporary files, or a write that fails would wake its own retry at once.
+func anyVisible(events []byte) bool {
+	for len(events) >= unix.SizeofInotifyEvent {
+		name := events[unix.SizeofInotifyEvent:]
+		length := binary.NativeEndian.Uint32(events[unix.SizeofInotifyEvent-4:])
+		if length == 0 || name[0] != '.' {
+			return true
+		}
+		events = name[length:]
+	}
+	return false
+}
+
+// add is safe to repeat, which picks up a directory that was made anew.
+func (w dirWatch) add(dir string) bool {
+	if w.file == nil {
+		return false
+	}
+	_, err := unix.InotifyAddWatch(w.fd, dir, unix.IN_CLOSE_WRITE|unix.IN_MOVED_TO|unix.IN_DELETE)
+	return err == nil
+}
+
+func (w dirWatch) close() {
+	if w.file != nil {
+		_ = w.file.Close()
+	}
+}

@@ -1,0 +1,114 @@
+package inhibit
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+)
+
+// The files through which the agent and the keeper talk. Each has one writer.
+const (
+	presenceFile = "agent-present"
+	agentFile    = "agent-shutdown.json"
+	keeperFile   = "keeper-shutdown.json"
+)
+
+// bootID guards against a run directory that outlives a reboot.
+var bootID = sync.OnceValue(func() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return string(id)
+})
+
+// episode is what a process knows of one pending shutdown.
+type episode struct {
+	Kind  string  `json:"kind"`  // poweroff, reboot and so on; empty if logind does not say
+	Idle  instant `json:"idle"`  // no shutdown was pending then
+	Start instant `json:"start"` // when it was first seen
+	Ends  instant `json:"ends"`  // when logind stops waiting
+}
+
+// record is an episode on disk, with what the agent has to tell the keeper.
+type record struct {
+	episode
+	Boot     string  `json:"boot"`
+	Written  instant `json:"written"`
+	Deadline instant `json:"deadline,omitempty"`
+	Released bool    `json:"released,omitempty"`
+}
+
+type runDir string
+
+func (d runDir) path(name string) string { return filepath.Join(string(d), name) }
+
+func (d runDir) create() error { return os.MkdirAll(string(d), 0o700) }
+
+func (d runDir) announce() error {
+	if d.agentPresent() {
+		return nil
+	}
+	if err := d.create(); err != nil {
+		return err
+	}
+	return writeAtomically(d.path(presenceFile), []byte(bootID()))
+}
+
+func (d runDir) agentPresent() bool {
+	id, err := os.ReadFile(d.path(presenceFile))
+	return err == nil && string(id) == bootID()
+}
+
+func (d runDir) write(name string, r record) error {
+	r.Boot, r.Written = bootID(), now()
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	return writeAtomically(d.path(name), data)
+}
+
+// read returns a record only if it is whole, from this boot, and newer than the last moment at
+// which the caller saw no shutdown pending.
+func (d runDir) read(name string, idle instant) (record, bool) {
+	var r record
+	data, err := os.ReadFile(d.path(name))
+	if err != nil || json.Unmarshal(data, &r) != nil || r.Boot != bootID() || r.Written <= idle {
+		return record{}, false
+	}
+	return r, true
+}
+
+func (d runDir) remove(name string) error {
+	if err := os.Remove(d.path(name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// StandDown tells the keeper that no agent will answer a shutdown, so it drops its lock.
+// An agent whose shutdown trigger is off calls this in place of Watch.
+func StandDown(dir string) error {
+	return errors.Join(runDir(dir).remove(presenceFile), runDir(dir).remove(agentFile))
+}
+
+// writeAtomically does not sync: none of these files needs to survive a power cut.
+func writeAtomically(path string, data []byte) error {
+	tmp, err := os.CreateTemp(filepath.Dir(path), ".nodeagent-*")
+	if err != nil {
+		// The temporary name differs each time, and would make one fault look like many.
+		return &fs.PathError{Op: "write", Path: path, Err: errors.Unwrap(err)}
+	}
+	defer os.Remove(tmp.Name())
+	_, err = tmp.Write(data)
+	for _, err := range []error{err, tmp.Chmod(0o644), tmp.Close()} {
+		if err != nil {
+			return &fs.PathError{Op: "write", Path: path, Err: errors.Unwrap(err)}
+		}
+	}
+	if err := os.Rename(tmp.Name(), path); err != nil {
+		return &fs.PathError{Op: "write", Path: path, Err: errors.Unwrap(err)}
+	}
+	return nil
+}

@@ -1,0 +1,154 @@
+package inhibit
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/notice"
+)
+
+// readBackInterval is the time between looks while logind reloads.
+const readBackInterval = 50 * time.Millisecond
+
+var _ notice.Trigger = (*Shutdown)(nil)
+
+// Watch holds the lock and reports shutdowns until ctx ends. Call it once.
+// If a shutdown is pending by then, the lock stays until the notice's Release.
+func (s *Shutdown) Watch(ctx context.Context, inbox notice.Inbox) {
+	t := &s.tracker
+	defer t.disconnect()
+	// kubelet gives its own raise of the cap only seconds to show, so a periodic check is too slow.
+	files := newDirWatch(s.wake)
+	defer files.close()
+
+	for reported := false; ctx.Err() == nil; {
+		err := t.look(ctx)
+		if ctx.Err() != nil {
+			break
+		}
+		status, next := s.status, t.pace.check // Only this goroutine writes s.status.
+		status.Held, status.Cap = err == nil, t.delayCap
+		switch {
+		case t.pending != nil:
+			if n, changed := s.begin(*t.pending); changed {
+				inbox.Notify(n)
+			}
+			reported = true
+		case err == nil:
+			wasPending := s.end()
+			err = t.hold()
+			if wasPending || !reported {
+				inbox.Withdraw(notice.Shutdown)
+			}
+			reported = true
+			for _, dir := range s.raiser.files.dirs() {
+				files.add(dir)
+			}
+			busy, upkeepErr := s.upkeep(ctx)
+			err = cmp.Or(err, upkeepErr)
+			if busy {
+				next = readBackInterval
+				// Whoever waits for the first Held should find the cap raised too.
+				status.Held = s.status.Held || t.delayCap >= time.Duration(s.raiser.wanted.Load())
+			}
+		}
+		if status.Held {
+			if inhibits, err := t.bus.kubeletInhibits(ctx); err == nil {
+				// kubelet drops its lock in a shutdown, once it has killed the pods.
+				status.KubeletInhibits = inhibits || (status.KubeletInhibits && t.pending != nil)
+			}
+		}
+		if ctx.Err() == nil {
+			s.publish(status, err)
+			t.wait(ctx.Done(), s.wake, t.nextLook(err, next))
+		}
+	}
+	if s.current == nil {
+		t.lock.drop()
+	}
+	s.publish(s.status, nil)
+}
+
+// upkeep prepares for the next shutdown.
+func (s *Shutdown) upkeep(ctx context.Context) (busy bool, err error) {
+	if err = s.dir.announce(); err != nil {
+		err = fmt.Errorf("the keeper cannot cover for a crash: %w", err)
+	}
+	_ = s.dir.remove(agentFile) // Readers tell a stale one by its age.
+	busy, capErr := s.raiser.maintain(ctx, s.tracker.bus, s.tracker.delayCap)
+	return busy, cmp.Or(capErr, err)
+}
+
+// begin records a pending shutdown, and returns its notice if there is news.
+func (s *Shutdown) begin(e episode) (n notice.Notice, changed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current == nil {
+		if s.deadline.until() <= 0 {
+			s.deadline = 0
+		}
+		s.current = &record{Deadline: s.deadline}
+	}
+	r := s.current
+	if r.episode == e {
+		return notice.Notice{}, false
+	}
+	r.episode = e
+	s.save()
+
+	margin := min(deadlineMargin, time.Duration(e.Ends-e.Start)/5)
+	n = notice.Notice{
+		Source:   notice.Shutdown,
+		Reason:   reason(e.Kind),
+		Deadline: time.Now().Add(e.Ends.until() - margin),
+		Forced:   true,
+		Release:  func() { s.release(r) },
+	}
+	s.log.Info(n.Reason, "timeLeft", time.Until(n.Deadline).Round(time.Second), "locked", s.tracker.lock.held())
+	return n, true
+}
+
+// end forgets the pending shutdown, and reports whether there was one.
+func (s *Shutdown) end() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current == nil {
+		return false
+	}
+	s.log.Info("the shutdown was cancelled")
+	s.current, s.deadline = nil, 0
+	return true
+}
+
+func (s *Shutdown) publish(status Status, problem error) {
+	status.Held, status.Problem = status.Held && s.tracker.lock.held(), ""
+	if problem != nil {
+		status.Problem = problem.Error()
+	}
+	s.mu.Lock()
+	old := s.status
+	s.status = status
+	s.mu.Unlock()
+
+	if status.Problem != old.Problem && problem != nil {
+		s.log.Warn("protection against a shutdown is impaired", "problem", problem)
+	}
+	if status != old && s.onChange != nil {
+		s.onChange()
+	}
+}
+
+func reason(kind string) string {
+	switch kind {
+	case "poweroff":
+		return "the system is powering off"
+	case "reboot", "kexec", "soft-reboot":
+		return "the system is rebooting"
+	case "halt":
+		return "the system is halting"
+	default: // logind before version 255 does not say.
+		return "the system is powering off or rebooting"
+	}
+}
