@@ -1,13 +1,72 @@
 package config
 
 import (
-	"errors"
+	"bytes"
+	"fmt"
 	"io"
+	"os"
+	"reflect"
+
+	"go.yaml.in/yaml/v3"
 )
 
-func Read(string, io.Reader) (Config, error) { return Config{}, errors.ErrUnsupported }
+// MaxSize is the largest settings file, in bytes.
+const MaxSize = 1 << 20
 
-func Load(string) (Config, error)    { return Config{}, errors.ErrUnsupported }
-func Parse([]byte) (Config, error)   { return Config{}, errors.ErrUnsupported }
-func (Config) Validate() error       { return errors.ErrUnsupported }
-func (Config) YAML() ([]byte, error) { return nil, errors.ErrUnsupported }
+// Load reads and validates a settings file.
+func Load(path string) (Config, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return Config{}, fmt.Errorf("cannot read the settings: %w", err)
+	}
+	defer file.Close()
+	return Read(path, file)
+}
+
+// Read is Load for a stream, which errors call name. It stops reading just past MaxSize.
+func Read(name string, r io.Reader) (Config, error) {
+	data, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
+	if err != nil {
+		return Config{}, fmt.Errorf("cannot read the settings: %w", err)
+	}
+	return parse(name, data)
+}
+
+// Parse lays YAML over the defaults and validates the result. Its error names every problem,
+// one to a line.
+func Parse(data []byte) (Config, error) { return parse("", data) }
+
+func parse(name string, data []byte) (Config, error) {
+	if len(data) > MaxSize {
+		return Config{}, report(name, []problem{{text: "larger than the limit of 1 MiB: is this the right file?"}})
+	}
+	text, problems := cleanText(data)
+	if problems != nil {
+		return Config{}, report(name, problems)
+	}
+	root, problems := parseDocument(text)
+	c := Default()
+	d := newDecoder(text, reflect.TypeOf(c))
+	if root != nil {
+		d.decode(root, reflect.ValueOf(&c).Elem(), "")
+	}
+	if !d.exhausted() {
+		d.adopt(c.check())
+	}
+	if err := report(name, append(problems, d.problems...)); err != nil {
+		return Config{}, err
+	}
+	return c, nil
+}
+
+// YAML returns every setting, in a form that Parse turns back into c.
+func (c Config) YAML() ([]byte, error) {
+	var out bytes.Buffer
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	if err := encoder.Encode(c); err != nil {
+		return nil, err
+	}
+	err := encoder.Close()
+	return out.Bytes(), err
+}

@@ -1,0 +1,191 @@
+package config
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// maxValues bounds the work that aliases can cause. A long value counts as several.
+const maxValues = 20_000
+
+// decoder fills a struct from YAML by its yaml tags. Unlike the library's, it ignores letter case
+// in keys, goes on after a fault, and remembers where each value stood.
+type decoder struct {
+	root     reflect.Type
+	source   [][]rune // by line; nil if the text can hold no tag
+	values   int
+	lines    map[string]int
+	failed   map[string]bool
+	problems []problem
+}
+
+func newDecoder(text string, root reflect.Type) *decoder {
+	d := &decoder{root: root, lines: map[string]int{}, failed: map[string]bool{}}
+	if strings.Contains(text, "!") {
+		for line := range strings.Lines(text) {
+			d.source = append(d.source, []rune(line))
+		}
+	}
+	return d
+}
+
+func (d *decoder) fail(n *yaml.Node, path, text string) {
+	d.failed[path] = true
+	d.problems = append(d.problems, problem{n.Line, path, text})
+}
+
+// adopt gives validation problems their lines, and drops those that only echo a decoding problem.
+func (d *decoder) adopt(problems []problem) {
+	for _, p := range problems {
+		echo := false
+		for path := p.path; path != "" && p.line == 0; path = parent(path) {
+			p.line, echo = d.lines[path], echo || d.failed[path]
+		}
+		if !echo {
+			d.problems = append(d.problems, p)
+		}
+	}
+}
+
+func (d *decoder) exhausted() bool { return d.values > maxValues }
+
+// visit follows an alias. It returns nil once too much has been visited.
+func (d *decoder) visit(n *yaml.Node) *yaml.Node {
+	if d.exhausted() {
+		return nil
+	}
+	target := n
+	if n.Kind == yaml.AliasNode {
+		target = n.Alias
+	}
+	if d.values += 1 + len(target.Value)/50; d.exhausted() {
+		d.problems = []problem{{line: n.Line, text: fmt.Sprintf("more than %d values, counting what aliases expand to", maxValues)}}
+		return nil
+	}
+	return target
+}
+
+// tagged looks at the source too: the library drops a lone "!", turning "! spot" into "spot".
+func (d *decoder) tagged(n *yaml.Node) bool {
+	if n.Style&yaml.TaggedStyle != 0 {
+		return !slices.Contains([]string{"!!str", "!!int", "!!bool", "!!float", "!!null", "!!seq", "!!map"}, n.Tag)
+	}
+	line, column := n.Line-1, n.Column-1
+	return n.Kind == yaml.ScalarNode && line >= 0 && line < len(d.source) &&
+		column >= 0 && column < len(d.source[line]) && d.source[line][column] == '!'
+}
+
+func (d *decoder) decode(n *yaml.Node, v reflect.Value, path string) {
+	d.lines[path] = n.Line
+	if n = d.visit(n); n == nil {
+		return
+	}
+	kind := v.Kind()
+	switch {
+	case d.tagged(n):
+		d.fail(n, path, `YAML takes a leading "!" for a tag: put the value in quotes`)
+	case isNull(n):
+		// An empty section is common. An empty value is more likely a slip in a template.
+		if kind != reflect.Struct && kind != reflect.Slice && kind != reflect.Map && (kind != reflect.String || !v.IsZero()) {
+			d.fail(n, path, "has no value: give "+describe(v.Type())+", or remove the line")
+		}
+	case kind == reflect.Struct && n.Kind == yaml.MappingNode:
+		d.eachPair(n, path, strings.ToLower, func(key, value *yaml.Node) { d.decodeField(key, value, v, path) })
+	case kind == reflect.Map && n.Kind == yaml.MappingNode:
+		v.SetZero()
+		d.eachPair(n, path, strings.Clone, func(key, value *yaml.Node) {
+			if v.IsNil() {
+				v.Set(reflect.MakeMap(v.Type()))
+			}
+			item := reflect.New(v.Type().Elem()).Elem()
+			d.decode(value, item, path+"["+quote(key.Value)+"]")
+			v.SetMapIndex(reflect.ValueOf(key.Value).Convert(v.Type().Key()), item)
+		})
+	case kind == reflect.Slice && n.Kind == yaml.SequenceNode:
+		v.SetZero()
+		for i := 0; i < len(n.Content) && !d.exhausted(); i++ {
+			v.Set(reflect.Append(v, reflect.Zero(v.Type().Elem())))
+			d.decode(n.Content[i], v.Index(i), element(path, i))
+		}
+	case n.Kind == yaml.ScalarNode:
+		if err := setScalar(v, n.Value); err != nil {
+			d.fail(n, path, err.Error())
+		}
+	case n.Kind == yaml.SequenceNode:
+		d.fail(n, path, "found a list, want "+describe(v.Type()))
+	default:
+		d.fail(n, path, "found keys, want "+describe(v.Type()))
+	}
+}
+
+func (d *decoder) decodeField(key, value *yaml.Node, v reflect.Value, path string) {
+	for _, f := range fields(v.Type()) {
+		if strings.EqualFold(f.key, key.Value) {
+			d.decode(value, v.FieldByIndex(f.Index), join(path, f.key))
+			return
+		}
+	}
+	text := "unknown key " + quote(key.Value)
+	if len(d.problems) < maxShown {
+		text += suggest(d.root, v.Type(), path, key.Value)
+	}
+	d.fail(key, path, text)
+}
+
+// eachPair calls use once for each key of a mapping, those merged in with "<<" included.
+// Keys that fold to the same text are the same.
+func (d *decoder) eachPair(n *yaml.Node, path string, fold func(string) string, use func(key, value *yaml.Node)) {
+	taken := map[string]bool{}
+	var walk func(n *yaml.Node)
+	walk = func(n *yaml.Node) {
+		own := map[string]int{}
+		var merged []*yaml.Node
+		for i := 0; i+1 < len(n.Content); i += 2 {
+			key, value := d.visit(n.Content[i]), n.Content[i+1]
+			if key == nil {
+				return
+			}
+			name := fold(key.Value)
+			switch {
+			case own[name] != 0:
+				d.fail(key, path, fmt.Sprintf("key %s is already set on line %d: keep one", quote(key.Value), own[name]))
+				continue
+			case key.ShortTag() == "!!merge" && value.Kind == yaml.SequenceNode:
+				merged = value.Content
+			case key.ShortTag() == "!!merge":
+				merged = []*yaml.Node{value}
+			case !taken[name]:
+				use(key, value)
+			}
+			own[name], taken[name] = key.Line, true
+		}
+		for _, m := range merged {
+			if m = d.visit(m); m == nil {
+				return
+			} else if m.Kind == yaml.MappingNode {
+				walk(m)
+			} else {
+				d.fail(m, path, `"<<" can merge only keys`)
+			}
+		}
+	}
+	walk(n)
+}
+
+type field struct {
+	reflect.StructField
+	key string
+}
+
+func fields(t reflect.Type) (all []field) {
+	for f := range t.Fields() {
+		if key, _, _ := strings.Cut(f.Tag.Get("yaml"), ","); key != "" && key != "-" {
+			all = append(all, field{f, key})
+		}
+	}
+	return all
+}
