@@ -110,8 +110,12 @@ func (b *Classic) describeInstances() markup {
 }
 
 func (b *Classic) describeAttributes([]string) markup {
+	draining := boolean("Enabled", b.Draining)
+	if b.Draining { // the timeout is optional, so a caller must cope without it
+		draining += seconds("Timeout", b.DrainingTimeout)
+	}
 	return element("LoadBalancerAttributes",
-		element("ConnectionDraining", boolean("Enabled", b.Draining), seconds("Timeout", b.DrainingTimeout)),
+		element("ConnectionDraining", draining),
 		element("CrossZoneLoadBalancing", boolean("Enabled", b.CrossZone)),
 		element("ConnectionSettings", number("IdleTimeout", 60)),
 		element("AccessLog", boolean("Enabled", false)))

@@ -16,7 +16,12 @@ import (
 // Env is an agent's environment on any instance whose IP the cloud knows. It gives
 // instance-profile credentials and, like a real instance, no region.
 func (c *Cloud) Env() map[string]string {
-	return map[string]string{"AWS_ENDPOINT_URL": c.url, "AWS_EC2_METADATA_SERVICE_ENDPOINT": c.url}
+	return map[string]string{
+		"AWS_ENDPOINT_URL": c.url,
+		// The SDK builds its credential providers before it reads the setting above, so IRSA would go to the real STS.
+		"AWS_ENDPOINT_URL_STS":              c.url,
+		"AWS_EC2_METADATA_SERVICE_ENDPOINT": c.url,
+	}
 }
 
 // Env is Cloud.Env with this instance's own MetadataURL, for tests on loopback.

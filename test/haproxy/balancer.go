@@ -82,7 +82,8 @@ func (b *Balancer) Stop(addr netip.AddrPort) {
 	b.change(addr, func(s *server) { s.admitted = false })
 }
 
-// Cut ends a server's open and pooled connections at once. It does not stop new ones.
+// Cut ends a server's open and pooled connections at once, without stopping new ones.
+// The client sees a FIN, where an NLB would send a reset.
 func (b *Balancer) Cut(addr netip.AddrPort) { b.change(addr, b.cut) }
 
 // Remove is Stop, and also ends the server's checks and its idle pooled connections.

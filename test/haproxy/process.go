@@ -13,7 +13,6 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 )
@@ -124,7 +123,7 @@ func (p *Process) launch(args ...string) {
 	var output strings.Builder
 	cmd := exec.Command(p.program, append([]string{"-db", "-f", filepath.Join(p.dir, "haproxy.cfg")}, args...)...)
 	cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = p.listeners, &output, &output
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = endWithParent()
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
 		// The death signal follows the starting thread, so that thread must outlive HAProxy.

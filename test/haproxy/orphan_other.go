@@ -1,0 +1,7 @@
+//go:build !linux
+
+package haproxy
+
+import "syscall"
+
+func endWithParent() *syscall.SysProcAttr { return nil }
