@@ -63,7 +63,7 @@ func (f *flow) carriedPayload() bool {
 // handshakeOnly reports whether SYNs, empty segments and resets add up to the counter.
 // A repeated SYN looks like a few bytes of payload, so it is believed only of a short flow that is over.
 func (c counter) handshakeOnly(segment uint64, synSizes []uint64, f *flow) bool {
-	const mostSyns, mostResets, mostAfterRepeat = 7, 3, 3
+	const mostSyns, mostResets, mostAfterRepeat, leastOptions = 7, 3, 3, 8
 	maxSyns, maxResets := uint64(1), uint64(0)
 	if f.finished() {
 		maxSyns = mostSyns
@@ -78,6 +78,9 @@ func (c counter) handshakeOnly(segment uint64, synSizes []uint64, f *flow) bool 
 		}
 		for resets := range min(maxResets, others) + 1 {
 			for _, syn := range synSizes {
+				if syns > 1 && syn-segment < leastOptions {
+					continue // any payload of whole words would fit
+				}
 				if c.bytes == syns*syn+resets*plainSegment+(others-resets)*segment {
 					return true
 				}
