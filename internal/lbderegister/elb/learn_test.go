@@ -1,0 +1,170 @@
+package elb
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/nodeagent/nodeagent/test/awsfake"
+)
+
+func (w *world) scanners() map[string]bool {
+	callers := map[string]bool{}
+	for _, call := range w.cloud.Calls() {
+		callers[call.Instance] = true
+	}
+	w.cloud.ClearRecords()
+	return callers
+}
+
+func TestOneAgentScansAndAnotherTakesOver(t *testing.T) {
+	scenario(t, func(w *world) {
+		g := w.addGroup(groupOptions{Name: "web"})
+		stop := map[string]func(){}
+		var agents []*Provider
+		for range 20 {
+			node := w.addNode("a")
+			g.Seed(node.Target(80))
+			agents = append(agents, w.agent(node))
+		}
+		for _, p := range agents {
+			ctx, cancel := context.WithCancel(w.Context())
+			stop[p.api.ID] = cancel
+			go p.Learn(ctx)
+		}
+		for range 2 {
+			time.Sleep(time.Hour)
+			scanners := w.scanners()
+			if len(scanners) != 1 {
+				w.Fatalf("scanners: %v", scanners)
+			}
+			for id := range scanners {
+				stop[id]()
+			}
+		}
+		defer w.locked("")()
+		if perMinute := float64(w.requests["load"]+w.requests["store"]+w.requests["nodes"]+w.requests["bindings"]) / 20 / 120; perMinute > 0.25 {
+			w.Errorf("each agent made %.2f requests a minute", perMinute)
+		}
+	})
+}
+
+func TestARestartedScannerDoesNotScanAgainAtOnce(t *testing.T) {
+	scenario(t, func(w *world) {
+		node := w.addNode("a")
+		w.learned(node, time.Minute)
+		go w.agent(node).Learn(w.Context())
+		if time.Sleep(time.Minute); w.elbCalls() != 0 {
+			w.Errorf("%d calls", w.elbCalls())
+		}
+	})
+}
+
+func TestAProblemIsSharedLoggedOnceAndClears(t *testing.T) {
+	scenario(t, func(w *world) {
+		w.addStrangers(50)
+		undo := w.cloud.Deny("*:DescribeTargetHealth")
+		agents := []*Provider{w.agent(w.addNode("a")), w.agent(w.addNode("a"))}
+		for _, p := range agents {
+			go p.Learn(w.Context())
+		}
+		time.Sleep(time.Hour)
+		synctest.Wait()
+		for _, p := range agents {
+			if err := p.Problem(); err == nil || !strings.Contains(err.Error(), "elasticloadbalancing:DescribeTargetHealth on arn:") {
+				w.Errorf("problem: %v", err)
+			}
+		}
+		if n := strings.Count(w.log.String(), "is denied"); n != 2 || w.elbCalls() > 360 {
+			w.Errorf("%d calls, and the log:\n%s", w.elbCalls(), &w.log)
+		}
+		undo()
+		time.Sleep(30 * time.Minute)
+		if err := errors.Join(agents[0].Problem(), agents[1].Problem()); err != nil {
+			w.Error(err)
+		}
+	})
+}
+
+func TestWarningsAboutWhatCannotBeReached(t *testing.T) {
+	scenario(t, func(w *world) {
+		w.settings.TargetGroups = []string{"typo"}
+		w.bindings = []Binding{{ARN: w.addGroup(groupOptions{Account: "444455556666"}).ARN, RoleARN: "arn:aws:iam::444455556666:role/x"}}
+		got := w.learned(w.addNode("a"), time.Minute).Warnings()
+		if len(got) != 2 || !strings.Contains(got[0], "another account") || !strings.Contains(got[1], `"typo"`) {
+			w.Errorf("warnings %q", got)
+		}
+	})
+}
+
+func TestWithoutTheSharedRecord(t *testing.T) {
+	scenario(t, func(w *world) {
+		w.recordErr = errors.New("configmaps is forbidden")
+		node := w.addNode("a")
+		w.addGroup(groupOptions{Name: "web"}, node.Target(80))
+		w.cloud.AddClassic(awsfake.ClassicOptions{Name: "clb"}).Seed(node)
+		p := w.learned(node, time.Minute)
+		if w.expect(p.Find, "clb", "web"); w.elbCalls() != 2 || len(p.Warnings()) != 1 {
+			w.Errorf("%d calls, warnings %q", w.elbCalls(), p.Warnings())
+		}
+
+		w.addStrangers(200)
+		var agents []*Provider
+		for range 40 {
+			agents = append(agents, w.agent(w.addNode("a")))
+		}
+		for _, p := range agents {
+			go p.Learn(w.Context())
+		}
+		if time.Sleep(time.Hour); w.elbCalls() > 3600 {
+			w.Errorf("lone agents made %d calls in an hour", w.elbCalls())
+		}
+	})
+}
+
+func TestARecordThatCannotBeUsedIsReplaced(t *testing.T) {
+	lease := func(format int, d time.Duration) []byte {
+		return (&record{header: header{format, "i-other", time.Now().Add(d).Unix()}}).compress()
+	}
+	for name, c := range map[string]struct {
+		data func() []byte
+		soon bool
+	}{
+		"garbage":                   {func() []byte { return []byte("garbage") }, true},
+		"a lease without end":       {func() []byte { return lease(format, 1000*time.Hour) }, true},
+		"a newer format, still led": {func() []byte { return lease(format+1, leaseFor) }, false},
+	} {
+		scenario(t, func(w *world) {
+			w.data = c.data()
+			node := w.addNode("a")
+			for _, check := range []struct {
+				after time.Duration
+				want  bool
+			}{{time.Minute, c.soon}, {time.Hour, true}} {
+				w.learned(node, check.after)
+				if rec, _ := decode(w.data); rec.Complete != check.want {
+					w.Errorf("%s: after %v the record is %+v", name, check.after, rec)
+				}
+			}
+		})
+	}
+}
+
+func TestALongOutageOfTheAPIServerStartsNoStampede(t *testing.T) {
+	scenario(t, func(w *world) {
+		agents, _ := w.largeAccount(60)
+		w.scanAtOnce(agents)
+		w.recordErr = errors.New("connection refused")
+		for _, p := range agents {
+			go p.Learn(w.Context())
+		}
+		time.Sleep(90 * time.Minute)
+		synctest.Wait()
+		if w.elbCalls() > 3600 || w.requests["nodes"] > 0 {
+			w.Errorf("%d calls and %d lists of nodes", w.elbCalls(), w.requests["nodes"])
+		}
+	})
+}
