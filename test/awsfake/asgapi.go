@@ -27,7 +27,7 @@ var autoScalingService = &service{
 			}
 			return "", err
 		},
-		"CompleteLifecycleAction": func(c *Cloud, r *request) (markup, *apiError) {
+		"CompleteLifecycleAction": func(c *Cloud, r *request) (markup, *apiError) { //nolint:unparam // all actions share a signature
 			result := r.Get("LifecycleActionResult")
 			if result != "CONTINUE" && result != "ABANDON" {
 				return "", refuse("ValidationError", "LifecycleActionResult must be CONTINUE or ABANDON")

@@ -98,7 +98,7 @@ var stsService = &service{
 			}
 			return c.assumeRole(r, WebIdentity, "")
 		},
-		"GetCallerIdentity": func(_ *Cloud, r *request) (markup, *apiError) {
+		"GetCallerIdentity": func(_ *Cloud, r *request) (markup, *apiError) { //nolint:unparam // all actions share a signature
 			return text("Account", r.caller.account()) + text("Arn", r.caller.sessionARN()), nil
 		},
 	},

@@ -36,7 +36,7 @@ func startBackend(t *testing.T, name string) *backend {
 		case "/hang":
 			<-r.Context().Done()
 		default:
-			io.WriteString(w, name)
+			_, _ = io.WriteString(w, name)
 		}
 	}))
 	b.Config.ConnState = func(_ net.Conn, s http.ConnState) {
