@@ -44,6 +44,8 @@ type ending struct {
 	flow
 	answers   int
 	confirmed bool
+	// sendErr is that of the last send. An earlier one can lose a race for the table and be dropped.
+	sendErr error
 }
 
 // end reports whether the flow was still there. TCP flows need a settle afterwards.
@@ -115,9 +117,7 @@ func (e *ender) provoke(p *ending) {
 
 func (e *ender) sendBoth(p *ending, toClient, toServer segment) {
 	toClient.tuple, toServer.tuple = p.orig.reversed(), p.reply.reversed()
-	if err := e.wire.send(toClient); err != nil && e.unreached == nil {
-		e.unreached = fmt.Errorf("tell %s that its connection has ended: %w", p.orig.src, err)
-	}
+	p.sendErr = e.wire.send(toClient)
 	if !e.gone[p.reply.src.Addr()] {
 		_ = e.wire.send(toServer) // a server that cannot be reached has nothing to learn
 	}
@@ -165,6 +165,9 @@ func (e *ender) settle(ctx context.Context) error {
 		}
 	}
 	for _, p := range e.pending {
+		if p.sendErr != nil && e.unreached == nil {
+			e.unreached = fmt.Errorf("tell %s that its connection has ended: %w", p.orig.src, p.sendErr)
+		}
 		// Without an answer the entry would stay established.
 		if p.untranslated() && !p.confirmed {
 			if _, err := e.table.deleteEntry(ctx, &p.flow); err != nil {

@@ -186,6 +186,7 @@ func TestUDP(t *testing.T) {
 		n.in(n.podNS, func() { server, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(at(n.pod, podPort))) })
 		must(t, err)
 		defer server.Close()
+		must(t, server.SetDeadline(time.Now().Add(patience)))
 		for exchanges := 1; exchanges <= 2; exchanges++ {
 			client, err := n.dial(n.clientNS, "udp", at(n.node, clusterPort), patience)
 			must(t, err)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/binaryutil"
@@ -116,6 +117,8 @@ func (n *network) raise(name string, a netip.Addr) {
 func (n *network) join(name string, peer netns.NsHandle, near, far netip.Addr) {
 	veth := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: name}, PeerName: "eth0", PeerNamespace: netlink.NsFd(peer)}
 	must(n.t, netlink.LinkAdd(veth))
+	loopback := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}
+	must(n.t, netlink.LinkSetUp(loopback))
 	n.raise(name, near)
 	var farLink netlink.Link
 	nearLink, err := netlink.LinkByName(name)
@@ -125,6 +128,7 @@ func (n *network) join(name string, peer netns.NsHandle, near, far netip.Addr) {
 		must(n.t, netlink.NeighSet(&netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: a.AsSlice(), HardwareAddr: other.Attrs().HardwareAddr}))
 	}
 	n.in(peer, func() {
+		must(n.t, netlink.LinkSetUp(loopback))
 		n.raise("eth0", far)
 		farLink, err = netlink.LinkByName("eth0")
 		must(n.t, err)
@@ -132,6 +136,21 @@ func (n *network) join(name string, peer netns.NsHandle, near, far netip.Addr) {
 		must(n.t, netlink.RouteAdd(&netlink.Route{Gw: near.AsSlice()}))
 	})
 	neighbour(nearLink, farLink, far)
+	n.awaitReady(name, near)
+	n.in(peer, func() { n.awaitReady("eth0", far) })
+}
+
+// awaitReady waits for the kernel, which starts links and IPv6 addresses in the background.
+func (n *network) awaitReady(name string, a netip.Addr) {
+	for began := time.Now(); time.Since(began) < patience; time.Sleep(5 * time.Millisecond) {
+		link, err := netlink.LinkByName(name)
+		must(n.t, err)
+		routes, _ := netlink.RouteGet(a.AsSlice())
+		if link.Attrs().OperState == netlink.OperUp && len(routes) == 1 && routes[0].Type == unix.RTN_LOCAL {
+			return
+		}
+	}
+	n.t.Fatalf("%s did not come up", name)
 }
 
 // rules adds a chain to the current namespace, and returns a function that removes it.

@@ -125,7 +125,15 @@ func BenchmarkReadFullTable(b *testing.B) {
 	b.ReportMetric(list.megabytes/runs, "MB/list")
 }
 
-// cost sums up time and all that was allocated, garbage included.
+// threadTime is the processor time of this thread, in which the kernel also does its part.
+// Unlike the clock's, it does not grow when the machine is busy.
+func threadTime() time.Duration {
+	var t unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &t)
+	return time.Duration(t.Nano())
+}
+
+// cost sums up processor time and all that was allocated, garbage included.
 type cost struct {
 	time                   time.Duration
 	allocations, megabytes float64
@@ -135,9 +143,9 @@ func (c *cost) add(do func()) {
 	var before, after runtime.MemStats
 	runtime.GC()
 	runtime.ReadMemStats(&before)
-	began := time.Now()
+	began := threadTime()
 	do()
-	c.time += time.Since(began)
+	c.time += threadTime() - began
 	runtime.ReadMemStats(&after)
 	c.allocations += float64(after.Mallocs - before.Mallocs)
 	c.megabytes += float64(after.TotalAlloc-before.TotalAlloc) / 1e6
