@@ -39,7 +39,7 @@ need tofu opentofu
 
 cfn-lint "$here/cloudformation.yaml"
 echo "CloudFormation: no findings"
-tofu fmt -check -diff "$here/terraform"
+TF_CLI_CONFIG_FILE=/dev/null tofu fmt -check -diff "$here/terraform"
 echo "Terraform: syntax and format are right"
 [ $# -gt 0 ] || exit 0
 

@@ -58,6 +58,9 @@ func TestASmallAccountIsReadAgain(t *testing.T) {
 		if g := w.expect(p.FindNew, "late", "new", "new-clb")["new-clb"]; len(g.Warnings) != 1 {
 			w.Errorf("group %+v", g)
 		}
+		if n := len(w.cloud.Calls("*:DescribeTargetHealth")); n != 23 {
+			w.Errorf("23 target groups took %d readings", n)
+		}
 	})
 }
 

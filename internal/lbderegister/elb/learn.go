@@ -124,7 +124,7 @@ func (l *learner) lead(ctx context.Context, rec *record, version string) (*recor
 	rec.setNodes(nodes)
 	blind := l.scan(ctx, l.paced, rec)
 	if ctx.Err() != nil {
-		return rec, 0, nil
+		return rec, 0, ctx.Err()
 	}
 	wait, lease := scanEvery/2+awsclient.Jitter(scanEvery/2), leaseFor
 	switch {

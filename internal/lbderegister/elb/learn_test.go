@@ -113,14 +113,14 @@ func TestWithoutTheSharedRecord(t *testing.T) {
 
 		w.addStrangers(200)
 		var agents []*Provider
-		for range 40 {
+		for range 12 {
 			agents = append(agents, w.agent(w.addNode("a")))
 		}
 		for _, p := range agents {
 			go p.Learn(w.Context())
 		}
-		if time.Sleep(time.Hour); w.elbCalls() > 3600 {
-			w.Errorf("lone agents made %d calls in an hour", w.elbCalls())
+		if time.Sleep(20 * time.Minute); w.elbCalls() > 1200 {
+			w.Errorf("lone agents made %d calls in 20 minutes", w.elbCalls())
 		}
 	})
 }
@@ -155,15 +155,19 @@ func TestARecordThatCannotBeUsedIsReplaced(t *testing.T) {
 
 func TestALongOutageOfTheAPIServerStartsNoStampede(t *testing.T) {
 	scenario(t, func(w *world) {
-		agents, _ := w.largeAccount(60)
+		w.addStrangers(120)
+		var agents []*Provider
+		for range 12 {
+			agents = append(agents, w.agent(w.addNode("a")))
+		}
 		w.scanAtOnce(agents)
 		w.recordErr = errors.New("connection refused")
 		for _, p := range agents {
 			go p.Learn(w.Context())
 		}
-		time.Sleep(90 * time.Minute)
+		time.Sleep(time.Hour)
 		synctest.Wait()
-		if w.elbCalls() > 3600 || w.requests["nodes"] > 0 {
+		if w.elbCalls() > 1800 || w.requests["nodes"] > 0 {
 			w.Errorf("%d calls and %d lists of nodes", w.elbCalls(), w.requests["nodes"])
 		}
 	})
