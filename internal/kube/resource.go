@@ -1,0 +1,169 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+)
+
+// pageSize keeps a large list from ever being in memory whole.
+const pageSize = "250"
+
+// Resource reads and writes one kind of object. Errors suit k8s.io/apimachinery/pkg/api/errors.
+type Resource[T any] struct {
+	rest         *rest.RESTClient
+	prefix, name string
+}
+
+// For returns the handle of a resource, given its API version and plural name.
+func For[T any](c *Client, apiVersion, name string) Resource[T] {
+	prefix := "/apis/" + apiVersion
+	if apiVersion == "v1" {
+		prefix = "/api/v1"
+	}
+	return Resource[T]{rest: c.rest, prefix: prefix, name: name}
+}
+
+// Query selects objects. An empty Namespace means all of them.
+type Query struct {
+	Namespace, Labels, Fields string
+	// Few asks for small pages, for a caller that expects to stop early.
+	Few bool
+}
+
+func (r Resource[T]) request(verb, namespace string) *rest.Request {
+	// client-go would otherwise sit out a Retry-After ten times inside one call.
+	return r.rest.Verb(verb).AbsPath(r.prefix).NamespaceIfScoped(namespace, namespace != "").Resource(r.name).MaxRetries(0)
+}
+
+func (r Resource[T]) query(q Query) *rest.Request {
+	request := r.request(http.MethodGet, q.Namespace)
+	if q.Labels != "" {
+		request.Param("labelSelector", q.Labels)
+	}
+	if q.Fields != "" {
+		request.Param("fieldSelector", q.Fields)
+	}
+	return request
+}
+
+func call[Reply any](ctx context.Context, request *rest.Request) (*Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	result := request.Do(ctx)
+	if err := result.Error(); err != nil {
+		return nil, err
+	}
+	body, _ := result.Raw()
+	reply := new(Reply)
+	if err := json.Unmarshal(body, reply); err != nil {
+		return nil, fmt.Errorf("decode the reply to %s: %w", request.URL().Path, err)
+	}
+	return reply, nil
+}
+
+func send[Reply, Body any](ctx context.Context, request *rest.Request, contentType string, body Body) (*Reply, error) {
+	encoded, err := json.Marshal(body)
+	if err != nil {
+		return nil, err
+	}
+	return call[Reply](ctx, request.SetHeader("Content-Type", contentType).Body(encoded))
+}
+
+const plainJSON = "application/json"
+
+// Get reads one object.
+func (r Resource[T]) Get(ctx context.Context, namespace, name string) (*T, error) {
+	return call[T](ctx, r.request(http.MethodGet, namespace).Name(name))
+}
+
+// Each visits the objects that match, page by page, until visit returns false.
+func (r Resource[T]) Each(ctx context.Context, q Query, visit func(*T) bool) error {
+	_, err := r.each(ctx, q, visit)
+	return err
+}
+
+// List returns all the objects that match.
+func (r Resource[T]) List(ctx context.Context, q Query) ([]*T, error) {
+	var all []*T
+	err := r.Each(ctx, q, func(item *T) bool {
+		all = append(all, item)
+		return true
+	})
+	return all, err
+}
+
+type page[T any] struct {
+	Metadata metav1.ListMeta `json:"metadata"`
+	Items    []*T            `json:"items"`
+}
+
+func (r Resource[T]) each(ctx context.Context, q Query, visit func(*T) bool) (resourceVersion string, err error) {
+	limit := pageSize
+	if q.Few {
+		limit = "10"
+	}
+	for next := ""; ; {
+		request := r.query(q).Param("limit", limit)
+		if next != "" {
+			request.Param("continue", next)
+		}
+		list, err := call[page[T]](ctx, request)
+		if err != nil {
+			return "", err
+		}
+		for _, item := range list.Items {
+			if !visit(item) {
+				return "", nil
+			}
+		}
+		if next = list.Metadata.Continue; next == "" {
+			return list.Metadata.ResourceVersion, nil
+		}
+		limit = pageSize
+	}
+}
+
+// Create stores a new object.
+func (r Resource[T]) Create(ctx context.Context, namespace string, object *T) (*T, error) {
+	return send[T](ctx, r.request(http.MethodPost, namespace), plainJSON, object)
+}
+
+// Update replaces an object, unless it has changed since it was read.
+func (r Resource[T]) Update(ctx context.Context, namespace, name string, object *T) (*T, error) {
+	return send[T](ctx, r.request(http.MethodPut, namespace).Name(name), plainJSON, object)
+}
+
+// Patch applies a JSON merge patch.
+func (r Resource[T]) Patch(ctx context.Context, namespace, name string, patch Patch) (*T, error) {
+	return send[T](ctx, r.request(http.MethodPatch, namespace).Name(name), string(types.MergePatchType), patch)
+}
+
+// PatchStatus applies a strategic merge patch, which leaves other people's conditions alone.
+func (r Resource[T]) PatchStatus(ctx context.Context, namespace, name string, patch json.RawMessage) (*T, error) {
+	request := r.request(http.MethodPatch, namespace).Name(name).SubResource("status")
+	return send[T](ctx, request, string(types.StrategicMergePatchType), patch)
+}
+
+// Delete removes an object.
+func (r Resource[T]) Delete(ctx context.Context, namespace, name string, options metav1.DeleteOptions) error {
+	_, err := send[struct{}](ctx, r.request(http.MethodDelete, namespace).Name(name), plainJSON, options)
+	return err
+}
+
+// Evict deletes a pod if its disruption budget allows.
+func (c *Client) Evict(ctx context.Context, namespace, name string, options metav1.DeleteOptions) error {
+	request := c.Pods.request(http.MethodPost, namespace).Name(name).SubResource("eviction")
+	_, err := send[struct{}](ctx, request, plainJSON, policyv1.Eviction{
+		TypeMeta:      metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
+		ObjectMeta:    metav1.ObjectMeta{Namespace: namespace, Name: name},
+		DeleteOptions: &options,
+	})
+	return err
+}

@@ -1,0 +1,38 @@
+package step
+
+import "time"
+
+// Budget is the time that a drain has, planned backwards from its deadline.
+type Budget struct {
+	Start, Deadline time.Time
+	// Forced means that the machine goes at the deadline whatever happens.
+	Forced bool
+	// ForGood means that it will not boot again.
+	ForGood bool
+	// Replaced means that another machine is being started in its place.
+	Replaced bool
+	// Contested means that another tool is evicting the same pods.
+	Contested bool
+}
+
+func (b Budget) total() time.Duration { return b.Deadline.Sub(b.Start) }
+
+// CloseBy ends all waiting. What is left is for closing flows and reporting.
+func (b Budget) CloseBy() time.Time {
+	return b.Deadline.Add(-min(3*time.Second, b.total()/10))
+}
+
+// StopBy is when a pod must get SIGTERM to have its grace period. A long grace period is cut to
+// a third of the drain, or it would leave no time to take the pod out of its balancers first.
+func (b Budget) StopBy(grace time.Duration) time.Time {
+	return b.CloseBy().Add(-min(grace+time.Second, b.total()/3))
+}
+
+// PeerBy ends the wait for a replacement pod or a healthy peer, and leaves the larger share of the
+// time for the balancers to stop sending.
+func (b Budget) PeerBy() time.Time {
+	return b.Start.Add(max(b.total()*2/5, b.total()-5*time.Minute))
+}
+
+// Passed reports whether the moment has come.
+func Passed(moment time.Time) bool { return !time.Now().Before(moment) }
