@@ -50,6 +50,8 @@ type Traffic struct {
 	IdleAfter  time.Duration `yaml:"idleAfter"`
 	QuietFloor time.Duration `yaml:"quietFloor"`
 	HostPorts  []uint16      `yaml:"hostPorts"`
+	// KubeProxy is kube-proxy's metrics address. If nothing answers there, the table is not trusted.
+	KubeProxy string `yaml:"kubeProxy"`
 }
 
 // Pods sets how pods are moved.
@@ -96,7 +98,7 @@ func Default() Config {
 		Log:       Log{Level: "info", Format: "text"},
 		Triggers:  Triggers{Shutdown: true},
 		Balancers: Balancers{Settle: 2 * time.Minute, HealthyAfter: 30 * time.Second},
-		Traffic:   Traffic{IdleAfter: time.Minute, QuietFloor: 5 * time.Second},
+		Traffic:   Traffic{IdleAfter: time.Minute, QuietFloor: 5 * time.Second, KubeProxy: "127.0.0.1:10249"},
 		Pods:      Pods{ReplaceFirst: true, MaxReplacements: 10, StreamGrace: 30 * time.Second},
 		AWS: AWS{
 			LoadBalancers:   true,

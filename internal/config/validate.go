@@ -39,6 +39,7 @@ func (c *Config) check() []problem {
 		v.duration(path+".timeout", g.Timeout, MinTimeout, MaxTimeout)
 	})
 	v.address("listen", c.Listen)
+	v.address("traffic.kubeProxy", c.Traffic.KubeProxy)
 	v.oneOf("log.level", &c.Log.Level, "debug", "info", "warn", "error")
 	v.oneOf("log.format", &c.Log.Format, "text", "json")
 	each("triggers.taints", c.Triggers.Taints, v.taintKey)

@@ -1,0 +1,75 @@
+package kubeproxy
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/kube"
+)
+
+// PodFlows returns the flows that a pod answers: those to any port of its addresses, as a mesh has
+// ports of its own. A pod on the host's network has only the ports that it or a Service names.
+func PodFlows(pod *corev1.Pod, services []*Service) []conntrack.Watch {
+	var listens, probes []uint16
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		for _, port := range container.Ports {
+			listens = append(listens, uint16(port.ContainerPort))
+		}
+		for _, probe := range []*corev1.Probe{container.ReadinessProbe, container.LivenessProbe, container.StartupProbe} {
+			if port := probePort(probe, container.Ports); port != 0 {
+				probes = append(probes, port)
+			}
+		}
+	}
+	for _, service := range services {
+		listens = append(listens, service.TargetPorts...)
+	}
+	slices.Sort(listens)
+	listens = slices.Compact(listens)
+
+	ports := []uint16{0}
+	if pod.Spec.HostNetwork {
+		ports = listens
+	}
+	var flows []conntrack.Watch
+	for _, addr := range kube.PodAddrs(pod) {
+		for _, port := range ports {
+			flows = append(flows, conntrack.Watch{
+				Entrance:    conntrack.Entrance{Side: conntrack.Back, Addr: addr, Port: port},
+				ProbePorts:  probes,
+				ListenPorts: listens,
+			})
+		}
+	}
+	return flows
+}
+
+// ServesHostPort reports whether a port of the node may lead to this pod without any Service.
+func ServesHostPort(pod *corev1.Pod, port uint16) bool {
+	// A pod on the host's network need not declare its ports.
+	return pod.Spec.HostNetwork || slices.ContainsFunc(pod.Spec.Containers, func(container corev1.Container) bool {
+		return slices.ContainsFunc(container.Ports, func(declared corev1.ContainerPort) bool { return declared.HostPort == int32(port) })
+	})
+}
+
+func probePort(probe *corev1.Probe, declared []corev1.ContainerPort) uint16 {
+	var port intstr.IntOrString
+	switch {
+	case probe == nil:
+	case probe.HTTPGet != nil:
+		port = probe.HTTPGet.Port
+	case probe.TCPSocket != nil:
+		port = probe.TCPSocket.Port
+	case probe.GRPC != nil:
+		port = intstr.FromInt32(probe.GRPC.Port)
+	}
+	for _, named := range declared {
+		if port.Type == intstr.String && named.Name == port.StrVal {
+			return uint16(named.ContainerPort)
+		}
+	}
+	return uint16(port.IntVal)
+}

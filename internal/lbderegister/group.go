@@ -1,0 +1,185 @@
+package lbderegister
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/journal"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+const (
+	// callTimeout leaves a throttled call room to back off.
+	callTimeout = time.Minute
+	// healthInterval paces the readings of a group whose health somebody waits for.
+	healthInterval = 2 * time.Second
+	// readBackTries allows for a balancer whose reads trail its writes.
+	readBackTries = 4
+)
+
+// group is one Group and the removals from it. The Set's mutex guards it.
+type group struct {
+	Group
+	provider Provider
+	readAt   time.Time
+	exits    map[Target]*exit
+	kick     step.Signal
+	// stale asks for a new reading.
+	stale bool
+	// stays means that the node is not leaving this group.
+	stays bool
+	// err is why the removals have not been made. They are still being tried.
+	err error
+}
+
+// exit is one target on its way out.
+type exit struct {
+	pod         string
+	wantedAt    time.Time
+	confirmedAt time.Time
+}
+
+func (g *group) want(target Target, pod string) *exit {
+	if g.exits[target] == nil {
+		g.exits[target] = &exit{pod: pod, wantedAt: time.Now()}
+		g.kick.Wake()
+	}
+	return g.exits[target]
+}
+
+// refreshAfter asks for a new reading if the last is older than age.
+func (g *group) refreshAfter(age time.Duration) {
+	if !g.stale && time.Since(g.readAt) >= age {
+		g.stale = true
+		g.kick.Wake()
+	}
+}
+
+// givenUp reports whether to stop counting on a removal that is not confirmed.
+func (g *group) givenUp(e *exit) bool { return g.err != nil || step.Passed(e.wantedAt.Add(patience)) }
+
+func (g *group) holds(target Target) bool {
+	return slices.ContainsFunc(g.Members, func(m Member) bool {
+		return m.ID == target.ID && m.Port == target.Port && m.Addr == target.Addr && m.State != Leaving
+	})
+}
+
+// confirm compares the exits with the last reading, and returns the targets that are still in.
+func (g *group) confirm() (remaining []Target) {
+	for target, e := range g.exits {
+		switch {
+		case g.holds(target):
+			e.confirmedAt = time.Time{}
+			remaining = append(remaining, target)
+		case e.confirmedAt.IsZero():
+			e.confirmedAt = time.Now()
+		}
+	}
+	if len(remaining) == 0 {
+		g.err = nil
+	}
+	return remaining
+}
+
+// tend makes one group's calls: it removes what is wanted out, reads that back, and removes it
+// again if it returns.
+func (s *Set) tend(g *group) {
+	for failures := 0; s.ctx.Err() == nil; {
+		kicked := g.kick.Next()
+		var remaining []Target
+		var stale bool
+		s.update(func() {
+			if g.Recheck > 0 && len(g.exits) > 0 {
+				g.refreshAfter(g.Recheck)
+			}
+			remaining, stale = g.confirm(), g.stale
+		})
+		if len(remaining) == 0 && !stale {
+			failures = 0
+			step.Pause(s.ctx, kicked, orElse(g.Recheck, time.Hour))
+			continue
+		}
+		remaining, err := s.removeAndRead(g, remaining)
+		switch {
+		case err == nil && len(remaining) == 0:
+		case err == nil && g.ControllerOnly:
+			step.Pause(s.ctx, nil, healthInterval)
+		default:
+			failures++
+			if err == nil && failures >= readBackTries {
+				err = fmt.Errorf("%s still has the target after %d requests to remove it", g.Name, failures)
+			}
+			s.fail(g, err)
+			step.Pause(s.ctx, nil, min(250*time.Millisecond<<min(failures, 8), 30*time.Second))
+		}
+	}
+}
+
+func orElse(value, fallback time.Duration) time.Duration {
+	if value > 0 {
+		return value
+	}
+	return fallback
+}
+
+func (s *Set) removeAndRead(g *group, targets []Target) (remaining []Target, err error) {
+	ctx, cancel := context.WithTimeout(s.ctx, callTimeout)
+	defer cancel()
+	if len(targets) > 0 && !g.ControllerOnly {
+		s.writeAhead(g, targets)
+		err = g.provider.Remove(ctx, g.GroupRef, targets)
+		s.removing.Wake()
+	}
+	// Read even after a refusal: a controller that follows the label may do what the agent cannot.
+	members, readErr := g.provider.Members(ctx, g.GroupRef)
+	if readErr != nil {
+		if err == nil {
+			err = readErr
+		}
+		return targets, err
+	}
+	s.update(func() {
+		g.Members, g.readAt, g.stale = members, time.Now(), false
+		remaining = slices.DeleteFunc(g.confirm(), func(t Target) bool { return !slices.Contains(targets, t) })
+	})
+	if len(remaining) == 0 {
+		return nil, nil
+	}
+	return remaining, err
+}
+
+func (s *Set) writeAhead(g *group, targets []Target) {
+	recorded := s.options.Journal.Record().Removals
+	var removals []journal.Removal
+	s.mu.Lock()
+	for _, t := range targets {
+		if g.exits[t] == nil {
+			continue // its pod has just ended
+		}
+		removal := journal.Removal{
+			Provider: g.Provider, Group: g.ID, GroupName: g.Name, ID: t.ID, Port: t.Port, Addr: t.Addr, Detail: t.Detail,
+			Pod: g.exits[t].pod, SettleSeconds: int(g.Settle.Seconds()),
+		}
+		if !slices.Contains(recorded, removal) {
+			removals = append(removals, removal)
+		}
+	}
+	s.mu.Unlock()
+	if len(removals) > 0 {
+		s.options.Journal.Update(func(r *journal.Record) { r.Removals = append(r.Removals, removals...) })
+	}
+}
+
+func (s *Set) fail(g *group, err error) {
+	if err == nil || s.ctx.Err() != nil {
+		return
+	}
+	s.update(func() {
+		if g.err == nil {
+			s.options.Notes.Add(fmt.Sprintf("going on by the label and the connection table for %s: %v", g.Name, err))
+		}
+		g.err = err
+	})
+}

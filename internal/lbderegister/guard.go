@@ -1,0 +1,110 @@
+package lbderegister
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// Outlook is what the drain knows about who could take over from this node.
+type Outlook struct {
+	// Alone means that no other node can take traffic, and none is coming.
+	Alone bool
+	// InZone means that another node of this zone can, or one is coming.
+	InZone bool
+	// Hopeless reports a port that leads only to pods that nothing will stand in for.
+	Hopeless func(port uint16) bool
+	// KeepLast forbids ever removing a group's last healthy target, as for the API server's.
+	KeepLast bool
+}
+
+type lack int
+
+const (
+	lacksNothing lack = iota
+	lacksPeerInZone
+	lacksPeer
+)
+
+// lacks says what the group would be left without if target went. starting is true when a target
+// that would make up for it is on its first checks.
+func (g *group) lacks(target Member, isLeaving func(Member) bool) (missing lack, starting bool) {
+	if target.State != Healthy {
+		return lacksNothing, false
+	}
+	has := func(state State, inZone bool) bool {
+		return slices.ContainsFunc(g.Members, func(m Member) bool {
+			return m.State == state && !isLeaving(m) && (!inZone || m.Zone == "" || m.Zone == target.Zone)
+		})
+	}
+	switch {
+	case !has(Healthy, false):
+		return lacksPeer, has(Starting, false)
+	case g.Zonal && target.Zone != "" && !has(Healthy, true):
+		return lacksPeerInZone, has(Starting, true)
+	}
+	return lacksNothing, false
+}
+
+func (g *group) describe(missing lack, target Member) string {
+	if missing == lacksPeerInZone {
+		return fmt.Sprintf("another healthy target of %s in %s", g.Name, target.Zone)
+	}
+	return "another healthy target of " + g.Name
+}
+
+// onThisNode needs s.mu.
+func (s *Set) onThisNode(m Member) bool {
+	return m.OnNode || slices.Contains(s.subject.PodAddrs, m.Addr)
+}
+
+// guard returns what the node waits for before it leaves a group, or stays if it should not leave.
+func (s *Set) guard(g *group, budget step.Budget, outlook Outlook) (waiting string, stays bool) {
+	for _, m := range g.Members {
+		if !m.OnNode || g.exits[m.Target] != nil {
+			continue
+		}
+		missing, starting := g.lacks(m, s.onThisNode)
+		if missing == lacksNothing {
+			continue
+		}
+		hope := !outlook.Alone && (missing == lacksPeer || outlook.InZone) && !outlook.Hopeless(m.Port)
+		switch {
+		case (starting || hope) && !step.Passed(budget.PeerBy()):
+			g.refreshAfter(healthInterval)
+			return g.describe(missing, m), false
+		case missing == lacksPeer && (outlook.KeepLast || outlook.Alone):
+			s.options.Notes.Loss(fmt.Sprintf("staying in %s, which has no other healthy target", g.Name))
+			return "", true
+		default:
+			s.options.Notes.Add("leaving without " + g.describe(missing, m))
+		}
+	}
+	return "", false
+}
+
+// Check waits while this node is the last healthy target of a group, and another can be expected.
+// It comes before the label, which alone is enough to start a deregistration.
+func (s *Set) Check(budget step.Budget, outlook Outlook) step.Answer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.startSearch()
+	s.alone = outlook.Alone
+	if !s.searched(s.search.known) && !step.Passed(budget.PeerBy()) {
+		return step.Waiting("the balancers to be found")
+	}
+	var waits []string
+	for _, g := range s.groups {
+		waiting, stays := s.guard(g, budget, outlook)
+		if waiting != "" {
+			waits = append(waits, waiting)
+		}
+		s.alone = s.alone || stays
+	}
+	if len(waits) > 0 {
+		slices.Sort(waits)
+		return step.Waiting(step.List(waits))
+	}
+	return step.Done("")
+}

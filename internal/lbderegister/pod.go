@@ -1,0 +1,147 @@
+package lbderegister
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// podRecheck paces the readings that catch a controller registering a leaving pod again.
+const podRecheck = 10 * time.Second
+
+// Pod is a pod as a balancer knows it.
+type Pod struct {
+	UID   string
+	Addrs []netip.Addr
+}
+
+func (p Pod) is(m Member) bool { return !m.OnNode && slices.Contains(p.Addrs, m.Addr) }
+
+// Reach says how the balancers reach a pod directly.
+type Reach struct {
+	// Searching is true until the rest can be relied on.
+	Searching bool
+	// Unsure means that a balancer may have been missed.
+	Unsure bool
+	// Direct means that some group holds the pod, and Settle is the longest of their settle times.
+	Direct bool
+	Settle time.Duration
+	// ControllerOnly means that the pod leaves one of them only by leaving its Service.
+	ControllerOnly bool
+	// LastUsed is when one of them last gave the pod a client. Zero means unknown.
+	LastUsed time.Time
+}
+
+// targetsOf returns the targets that are the pod, or were until they left.
+func (g *group) targetsOf(pod Pod) []Target {
+	var targets []Target
+	for target, e := range g.exits {
+		if e.pod == pod.UID {
+			targets = append(targets, target)
+		}
+	}
+	for _, m := range g.Members {
+		if pod.is(m) && g.exits[m.Target] == nil {
+			targets = append(targets, m.Target)
+		}
+	}
+	return targets
+}
+
+// Reach starts the search if need be, and changes nothing.
+func (s *Set) Reach(pod Pod) Reach {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.startSearch()
+	reach := Reach{Searching: !s.searched(s.search.complete), Unsure: !s.search.complete || s.search.partial || s.search.err != nil}
+	for _, g := range s.groups {
+		if len(g.targetsOf(pod)) == 0 {
+			continue
+		}
+		reach.Direct, reach.Settle = true, max(reach.Settle, g.Settle)
+		reach.ControllerOnly = reach.ControllerOnly || g.ControllerOnly
+		for _, m := range g.Members {
+			if pod.is(m) && m.LastUsed.After(reach.LastUsed) {
+				reach.LastUsed = m.LastUsed
+			}
+		}
+	}
+	return reach
+}
+
+// AwaitHealthy names a group that sends to the pod and has fewer than need of the others healthy.
+func (s *Set) AwaitHealthy(pod Pod, others []Pod, need int) (group string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, g := range s.groups {
+		healthy := func(p Pod) bool {
+			return slices.ContainsFunc(g.Members, func(m Member) bool { return m.State == Healthy && p.is(m) })
+		}
+		if healthy(pod) && len(slices.DeleteFunc(slices.Clone(others), func(p Pod) bool { return !healthy(p) })) < need {
+			g.refreshAfter(healthInterval)
+			return g.Name
+		}
+	}
+	return ""
+}
+
+// CheckPod returns what to wait for while the pod is the last healthy target of a group that has
+// another on its way.
+func (s *Set) CheckPod(pod Pod, budget step.Budget) (waiting string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, g := range s.groups {
+		for _, m := range g.Members {
+			if !pod.is(m) || g.exits[m.Target] != nil || step.Passed(budget.PeerBy()) {
+				continue
+			}
+			// The pod may have waited long for its turn, and its peers have changed since.
+			if g.err == nil && time.Since(g.readAt) > podRecheck {
+				g.refreshAfter(0)
+				return "a fresh reading of " + g.Name
+			}
+			if missing, starting := g.lacks(m, func(other Member) bool { return pod.is(other) || g.exits[other.Target] != nil }); starting {
+				g.refreshAfter(healthInterval)
+				return g.describe(missing, m)
+			}
+		}
+	}
+	return ""
+}
+
+// RemovePod takes the pod out of every group that holds it. It returns what it is waiting for, or
+// else when the last one let go, which is zero if none held it.
+func (s *Set) RemovePod(pod Pod) (at time.Time, waiting string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var removal latest
+	for _, g := range s.groups {
+		for _, target := range g.targetsOf(pod) {
+			g.refreshAfter(podRecheck)
+			switch e := g.want(target, pod.UID); {
+			case !e.confirmedAt.IsZero():
+				removal.add(e.confirmedAt, g.Settle)
+			case g.err != nil:
+				removal.add(e.wantedAt, g.Settle)
+			default:
+				waiting = g.Name + " to confirm its removal"
+			}
+		}
+	}
+	return removal.at, waiting
+}
+
+// ForgetPod stops keeping a pod out that has ended: its address may pass to another.
+func (s *Set) ForgetPod(pod Pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, g := range s.groups {
+		for target, e := range g.exits {
+			if e.pod == pod.UID {
+				delete(g.exits, target)
+			}
+		}
+	}
+}

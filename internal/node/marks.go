@@ -1,0 +1,106 @@
+package node
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/nodeagent/nodeagent/internal/kube"
+)
+
+// These annotations say that a mark is the agent's own. Each is written in the same patch as its
+// mark, so no crash can leave a mark whose owner is unknown.
+const (
+	CordonedAnnotation = "nodeagent/cordoned"
+	ExcludedAnnotation = "nodeagent/excluded"
+)
+
+// Cordon marks the Node unschedulable. A cordon that is there already stays somebody else's.
+func (s *Self) Cordon(ctx context.Context) error {
+	return s.change(ctx, func(node *corev1.Node, patch *kube.Patch) {
+		if !node.Spec.Unschedulable {
+			patch.Spec = &kube.NodeSpecPatch{Unschedulable: true}
+			patch.Metadata.Annotations[CordonedAnnotation] = now()
+		}
+	})
+}
+
+// Uncordon removes the agent's own cordon, if there is one.
+func (s *Self) Uncordon(ctx context.Context) error {
+	return s.change(ctx, func(node *corev1.Node, patch *kube.Patch) {
+		if _, ours := node.Annotations[CordonedAnnotation]; ours {
+			patch.Spec = &kube.NodeSpecPatch{Unschedulable: false}
+			patch.Metadata.Annotations[CordonedAnnotation] = nil
+		}
+	})
+}
+
+// Exclude sets the label that makes controllers take the node out of their balancers.
+func (s *Self) Exclude(ctx context.Context) error {
+	return s.change(ctx, func(node *corev1.Node, patch *kube.Patch) {
+		if IsExcluded(node) {
+			return
+		}
+		patch.Metadata.Labels[corev1.LabelNodeExcludeBalancers] = new("true")
+		// The annotation holds the value to put back: somebody may have written "false".
+		patch.Metadata.Annotations[ExcludedAnnotation] = new(node.Labels[corev1.LabelNodeExcludeBalancers])
+	})
+}
+
+// Include removes the agent's own exclusion label, if there is one.
+func (s *Self) Include(ctx context.Context) error {
+	return s.change(ctx, func(node *corev1.Node, patch *kube.Patch) {
+		before, ours := node.Annotations[ExcludedAnnotation]
+		if !ours {
+			return
+		}
+		patch.Metadata.Annotations[ExcludedAnnotation] = nil
+		patch.Metadata.Labels[corev1.LabelNodeExcludeBalancers] = nil
+		if isFalse(before) {
+			patch.Metadata.Labels[corev1.LabelNodeExcludeBalancers] = &before
+		}
+	})
+}
+
+// IsExcluded reports whether every controller takes the Node's label as an exclusion.
+func IsExcluded(node *corev1.Node) bool {
+	value, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]
+	return labelled && !isFalse(value)
+}
+
+func isFalse(text string) bool {
+	value, err := strconv.ParseBool(text)
+	return err == nil && !value
+}
+
+func now() *string { return new(time.Now().UTC().Format(time.RFC3339)) }
+
+// change sends the patch that decide fills in, on condition that the Node is still as decide saw it.
+// It decides on a fresh read: a write whose reply was lost may have landed unseen.
+func (s *Self) change(ctx context.Context, decide func(*corev1.Node, *kube.Patch)) error {
+	const attempts = 5
+	for attempt := 1; ; attempt++ {
+		node, err := s.client.Nodes.Get(ctx, "", s.Name)
+		if err != nil {
+			return err
+		}
+		patch := kube.Patch{Metadata: kube.MetadataPatch{
+			ResourceVersion: node.ResourceVersion,
+			Labels:          map[string]*string{},
+			Annotations:     map[string]*string{},
+		}}
+		decide(node, &patch)
+		if len(patch.Metadata.Annotations) > 0 {
+			node, err = s.client.Nodes.Patch(ctx, "", s.Name, patch)
+		}
+		if err == nil {
+			s.mirror.Refresh(node)
+		}
+		if !apierrors.IsConflict(err) || attempt == attempts {
+			return err
+		}
+	}
+}

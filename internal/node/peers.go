@@ -1,0 +1,54 @@
+package node
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/drain"
+	"github.com/nodeagent/nodeagent/internal/kube"
+)
+
+// Peers asks the API server, and reads only as many Nodes as it takes to answer.
+func (s *Self) Peers(ctx context.Context) (drain.Peers, error) {
+	var peers drain.Peers
+	zone := ""
+	if self, err := s.Get(); err == nil {
+		zone, peers.ControlPlane = self.Labels[corev1.LabelTopologyZone], IsControlPlane(self)
+	}
+	visit := func(other *corev1.Node) {
+		if other.Name == s.Name || !isReady(other) || other.DeletionTimestamp != nil {
+			return
+		}
+		peers.Pods = peers.Pods || takesPods(other)
+		if !IsExcluded(other) {
+			peers.Traffic = true
+			peers.TrafficInZone = peers.TrafficInZone || other.Labels[corev1.LabelTopologyZone] == zone
+		}
+	}
+	err := s.client.Nodes.Each(ctx, kube.Query{Few: true}, func(other *corev1.Node) bool {
+		visit(other)
+		return !peers.Pods || !peers.Traffic
+	})
+	if err == nil && peers.Traffic && !peers.TrafficInZone && zone != "" {
+		inZone := kube.Query{Few: true, Labels: corev1.LabelTopologyZone + "=" + zone}
+		err = s.client.Nodes.Each(ctx, inZone, func(other *corev1.Node) bool {
+			visit(other)
+			return !peers.TrafficInZone
+		})
+	}
+	return peers, err
+}
+
+func takesPods(node *corev1.Node) bool {
+	return !node.Spec.Unschedulable && !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+		return taint.Key == controlPlaneRole && taint.Effect != corev1.TaintEffectPreferNoSchedule
+	})
+}
+
+func isReady(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
+		return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
+	})
+}

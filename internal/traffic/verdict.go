@@ -1,0 +1,124 @@
+// Package traffic decides when an entrance has drained: it was removed from its balancers, nothing
+// new arrives, and nothing is in use.
+package traffic
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// KubeProxySettle is the longest that kube-proxy is taken to send to a pod that has left a Service.
+const KubeProxySettle = 10 * time.Second
+
+// gapsOfProof is how many usual gaps of silence count as proof. Random arrivals leave so long a
+// gap by chance about twice in a billion times.
+const gapsOfProof = 20
+
+// Gate is an entrance, and what is known of its removal.
+type Gate struct {
+	// Name is shown to people, and tells gates apart.
+	Name  string
+	Flows []conntrack.Watch
+	// RemovedAt is when the balancers let go of it. Zero means that they have not.
+	RemovedAt time.Time
+	// Settle is the longest that they are known to go on sending.
+	Settle time.Duration
+}
+
+func (g Gate) settledAt() time.Time { return g.RemovedAt.Add(g.Settle) }
+
+// Verdict is what the readings say of a gate.
+type Verdict struct {
+	// QuietSince is when it was proved that nothing new arrives. Zero means not yet.
+	QuietSince time.Time
+	// Drained means quiet with nothing in use, in two readings in a row.
+	Drained bool
+	InUse   int
+	// LastUsed is the latest arrival or payload. Zero means that none was seen.
+	LastUsed time.Time
+	// Waiting completes "waiting for ...", and Detail has the figures, until it is drained.
+	Waiting, Detail string
+}
+
+// QuietFor reports whether the gate has drained, or has had only old connections for so long.
+func (v Verdict) QuietFor(streamGrace time.Duration) bool {
+	return v.Drained || !v.QuietSince.IsZero() && step.Passed(v.QuietSince.Add(streamGrace))
+}
+
+// evidence is one reading of one gate.
+type evidence struct {
+	conntrack.Summary
+	at time.Time
+	// blind means that the table may not show this gate's traffic, so silence proves nothing.
+	blind bool
+}
+
+// quietAt returns when the gate counts as quiet if nothing more arrives.
+func quietAt(gate Gate, seen evidence, floor time.Duration) time.Time {
+	if seen.blind || seen.UsualGap == 0 {
+		return gate.settledAt()
+	}
+	// A silence that began before the removal was not caused by it, and traffic may resume.
+	pause := max(seen.UsualPause, gate.RemovedAt.Sub(seen.LastArrival))
+	window := max(gapsOfProof*seen.UsualGap, 2*pause, floor)
+	if at := later(seen.LastArrival, gate.RemovedAt).Add(window); at.Before(gate.settledAt()) {
+		return at
+	}
+	return gate.settledAt()
+}
+
+// judge needs the last verdict because a dump is not atomic, and one alone can miss a flow.
+func judge(gate Gate, seen evidence, floor time.Duration, last Verdict) Verdict {
+	verdict := Verdict{InUse: seen.InUse, LastUsed: later(seen.LastArrival, seen.LastPayload)}
+	inUse := fmt.Sprintf("%d in use", seen.InUse)
+	if gate.RemovedAt.IsZero() {
+		verdict.Waiting, verdict.Detail = "its removal from the balancers", inUse
+		return verdict
+	}
+	if quiet := quietAt(gate, seen, floor); seen.at.Before(quiet) {
+		verdict.Waiting = "new connections to stop"
+		if seen.blind || seen.UsualGap == 0 {
+			verdict.Waiting = fmt.Sprintf("the balancers' settle time of %s, as no traffic is seen to judge by", gate.Settle)
+		}
+		verdict.Detail = fmt.Sprintf("%s, quiet in %s", inUse, quiet.Sub(seen.at).Round(time.Second))
+		return verdict
+	}
+	verdict.QuietSince = last.QuietSince
+	if last.QuietSince.IsZero() {
+		verdict.QuietSince = seen.at
+	}
+	verdict.Drained = seen.InUse == 0 && last.InUse == 0 && !last.QuietSince.IsZero()
+	if !verdict.Drained {
+		verdict.Waiting, verdict.Detail = "open connections to end", inUse
+	}
+	return verdict
+}
+
+// merge adds up the addresses of one gate. It takes the busiest one's rate, which errs on the slow side.
+func merge(summaries []conntrack.Summary) conntrack.Summary {
+	var sum conntrack.Summary
+	for _, s := range summaries {
+		sum.InUse += s.InUse
+		sum.Idle += s.Idle
+		sum.Arrivals += s.Arrivals
+		sum.LastArrival = later(sum.LastArrival, s.LastArrival)
+		sum.LastPayload = later(sum.LastPayload, s.LastPayload)
+		if s.UsualGap > 0 && (sum.UsualGap == 0 || s.UsualGap < sum.UsualGap) {
+			sum.UsualGap, sum.UsualPause = s.UsualGap, s.UsualPause
+		}
+		if s.Strangers > 0 {
+			sum.Strangers, sum.Stranger = sum.Strangers+s.Strangers, s.Stranger
+		}
+	}
+	return sum
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

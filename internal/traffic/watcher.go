@@ -1,0 +1,198 @@
+package traffic
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+const (
+	// shortestInterval separates readings of a small table.
+	shortestInterval = 250 * time.Millisecond
+	// restFactor separates those of a large one, and keeps them under a quarter of a core.
+	restFactor = 4
+	// forgetAfter drops a gate that nobody asks about any more.
+	forgetAfter = 30 * time.Second
+	readTimeout = 20 * time.Second
+)
+
+// Meter reads the connection table. *conntrack.Meter is the real one.
+type Meter interface {
+	Read(ctx context.Context, watches []conntrack.Watch) (conntrack.Reading, error)
+	Close(ctx context.Context, watches []conntrack.Watch, which conntrack.Selection) (conntrack.Closed, error)
+	SetGone(addrs []netip.Addr)
+}
+
+// Options are what a Watcher works with.
+type Options struct {
+	Meter      Meter
+	QuietFloor time.Duration
+	// CheckDataPlane says why the table may not show Service traffic, or returns nil.
+	CheckDataPlane func(context.Context) error
+	Notes          *step.Notes
+	// Changed is called after each reading.
+	Changed func()
+}
+
+// Watcher reads the table for as long as anybody asks about a gate, once for all of them.
+type Watcher struct {
+	options Options
+	asked   step.Signal
+
+	// meterMu gives the meter to one goroutine at a time.
+	meterMu      sync.Mutex
+	dataPlaneErr error
+	dataPlaneDue step.Pace
+
+	mu    sync.Mutex
+	gates map[string]*watched
+	gone  []netip.Addr
+}
+
+type watched struct {
+	gate        Gate
+	verdict     Verdict
+	askedAt     time.Time
+	hasStranger bool
+}
+
+// Watch starts a Watcher that runs until ctx ends.
+func Watch(ctx context.Context, options Options) *Watcher {
+	w := &Watcher{options: options, gates: map[string]*watched{}, dataPlaneErr: errNotChecked}
+	go w.run(ctx)
+	return w
+}
+
+var errNotChecked = fmt.Errorf("the data plane was not checked")
+
+// Judge returns the verdict of the latest reading, and has the gate included in the next ones.
+func (w *Watcher) Judge(gate Gate) Verdict {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	entry := w.gates[gate.Name]
+	if entry == nil {
+		entry = &watched{verdict: Verdict{Waiting: "a first reading"}}
+		w.gates[gate.Name] = entry
+		w.asked.Wake()
+	} else if !sameRemoval(entry.gate, gate) {
+		entry.verdict = Verdict{Waiting: "new connections to stop", InUse: entry.verdict.InUse, LastUsed: entry.verdict.LastUsed}
+	}
+	entry.gate, entry.askedAt = gate, time.Now()
+	return entry.verdict
+}
+
+func sameRemoval(a, b Gate) bool { return a.RemovedAt.Equal(b.RemovedAt) && a.Settle == b.Settle }
+
+// MarkGone says that the pod with these addresses has ended, so its flows carry nothing any more.
+func (w *Watcher) MarkGone(addrs []netip.Addr) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.gone = append(w.gone, addrs...)
+}
+
+// Close ends flows of the gates, so that their clients reconnect now.
+func (w *Watcher) Close(ctx context.Context, gates []Gate, which conntrack.Selection) (conntrack.Closed, error) {
+	w.meterMu.Lock()
+	defer w.meterMu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	return w.options.Meter.Close(ctx, watchesOf(gates), which)
+}
+
+func (w *Watcher) run(ctx context.Context) {
+	for {
+		asked := w.asked.Next()
+		gates := w.wanted()
+		if len(gates) == 0 {
+			if !step.Pause(ctx, asked, time.Hour) {
+				return
+			}
+			continue
+		}
+		took := w.read(ctx, gates)
+		w.options.Changed()
+		if !step.Pause(ctx, nil, max(shortestInterval, restFactor*took)) {
+			return
+		}
+	}
+}
+
+func (w *Watcher) wanted() []Gate {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var gates []Gate
+	for name, entry := range w.gates {
+		if time.Since(entry.askedAt) > forgetAfter {
+			delete(w.gates, name)
+		} else {
+			gates = append(gates, entry.gate)
+		}
+	}
+	return gates
+}
+
+func watchesOf(gates []Gate) []conntrack.Watch {
+	var watches []conntrack.Watch
+	for _, gate := range gates {
+		for _, watch := range gate.Flows {
+			if !gate.RemovedAt.IsZero() {
+				watch.IgnoreAfter = gate.settledAt()
+			}
+			watches = append(watches, watch)
+		}
+	}
+	return watches
+}
+
+func (w *Watcher) read(ctx context.Context, gates []Gate) (took time.Duration) {
+	w.meterMu.Lock()
+	defer w.meterMu.Unlock()
+	readCtx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	if w.dataPlaneErr != nil && w.dataPlaneDue.Due(5*time.Second) {
+		w.dataPlaneErr = w.options.CheckDataPlane(readCtx)
+	}
+	w.mu.Lock()
+	w.options.Meter.SetGone(slices.Clone(w.gone))
+	w.mu.Unlock()
+
+	began, watches := time.Now(), watchesOf(gates)
+	reading, err := w.options.Meter.Read(readCtx, watches)
+	switch {
+	case ctx.Err() != nil:
+		return 0
+	case err != nil:
+		reading.Summaries = make([]conntrack.Summary, len(watches))
+		w.options.Notes.Loss(fmt.Sprintf("waiting by the clock, as the connection table cannot be read: %v", err))
+	case w.dataPlaneErr != nil:
+		w.options.Notes.Loss("waiting by the clock, as kube-proxy does not answer and an eBPF data plane keeps its connections " +
+			"out of the table; if kube-proxy does run, set traffic.kubeProxy to its metrics address")
+	}
+	for _, gate := range gates {
+		own := reading.Summaries[:len(gate.Flows)]
+		reading.Summaries = reading.Summaries[len(gate.Flows):]
+		w.record(gate, evidence{Summary: merge(own), at: began, blind: err != nil || w.dataPlaneErr != nil})
+	}
+	return time.Since(began)
+}
+
+func (w *Watcher) record(gate Gate, seen evidence) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	entry := w.gates[gate.Name]
+	if entry == nil || !sameRemoval(entry.gate, gate) {
+		return
+	}
+	entry.verdict = judge(gate, seen, w.options.QuietFloor, entry.verdict)
+	if seen.Strangers > 0 && !entry.hasStranger {
+		entry.hasStranger = true
+		w.options.Notes.Add(fmt.Sprintf("%s still gets connections from %s, %s after its removal: not waiting for them",
+			gate.Name, seen.Stranger, gate.Settle))
+	}
+}
