@@ -1,0 +1,175 @@
+package drain
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/journal"
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+const (
+	// settleTimeout is how long an undo lets a half-moved pod finish its move.
+	settleTimeout = 3 * time.Minute
+	// reportTimeout is how long the machine may be held for the result to be sent.
+	reportTimeout = time.Second
+)
+
+// job is a run of one of the two sequences.
+type job struct {
+	undoing bool
+	report  report.Drain
+	cancel  context.CancelFunc
+	ended   chan []report.Step
+	// stopped is closed once no step is running.
+	stopped chan struct{}
+}
+
+func (d *Drainer) openSession(ctx context.Context) {
+	d.closeSession()
+	ctx, end := context.WithCancel(ctx)
+	s := &session{notes: &step.Notes{Log: d.options.Log}, wake: new(step.Signal), end: end}
+	s.lastPeers = Peers{Pods: true, Traffic: true, TrafficInZone: true}
+	s.Parts = d.options.NewParts(ctx, s.notes, s.wake.Wake)
+	d.session = s
+}
+
+func (d *Drainer) closeSession() {
+	if d.session != nil {
+		d.session.end()
+		d.session = nil
+	}
+}
+
+// start runs a sequence once the steps of the last one have stopped, so that no late write of one
+// can land on top of the other's.
+func (d *Drainer) start(ctx context.Context, j *job, r *runner) {
+	ctx, j.cancel = context.WithCancel(ctx)
+	j.ended, j.stopped = make(chan []report.Step, 1), make(chan struct{})
+	previous := d.lastStopped
+	d.job, d.lastStopped = j, j.stopped
+	go func() {
+		defer close(j.stopped)
+		defer j.cancel()
+		if previous != nil {
+			<-previous
+		}
+		steps, awaitSteps := r.run(ctx)
+		j.ended <- steps
+		awaitSteps()
+	}()
+}
+
+func (d *Drainer) stopJob() []report.Step {
+	j := d.job
+	if j == nil {
+		return nil
+	}
+	d.job = nil
+	j.cancel()
+	return <-j.ended
+}
+
+func (d *Drainer) drain(ctx context.Context) {
+	d.stopJob()
+	d.openSession(ctx)
+	j := &job{report: report.Drain{Started: d.state.Started}}
+	d.job = j
+	d.replan()
+	d.options.Log.Info("draining the node", "trigger", j.report.Trigger, "reason", j.report.Reason,
+		"within", time.Until(j.report.Deadline).Round(time.Second).String())
+
+	r := &runner{session: d.session, entries: d.session.leave(), log: d.options.Log, longestBackOff: 2 * time.Second}
+	if why := d.options.Exempt(); why != "" {
+		d.session.notes.Add("not draining, as " + why)
+		r.entries = nil
+	}
+	d.start(ctx, j, r)
+}
+
+// replan passes the notices' deadline on to the steps.
+func (d *Drainer) replan() {
+	budget, list := d.notices.budget(d.state.Started), d.notices.list()
+	d.stopFailSafe()
+	d.failSafe = time.AfterFunc(time.Until(budget.Deadline), func() { release(list) })
+	d.save()
+	d.session.setBudget(budget)
+	if r := &d.job.report; !r.Deadline.Equal(budget.Deadline) || r.Trigger != list[0].Source {
+		r.Trigger, r.Reason, r.Deadline = list[0].Source, list[0].Reason, budget.Deadline
+		d.options.Observer.Planned(*r)
+	}
+}
+
+func (d *Drainer) stopFailSafe() {
+	if d.failSafe != nil {
+		d.failSafe.Stop()
+	}
+}
+
+func (d *Drainer) undo(ctx context.Context) {
+	d.stopFailSafe()
+	d.state.Ended, d.state.Final = false, false
+	if d.session == nil {
+		d.openSession(ctx)
+	}
+	now := time.Now()
+	d.session.setBudget(step.Budget{Start: now, Deadline: now.Add(settleTimeout)})
+	r := &runner{session: d.session, entries: d.session.comeBack(), log: d.options.Log, endless: true, longestBackOff: time.Minute}
+	if record := d.options.Journal.Record(); record.Drain != nil || len(record.Removals) > 0 {
+		d.options.Log.Info("putting the node back in service")
+	} else {
+		r.log = slog.New(slog.DiscardHandler) // an ordinary start, with nothing known to undo
+	}
+	d.start(ctx, &job{undoing: true}, r)
+}
+
+func (d *Drainer) finish(ctx context.Context, steps []report.Step) {
+	j := d.job
+	d.job = nil
+	if j.undoing {
+		d.closeSession()
+		if d.options.Journal.Record().Drain != nil {
+			d.options.Journal.Update(func(r *journal.Record) { r.Drain = nil })
+			d.options.Log.Info("the node is back in service")
+			d.options.Observer.Undone()
+		}
+		return
+	}
+	forced := d.session.budget.Load().Forced
+	j.report.Steps, j.report.Outcome = steps, outcome(steps, forced, d.session.notes.AnyLoss())
+	d.state.Ended, d.state.Final = true, forced
+	d.notices.markAnswered()
+	d.save()
+	d.conclude(ctx, j.report)
+	release(d.notices.list())
+	d.stopFailSafe()
+}
+
+func outcome(steps []report.Step, forced, anyLoss bool) report.Outcome {
+	unfinished := slices.ContainsFunc(steps, func(s report.Step) bool { return s.State != step.StateDone })
+	switch {
+	case len(steps) == 0:
+		return report.Skipped
+	case unfinished && !forced:
+		return report.Failed
+	case unfinished || anyLoss:
+		return report.Incomplete
+	}
+	return report.Drained
+}
+
+func (d *Drainer) conclude(ctx context.Context, result report.Drain) {
+	result.Ended, result.Notes = time.Now(), d.session.notes.Lines()
+	d.options.Journal.Update(func(r *journal.Record) { r.Last = &result })
+	level := slog.LevelInfo
+	if result.Outcome == report.Incomplete || result.Outcome == report.Failed {
+		level = slog.LevelWarn
+	}
+	d.options.Log.Log(ctx, level, "the drain has ended: "+result.Summary(), "outcome", result.Outcome)
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
+	defer cancel()
+	d.options.Observer.Ended(ctx, result)
+}

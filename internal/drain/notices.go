@@ -1,0 +1,82 @@
+package drain
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/notice"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// notices are the triggers that want the node to leave.
+type notices map[notice.Source]held
+
+type held struct {
+	notice.Notice
+	// answered means that a drain has ended since it came, so its deadline binds no later one.
+	answered bool
+}
+
+// add fixes the notice's deadline. A repeat can only bring it closer.
+func (all notices) add(n notice.Notice, timeout time.Duration) (isNew bool) {
+	old, repeat := all[n.Source]
+	now := time.Now()
+	deadline := now.Add(timeout)
+	if repeat {
+		deadline = old.Deadline
+	}
+	// Counting from now puts the deadline on the monotonic clock, which a change of the time leaves alone.
+	if left := n.Deadline.Sub(now); !n.Deadline.IsZero() && left < deadline.Sub(now) {
+		deadline = now.Add(left)
+	}
+	n.Deadline = deadline
+	all[n.Source] = held{Notice: n, answered: old.answered}
+	return !repeat
+}
+
+// byDeadline returns the notices with the nearest deadline first, and the answered ones last.
+func (all notices) byDeadline() []held {
+	rank := map[bool]int{true: 1}
+	return slices.SortedFunc(maps.Values(all), func(a, b held) int {
+		return cmp.Or(rank[a.answered]-rank[b.answered], a.Deadline.Compare(b.Deadline), cmp.Compare(a.Source, b.Source))
+	})
+}
+
+// budget needs at least one notice.
+func (all notices) budget(start time.Time) step.Budget {
+	budget := step.Budget{Start: start, Deadline: all.byDeadline()[0].Deadline}
+	for _, n := range all {
+		budget.Forced = budget.Forced || n.Forced
+		budget.ForGood = budget.ForGood || n.ForGood
+		budget.Replaced = budget.Replaced || n.Replaced
+		budget.Contested = budget.Contested || n.Source == notice.Cordon || n.Source == notice.Taint || n.Source == notice.LifecycleHook
+	}
+	if budget.Deadline.Before(start) {
+		budget.Deadline = start
+	}
+	return budget
+}
+
+func (all notices) list() []notice.Notice {
+	var list []notice.Notice
+	for _, n := range all.byDeadline() {
+		list = append(list, n.Notice)
+	}
+	return list
+}
+
+func (all notices) markAnswered() {
+	for source, n := range all {
+		all[source] = held{Notice: n.Notice, answered: true}
+	}
+}
+
+func release(list []notice.Notice) {
+	for _, n := range list {
+		if n.Release != nil {
+			n.Release()
+		}
+	}
+}

@@ -1,0 +1,63 @@
+package drain
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// Parts do a drain's work. They are made afresh for each drain, and serve for undoing it too.
+type Parts struct {
+	Node      Node
+	Balancers Balancers
+	Pods      Pods
+	Entrances Entrances
+}
+
+// Node is the Node object and the other nodes.
+type Node interface {
+	Cordon(ctx context.Context) error
+	Uncordon(ctx context.Context) error
+	Peers(ctx context.Context) (Peers, error)
+}
+
+// Peers says what the cluster's other nodes can take over.
+type Peers struct {
+	// Pods is true when one of them is Ready and open to pods.
+	Pods bool
+	// Traffic is true when one of them is Ready and not excluded from balancers.
+	Traffic bool
+	// TrafficInZone is the same within this node's zone.
+	TrafficInZone bool
+	// ControlPlane is true when this node serves the API.
+	ControlPlane bool
+}
+
+// Balancers are those that hold the node.
+type Balancers interface {
+	NodePorts() []uint16
+	Check(budget step.Budget, outlook lbderegister.Outlook) step.Answer
+	SetLabel(ctx context.Context, budget step.Budget) step.Answer
+	Deregister(budget step.Budget, outlook lbderegister.Outlook) step.Answer
+	RemoveLabel(ctx context.Context, budget step.Budget) step.Answer
+	Restore(ctx context.Context, serving func(uid string, addr netip.Addr) bool) step.Answer
+}
+
+// Pods are those on the node.
+type Pods interface {
+	AwaitSuccessors(targeted []uint16) (waiting string)
+	Hopeless(port uint16) bool
+	Move(ctx context.Context, budget step.Budget) step.Answer
+	AwaitVolumes(ctx context.Context, budget step.Budget) step.Answer
+	Settle(ctx context.Context, budget step.Budget) step.Answer
+	GiveBack(ctx context.Context) step.Answer
+	Serving(uid string, addr netip.Addr) bool
+}
+
+// Entrances are the node's own addresses and ports by which clients come in.
+type Entrances interface {
+	Drain(ctx context.Context, budget step.Budget) step.Answer
+	Close(ctx context.Context, budget step.Budget) step.Answer
+}

@@ -1,0 +1,158 @@
+package drain
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// tick reruns a waiting step when nothing has woken it, for what depends on the time alone.
+const tick = 500 * time.Millisecond
+
+// entry is a step's place in a sequence.
+type entry struct {
+	name  string
+	do    step.Func
+	after []string
+	// closing steps run until the deadline itself. The others stop in time to let them.
+	closing bool
+}
+
+// runner runs one sequence. Each step has its own goroutine, so a slow call delays no other step.
+type runner struct {
+	session *session
+	entries []entry
+	log     *slog.Logger
+	// endless means that the budget's deadline stops nothing.
+	endless        bool
+	longestBackOff time.Duration
+
+	steps   []report.Step
+	answers chan answered
+}
+
+type answered struct {
+	index int
+	step.Answer
+}
+
+// run returns when every step has ended, at the deadline, or when ctx ends. It waits for no step
+// that is stuck. awaitSteps does.
+func (r *runner) run(ctx context.Context) (steps []report.Step, awaitSteps func()) {
+	r.answers = make(chan answered)
+	for _, e := range r.entries {
+		r.steps = append(r.steps, report.Step{Name: e.name, State: step.StatePending})
+	}
+	closingCtx, stopAll := context.WithCancel(ctx)
+	waitingCtx, stopWaiting := context.WithCancel(closingCtx)
+	var running sync.WaitGroup
+	defer stopAll()
+	defer stopWaiting()
+
+	for slices.ContainsFunc(r.steps, isOpen) && ctx.Err() == nil {
+		woken := r.session.wake.Next()
+		budget, next := r.session.budget.Load(), time.Hour
+		switch {
+		case r.endless:
+		case step.Passed(budget.Deadline):
+			r.timeOut(func(entry) bool { return true })
+			continue
+		case step.Passed(budget.CloseBy()):
+			stopWaiting()
+			r.timeOut(func(e entry) bool { return !e.closing })
+			next = time.Until(budget.Deadline)
+		default:
+			next = time.Until(budget.CloseBy())
+		}
+		for i, e := range r.entries {
+			if r.steps[i].State == step.StatePending && r.mayStart(e) {
+				r.steps[i].State, r.steps[i].Started = step.StateWaiting, time.Now()
+				stepCtx := waitingCtx
+				if e.closing {
+					stepCtx = closingCtx
+				}
+				running.Go(func() { r.repeat(stepCtx, i) })
+			}
+		}
+		timer := time.NewTimer(next)
+		select {
+		case a := <-r.answers:
+			r.record(a)
+		case <-woken:
+		case <-timer.C:
+		case <-ctx.Done():
+		}
+		timer.Stop()
+	}
+	return r.steps, running.Wait
+}
+
+func isOpen(s report.Step) bool { return s.State == step.StatePending || s.State == step.StateWaiting }
+
+func (r *runner) mayStart(e entry) bool {
+	return !slices.ContainsFunc(r.steps, func(s report.Step) bool { return isOpen(s) && slices.Contains(e.after, s.Name) })
+}
+
+// repeat runs a step until it has nothing more to wait for.
+func (r *runner) repeat(ctx context.Context, index int) {
+	backOff := tick
+	for {
+		woken := r.session.wake.Next()
+		answer := r.entries[index].do(ctx, *r.session.budget.Load())
+		if ctx.Err() != nil {
+			return
+		}
+		select {
+		case r.answers <- answered{index, answer}:
+		case <-ctx.Done():
+			return
+		}
+		pause := tick
+		if answer.BackOff {
+			woken, pause, backOff = nil, backOff, min(2*backOff, r.longestBackOff)
+		}
+		if !answer.IsWaiting() || !step.Pause(ctx, woken, pause) {
+			return
+		}
+	}
+}
+
+func (r *runner) record(a answered) {
+	s := &r.steps[a.index]
+	if !isOpen(*s) {
+		return
+	}
+	changed := a.State != s.State || a.Text != s.Text
+	s.State, s.Text, s.Detail = a.State, a.Text, a.Detail
+	if !isOpen(*s) {
+		s.Ended = time.Now()
+	}
+	if changed {
+		r.logStep(*s)
+	}
+}
+
+func (r *runner) timeOut(which func(entry) bool) {
+	for i, e := range r.entries {
+		if s := &r.steps[i]; which(e) && isOpen(*s) {
+			s.State, s.Ended = step.StateTimedOut, time.Now()
+			r.logStep(*s)
+		}
+	}
+}
+
+func (r *runner) logStep(s report.Step) {
+	level, attrs := slog.LevelInfo, []slog.Attr{slog.String("step", s.Name)}
+	if s.Detail != "" {
+		attrs = append(attrs, slog.String("detail", s.Detail))
+	}
+	if s.State == step.StateFailed || s.State == step.StateTimedOut {
+		level = slog.LevelWarn
+	}
+	r.log.LogAttrs(context.Background(), level, s.Sentence(), attrs...)
+}

@@ -1,0 +1,98 @@
+// Package drain is the sequence by which a node leaves, and the way back. Start reading here.
+package drain
+
+import (
+	"context"
+
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// leave is the drain. A step starts when those that it comes after have ended, well or not, so one
+// that fails stops no other. The lock is held from start-up, and released when all have ended.
+func (s *session) leave() []entry {
+	return []entry{
+		{name: "cordon", do: s.cordon},
+		{name: "check", do: s.check},
+		{name: "label", do: s.Balancers.SetLabel, after: []string{"check"}},
+		{name: "deregister", do: s.deregister, after: []string{"check"}},
+		{name: "pods", do: s.movePods, after: []string{"cordon"}},
+		{name: "volumes", do: s.Pods.AwaitVolumes, after: []string{"pods"}},
+		{name: "traffic", do: s.Entrances.Drain},
+		{name: "tidy", do: s.tidy, after: []string{"pods"}, closing: true},
+		{name: "close", do: s.close, after: []string{"label", "deregister", "volumes", "traffic"}, closing: true},
+	}
+}
+
+// comeBack undoes a drain. It also runs at every start, as it changes only what the agent marked.
+func (s *session) comeBack() []entry {
+	return []entry{
+		{name: "uncordon", do: s.uncordon},
+		{name: "pods", do: s.Pods.Settle},
+		{name: "label", do: s.Balancers.RemoveLabel, after: []string{"pods"}},
+		{name: "register", do: s.register, after: []string{"pods"}},
+	}
+}
+
+const nowhereToRun = "no other node can run the pods"
+
+// cordon leaves a last node alone: the cluster must be able to boot again by itself.
+func (s *session) cordon(ctx context.Context, budget step.Budget) step.Answer {
+	if !s.peers(ctx, budget).Pods {
+		return step.Done("not cordoned, as " + nowhereToRun)
+	}
+	if err := s.Node.Cordon(ctx); err != nil {
+		return step.WaitingForAPI(err)
+	}
+	return step.Done("")
+}
+
+// check waits until the node's traffic has somewhere else to go.
+func (s *session) check(ctx context.Context, budget step.Budget) step.Answer {
+	answer := s.Balancers.Check(budget, s.outlook(ctx, budget))
+	if answer.IsWaiting() || step.Passed(budget.PeerBy()) || !s.peers(ctx, budget).Pods {
+		return answer
+	}
+	if waiting := s.Pods.AwaitSuccessors(s.Balancers.NodePorts()); waiting != "" {
+		return step.Waiting(waiting)
+	}
+	return answer
+}
+
+func (s *session) deregister(ctx context.Context, budget step.Budget) step.Answer {
+	return s.Balancers.Deregister(budget, s.outlook(ctx, budget))
+}
+
+func (s *session) movePods(ctx context.Context, budget step.Budget) step.Answer {
+	if s.peers(ctx, budget).Pods {
+		return s.Pods.Move(ctx, budget)
+	}
+	// The other nodes may have started to leave since this one was cordoned.
+	if err := s.Node.Uncordon(ctx); err != nil {
+		return step.WaitingForAPI(err)
+	}
+	return step.Done("not moved, as " + nowhereToRun)
+}
+
+// tidy leaves no pod detached whose move did not finish.
+func (s *session) tidy(ctx context.Context, _ step.Budget) step.Answer { return s.Pods.GiveBack(ctx) }
+
+// close looks at the entrances again, as a balancer found late can have added one.
+func (s *session) close(ctx context.Context, budget step.Budget) step.Answer {
+	if !step.Passed(budget.CloseBy()) {
+		if answer := s.Entrances.Drain(ctx, budget); answer.IsWaiting() {
+			return answer
+		}
+	}
+	return s.Entrances.Close(ctx, budget)
+}
+
+func (s *session) uncordon(ctx context.Context, _ step.Budget) step.Answer {
+	if err := s.Node.Uncordon(ctx); err != nil {
+		return step.WaitingForAPI(err)
+	}
+	return step.Done("")
+}
+
+func (s *session) register(ctx context.Context, _ step.Budget) step.Answer {
+	return s.Balancers.Restore(ctx, s.Pods.Serving)
+}

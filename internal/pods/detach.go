@@ -1,0 +1,139 @@
+package pods
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeagent/nodeagent/internal/kube"
+)
+
+// DetachedMark is both a label, to find detached pods by, and an annotation that holds a mark.
+// Both are written in the patch that detaches the pod, so no crash can leave a stray unmarked.
+const DetachedMark = "nodeagent/detached"
+
+// mark is what it takes to give a pod back to its ReplicaSet.
+type mark struct {
+	ReplicaSet string `json:"replicaSet"`
+	// Labels are those that the agent removed.
+	Labels map[string]string `json:"labels"`
+}
+
+func markOf(pod *corev1.Pod) (mark, bool) {
+	var m mark
+	text, marked := pod.Annotations[DetachedMark]
+	ok := marked && json.Unmarshal([]byte(text), &m) == nil && m.ReplicaSet != "" && m.Labels != nil
+	return m, ok && metav1.GetControllerOf(pod) == nil
+}
+
+func isDetached(pod *corev1.Pod) bool {
+	_, detached := markOf(pod)
+	return detached
+}
+
+// LabelsBefore returns the labels that the pod had before the agent changed any.
+func LabelsBefore(pod *corev1.Pod) map[string]string {
+	labels := without(pod.Labels, DetachedMark, heldLabel)
+	if m, ok := markOf(pod); ok {
+		maps.Copy(labels, m.Labels)
+	}
+	return labels
+}
+
+func without(labels map[string]string, keys ...string) map[string]string {
+	rest := make(map[string]string, len(labels))
+	for key, value := range labels {
+		if !slices.Contains(keys, key) {
+			rest[key] = value
+		}
+	}
+	return rest
+}
+
+// detach makes the ReplicaSet start a replacement, while the Services keep the pod.
+func (mv *move) detach(ctx context.Context) error {
+	return mv.patch(ctx, func(pod *corev1.Pod, patch *kube.MetadataPatch) {
+		controller := metav1.GetControllerOf(pod)
+		if controller == nil {
+			return
+		}
+		removeLabels(pod, patch, mark{ReplicaSet: controller.Name, Labels: map[string]string{}}, appsv1.DefaultDeploymentUniqueLabelKey)
+		patch.Labels[DetachedMark] = new("true")
+		// The pod keeps an owner, or a GitOps tool would prune it as a stray.
+		owners := slices.Clone(pod.OwnerReferences)
+		for i := range owners {
+			if owners[i].UID == controller.UID {
+				owners[i].Controller, owners[i].BlockOwnerDeletion = nil, nil
+			}
+		}
+		patch.OwnerReferences = &owners
+	})
+}
+
+func removeLabels(pod *corev1.Pod, patch *kube.MetadataPatch, m mark, keys ...string) {
+	for _, key := range keys {
+		if value, ok := pod.Labels[key]; ok {
+			m.Labels[key], patch.Labels[key] = value, nil
+		}
+	}
+	encoded, _ := json.Marshal(m) // strings always encode
+	patch.Annotations[DetachedMark] = new(string(encoded))
+}
+
+// reattach restores the pod's labels. Its ReplicaSet adopts it, and deletes the pod that is then
+// one too many: one that is not Ready, if there is one.
+func (mv *move) reattach(ctx context.Context) error {
+	return mv.patch(ctx, func(pod *corev1.Pod, patch *kube.MetadataPatch) {
+		m, detached := markOf(pod)
+		if !detached {
+			return
+		}
+		for key, value := range m.Labels {
+			patch.Labels[key] = &value
+		}
+		patch.Labels[DetachedMark], patch.Labels[heldLabel], patch.Annotations[DetachedMark] = nil, nil, nil
+	})
+}
+
+var errPodReplaced = errors.New("the pod is gone")
+
+// patch sends what decide fills in, on condition that the pod is still as decide saw it.
+func (mv *move) patch(ctx context.Context, decide func(*corev1.Pod, *kube.MetadataPatch)) error {
+	const attempts = 4
+	for attempt, pod := 1, mv.pod; ; attempt++ {
+		patch := kube.MetadataPatch{ResourceVersion: pod.ResourceVersion, Labels: map[string]*string{}, Annotations: map[string]*string{}}
+		decide(pod, &patch)
+		var err error
+		if len(patch.Labels) > 0 {
+			pod, err = mv.Client.Pods.Patch(ctx, pod.Namespace, pod.Name, kube.Patch{Metadata: patch})
+		}
+		if err == nil {
+			if pod != mv.pod {
+				mv.Pods.Refresh(pod)
+				mv.pod = pod
+			}
+			return nil
+		}
+		if !apierrors.IsConflict(err) || attempt == attempts {
+			return err
+		}
+		if pod, err = mv.Client.Pods.Get(ctx, mv.pod.Namespace, mv.pod.Name); err != nil {
+			return err
+		}
+		if pod.UID != mv.pod.UID {
+			return errPodReplaced
+		}
+	}
+}
+
+// isRefusal reports an answer that asking again would not change, as from RBAC or a webhook.
+func isRefusal(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
+}

@@ -1,0 +1,148 @@
+package pods
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+)
+
+// heldLabel puts a pod under a budget of the agent's own, which keeps other tools from evicting it.
+const heldLabel = "nodeagent/held"
+
+var meshSidecars = []string{"istio-proxy", "linkerd-proxy", "consul-dataplane", "kuma-sidecar"}
+
+func (mv *move) servicesSelecting(labels map[string]string) []*kubeproxy.Service {
+	return kubeproxy.Services(mv.services).Selecting(mv.pod.Namespace, labels)
+}
+
+// labelsToDrop chooses how the pod leaves its Services, or says why it cannot.
+func (mv *move) labelsToDrop(rules *rules) (drop []string, whyNot string) {
+	whyNot = labelsNeededBy(mv.pod, rules)
+	switch leave := mv.boolAnnotation(LeaveServicesAnnotation, whyNot == ""); {
+	case !leave && whyNot == "":
+		return nil, "its annotation " + LeaveServicesAnnotation + " says so"
+	case !leave:
+		return nil, whyNot
+	}
+	// Only the annotation, set to true, overrides a NetworkPolicy.
+	insist := mv.boolAnnotation(LeaveServicesAnnotation, false)
+	for {
+		remaining := mv.servicesSelecting(without(mv.labels, drop...))
+		if len(remaining) == 0 {
+			return drop, ""
+		}
+		best, bestScore := "", -1
+		for _, key := range slices.Sorted(maps.Keys(remaining[0].Selector)) {
+			after := without(without(mv.labels, drop...), key)
+			// The best label is safe, leaves the most Services, and among those leaves the budgets too.
+			score := 2 * (len(remaining) - len(mv.servicesSelecting(after)))
+			if !rules.hasBudget(after) {
+				score++
+			}
+			if policy := rules.policyAffected(mv.labels, after); policy != "" {
+				if whyNot, score = fmt.Sprintf("%s selects on its label %s", policy, key), 0; !insist {
+					continue
+				}
+			}
+			if score > bestScore {
+				best, bestScore = key, score
+			}
+		}
+		if best == "" {
+			return nil, whyNot
+		}
+		drop = append(drop, best)
+	}
+}
+
+// labelsNeededBy says what might break if the pod lost a label while it runs.
+func labelsNeededBy(pod *corev1.Pod, rules *rules) string {
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		if slices.Contains(meshSidecars, container.Name) {
+			return "its mesh may depend on its labels"
+		}
+		if container.Lifecycle != nil && container.Lifecycle.PreStop != nil {
+			return "it has a preStop hook of its own"
+		}
+	}
+	if pod.Annotations["ambient.istio.io/redirection"] == "enabled" {
+		return "its mesh may depend on its labels"
+	}
+	if rules.foreign != "" {
+		return "the " + rules.foreign + " may depend on its labels"
+	}
+	return ""
+}
+
+// leaveServices takes the pod out of its Services while it goes on running.
+func (mv *move) leaveServices(p pass) (string, error) {
+	mv.leaving = true
+	if len(mv.plan.Drop) > 0 {
+		held := p.budget.Contested && mv.hold(p)
+		err := mv.patch(p, func(pod *corev1.Pod, patch *kube.MetadataPatch) {
+			if m, detached := markOf(pod); detached {
+				removeLabels(pod, patch, m, mv.plan.Drop...)
+			}
+			if held {
+				patch.Labels[heldLabel] = new(string(pod.UID))
+			}
+		})
+		if err == nil {
+			mv.leftServices = time.Now()
+			mv.Log.Info("took a pod out of its Services", "pod", mv.name, "labels", mv.plan.Drop)
+			return "", nil
+		}
+		if !isRefusal(err) {
+			return "", err
+		}
+		mv.plan.Drop, mv.plan.KeepsLabels = nil, "changing them was refused: "+err.Error()
+	}
+	if len(mv.services) > 0 && mv.wasReady {
+		mv.Notes.Add(fmt.Sprintf("%s stays in its Services until SIGTERM, as %s%s", mv.name, mv.plan.KeepsLabels, mv.plan.Why))
+	}
+	return "", nil
+}
+
+// hold makes the budget that heldLabel refers to. Once a replacement is Ready, the pod's own budget
+// would let kubectl drain or Karpenter evict it in the middle of its last requests.
+// The budget belongs to the pod, and goes with it.
+func (mv *move) hold(ctx context.Context) bool {
+	rules, err := mv.policies.in(ctx, mv.Client, mv.pod.Namespace)
+	if err != nil || rules.hasBudget(without(mv.labels, mv.plan.Drop...)) {
+		return false // under two budgets a pod cannot be evicted at all, and kubectl gives up
+	}
+	_, err = mv.Client.Budgets.Create(ctx, mv.pod.Namespace, &policyv1.PodDisruptionBudget{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:            "nodeagent-" + string(mv.pod.UID),
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: mv.pod.Name, UID: mv.pod.UID}},
+		},
+		Spec: policyv1.PodDisruptionBudgetSpec{
+			MinAvailable: new(intstr.FromInt32(1)),
+			Selector:     &metav1.LabelSelector{MatchLabels: map[string]string{heldLabel: string(mv.pod.UID)}},
+		},
+	})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		mv.Notes.Add(fmt.Sprintf("%s may be evicted by another tool before its requests end: %v", mv.name, err))
+		return false
+	}
+	return true
+}
+
+func (mv *move) unhold(ctx context.Context) error {
+	return mv.patch(ctx, func(pod *corev1.Pod, patch *kube.MetadataPatch) {
+		if _, held := pod.Labels[heldLabel]; held {
+			patch.Labels[heldLabel] = nil
+		}
+	})
+}

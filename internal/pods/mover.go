@@ -1,0 +1,185 @@
+// Package pods moves a node's pods off it. move.go has the stages that each pod goes through.
+package pods
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeagent/nodeagent/internal/config"
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/traffic"
+)
+
+// parallelWorkloads bounds the calls in flight to the API server.
+const parallelWorkloads = 16
+
+// Balancers is what a move needs of the balancers that reach pods directly.
+type Balancers interface {
+	Reach(pod lbderegister.Pod) lbderegister.Reach
+	AwaitHealthy(pod lbderegister.Pod, others []lbderegister.Pod, need int) (group string)
+	CheckPod(pod lbderegister.Pod, budget step.Budget) (waiting string)
+	RemovePod(pod lbderegister.Pod) (at time.Time, waiting string)
+	ForgetPod(pod lbderegister.Pod)
+}
+
+// Options are what a Mover works with.
+type Options struct {
+	Client   *kube.Client
+	Node     string
+	Pods     *kube.Mirror[corev1.Pod]
+	Services func() (kubeproxy.Services, error)
+	Settings config.Pods
+	// UnknownSettle is the settle time of a balancer that is suspected and cannot be asked.
+	UnknownSettle time.Duration
+	// HealthyAfter is how long such a balancer takes to use a node that has gained a Local endpoint.
+	HealthyAfter time.Duration
+	Balancers    Balancers
+	Traffic      *traffic.Watcher
+	// NodeGates returns the node's own entrances that lead only to this pod.
+	NodeGates func(*corev1.Pod, []*kubeproxy.Service) []traffic.Gate
+	// HasVolumes reports whether the Node lists any attached volume.
+	HasVolumes func() bool
+	// Warn puts a warning Event on a pod.
+	Warn    func(pod *corev1.Pod, reason, message string)
+	Notes   *step.Notes
+	Log     *slog.Logger
+	Changed func()
+}
+
+// Mover moves the pods of one drain. One step at a time may call its methods, but for those that
+// say otherwise.
+type Mover struct {
+	Options
+	ctx      context.Context
+	policies policies
+	volumes  volumeWait
+
+	moves     map[types.UID]*move
+	workloads map[string]*workload
+	// undoing limits the work to the pods that are detached.
+	undoing bool
+	// replacing counts the replacements that are starting.
+	replacing atomic.Int32
+
+	mu   sync.Mutex
+	view view
+}
+
+// NewMover makes no call until a step needs one. Its watches end with ctx.
+func NewMover(ctx context.Context, options Options) *Mover {
+	return &Mover{Options: options, ctx: ctx, moves: map[types.UID]*move{}, workloads: map[string]*workload{}}
+}
+
+// Move advances every pod as far as it can go, and is done when none is left to wait for.
+func (m *Mover) Move(ctx context.Context, budget step.Budget) step.Answer {
+	if err := m.survey(budget); errors.Is(err, kube.ErrNotListed) {
+		return step.Waiting("the list of pods and Services")
+	} else if err != nil {
+		return step.WaitingForAPI(err)
+	}
+	ordinaryLeft := false
+	for _, mv := range m.moves {
+		ordinaryLeft = ordinaryLeft || !mv.done && !goesLast(mv.pod) && mv.plan.Method != Stay
+	}
+	// A workload's pods share state and go in turn. Workloads do not wait for each other.
+	var all errgroup.Group
+	all.SetLimit(parallelWorkloads)
+	for _, w := range m.workloads {
+		all.Go(func() error {
+			w.advance(pass{Context: ctx, budget: budget, ordinaryLeft: ordinaryLeft})
+			return nil
+		})
+	}
+	_ = all.Wait() // no goroutine returns an error
+	m.publish()
+	return m.answer()
+}
+
+// survey brings the moves in line with the pods that are on the node now.
+func (m *Mover) survey(budget step.Budget) error {
+	pods, err := m.Pods.Items()
+	if err != nil {
+		return err
+	}
+	if m.undoing {
+		pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !isDetached(pod) })
+	}
+	for _, mv := range m.moves {
+		mv.gone = true
+	}
+	for _, pod := range pods {
+		mv := m.moves[pod.UID]
+		if mv == nil {
+			if mv, err = m.add(pod, budget); err != nil {
+				return err
+			}
+		}
+		mv.pod, mv.gone = pod, false
+	}
+	if m.undoing {
+		for _, mv := range m.moves {
+			mv.done = mv.done || mv.gone
+		}
+	}
+	return nil
+}
+
+func (m *Mover) add(pod *corev1.Pod, budget step.Budget) (*move, error) {
+	services, err := m.Services()
+	if err != nil {
+		return nil, err
+	}
+	mv := &move{Mover: m, pod: pod, name: pod.Namespace + "/" + pod.Name, labels: LabelsBefore(pod)}
+	mv.services = services.Selecting(pod.Namespace, mv.labels)
+	mv.workload = m.workloadOf(pod)
+	mv.workload.add(mv)
+	if why := whyStays(pod, budget); why != "" {
+		mv.plan, mv.planned = Plan{Method: Stay, Why: why}, true
+	}
+	m.moves[pod.UID] = mv
+	return mv, nil
+}
+
+func (m *Mover) answer() step.Answer {
+	var waits, details []string
+	moved := 0
+	for _, mv := range m.moves {
+		switch {
+		case !mv.done:
+			waits = append(waits, fmt.Sprintf("%s (%s)", mv.name, mv.waiting))
+			if mv.detail != "" {
+				details = append(details, mv.name+": "+mv.detail)
+			}
+		case mv.evicted:
+			moved++
+		}
+	}
+	if len(waits) == 0 {
+		return step.Done(step.Count(moved, "pod") + " moved")
+	}
+	slices.Sort(waits)
+	slices.Sort(details)
+	return step.Waiting(step.List(waits)).With(step.List(details))
+}
+
+// Serving reports whether a pod is still running at an address.
+func (m *Mover) Serving(uid string, addr netip.Addr) bool {
+	pods, _ := m.Pods.Items()
+	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+		return string(pod.UID) == uid && pod.DeletionTimestamp == nil && !kube.IsFinished(pod) && slices.Contains(kube.PodAddrs(pod), addr)
+	})
+}
