@@ -1,0 +1,180 @@
+# The whole install: kubectl apply -f deploy/daemonset.yaml
+# Settings are optional, and go in the ConfigMap kube-system/nodeagent under the key config.yaml.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nodeagent
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeagent
+rules:
+  # Cordon and label the node; see whether another can take over.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  # Detach and relabel pods; delete those that a budget still blocks when the machine must go.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
+  # Listing shows whether an autoscaler is adding a node for a replacement.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, list]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [get]
+  # Creating keeps other tools from evicting a pod in the middle of its last requests.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, create]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [get, list]
+  # A pod keeps the labels that a network policy may depend on.
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list]
+  - apiGroups: [cilium.io]
+    resources: [ciliumnetworkpolicies, ciliumclusterwidenetworkpolicies]
+    verbs: [list]
+  - apiGroups: [crd.projectcalico.org]
+    resources: [networkpolicies, globalnetworkpolicies]
+    verbs: [list]
+  - apiGroups: [crd.antrea.io]
+    resources: [networkpolicies, clusternetworkpolicies]
+    verbs: [list]
+  - apiGroups: [policy.networking.k8s.io]
+    resources: [adminnetworkpolicies]
+    verbs: [list]
+  - apiGroups: [elbv2.k8s.aws]
+    resources: [targetgroupbindings]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodeagent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeagent}
+subjects:
+  - {kind: ServiceAccount, name: nodeagent, namespace: kube-system}
+---
+# On AWS, one agent scans the account's load balancers and shares what it finds here.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: nodeagent-aws
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodeagent
+  namespace: kube-system
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [nodeagent-aws]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodeagent
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeagent}
+subjects:
+  - {kind: ServiceAccount, name: nodeagent, namespace: kube-system}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nodeagent
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: nodeagent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nodeagent
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: nodeagent
+    spec:
+      serviceAccountName: nodeagent
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      # The host's network has the connection table, and its resolver outlives any drain.
+      hostNetwork: true
+      dnsPolicy: Default
+      # The agent exits at once, unless it is holding a shutdown.
+      terminationGracePeriodSeconds: 330
+      containers:
+        - name: agent
+          image: nodeagent:latest
+          imagePullPolicy: IfNotPresent
+          args: [run, "--logind-dirs=/host/etc/systemd/logind.conf.d"]
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, port: 10286, path: /readyz}
+            periodSeconds: 10
+          resources:
+            requests: {cpu: 10m, memory: 48Mi}
+            limits: {memory: 256Mi}
+          volumeMounts:
+            - {name: config, mountPath: /etc/nodeagent, readOnly: true}
+            - {name: state, mountPath: /var/lib/nodeagent}
+            - {name: run, mountPath: /run/nodeagent}
+            - {name: dbus, mountPath: /run/dbus, readOnly: true}
+            - {name: logind-drop-ins, mountPath: /run/systemd/logind.conf.d}
+            - {name: systemd-settings, mountPath: /host/etc/systemd, readOnly: true}
+        # Holds a second lock, so that the machine stays on if the agent crashes in a drain.
+        - name: keeper
+          image: nodeagent:latest
+          imagePullPolicy: IfNotPresent
+          args: [keeper]
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          resources:
+            requests: {cpu: 1m, memory: 16Mi}
+            limits: {memory: 64Mi}
+          volumeMounts:
+            - {name: run, mountPath: /run/nodeagent}
+            - {name: dbus, mountPath: /run/dbus, readOnly: true}
+      volumes:
+        - name: config
+          configMap: {name: nodeagent, optional: true}
+        - name: state
+          hostPath: {path: /var/lib/nodeagent, type: DirectoryOrCreate}
+        - name: run
+          hostPath: {path: /run/nodeagent, type: DirectoryOrCreate}
+        # The directory, since a mounted socket goes stale when the bus restarts.
+        - name: dbus
+          hostPath: {path: /run/dbus, type: DirectoryOrCreate}
+        - name: logind-drop-ins
+          hostPath: {path: /run/systemd/logind.conf.d, type: DirectoryOrCreate}
+        - name: systemd-settings
+          hostPath: {path: /etc/systemd}

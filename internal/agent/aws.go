@@ -1,0 +1,120 @@
+package agent
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/nodeagent/nodeagent/internal/awsclient"
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/lbderegister/elb"
+	"github.com/nodeagent/nodeagent/internal/notice"
+	"github.com/nodeagent/nodeagent/internal/notice/ec2"
+)
+
+func (a *agent) onAWS(ctx context.Context, self *corev1.Node) (platform, error) {
+	instance, ok := awsclient.ParseProviderID(self.Spec.ProviderID)
+	if !ok {
+		return platform{}, nil
+	}
+	client, err := awsclient.New(ctx, instance, a.Log)
+	if err != nil {
+		return platform{}, err
+	}
+	settings := a.Config.AWS
+	aws := platform{triggers: ec2.Triggers(client, settings, a.Log)}
+	for source, on := range map[notice.Source]bool{
+		notice.LifecycleHook:  settings.AutoScaling,
+		notice.Spot:           settings.Spot,
+		notice.ScheduledEvent: settings.ScheduledEvents.Enabled,
+		notice.Rebalance:      settings.Rebalance.Enabled,
+	} {
+		if on {
+			aws.sources = append(aws.sources, source)
+		}
+	}
+	if settings.LoadBalancers {
+		provider := elb.New(client, settings, awsCluster{a.Client, a.Namespace}, a.Log)
+		aws.providers, aws.learn = []lbderegister.Provider{provider}, provider.Learn
+	}
+	return aws, nil
+}
+
+// awsCluster implements elb.Cluster.
+type awsCluster struct {
+	client    *kube.Client
+	namespace string
+}
+
+const (
+	sharedRecordName = "nodeagent-aws"
+	sharedRecordKey  = "record"
+)
+
+func (c awsCluster) Nodes(ctx context.Context) ([]elb.Node, error) {
+	var nodes []elb.Node
+	err := c.client.Nodes.Each(ctx, kube.Query{}, func(node *corev1.Node) bool {
+		if instance, ok := awsclient.ParseProviderID(node.Spec.ProviderID); ok {
+			nodes = append(nodes, elb.Node{InstanceID: instance.ID, Zone: instance.Zone, Addrs: kube.NodeAddrs(node)})
+		}
+		return true
+	})
+	return nodes, err
+}
+
+// targetGroupBinding is the AWS Load Balancer Controller's resource.
+type targetGroupBinding struct {
+	Metadata struct {
+		Namespace string `json:"namespace"`
+	} `json:"metadata"`
+	Spec struct {
+		ARN        string `json:"targetGroupARN"`
+		Name       string `json:"targetGroupName"`
+		TargetType string `json:"targetType"`
+		RoleARN    string `json:"iamRoleArnToAssume"`
+		ServiceRef struct {
+			Name string `json:"name"`
+		} `json:"serviceRef"`
+	} `json:"spec"`
+}
+
+func (c awsCluster) Bindings(ctx context.Context) ([]elb.Binding, error) {
+	var bindings []elb.Binding
+	resource := kube.For[targetGroupBinding](c.client, "elbv2.k8s.aws/v1beta1", "targetgroupbindings")
+	err := resource.Each(ctx, kube.Query{}, func(b *targetGroupBinding) bool {
+		bindings = append(bindings, elb.Binding{
+			ARN: b.Spec.ARN, Name: b.Spec.Name, TargetType: b.Spec.TargetType, RoleARN: b.Spec.RoleARN,
+			Namespace: b.Metadata.Namespace, Service: b.Spec.ServiceRef.Name,
+		})
+		return true
+	})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return bindings, err
+}
+
+func (c awsCluster) Load(ctx context.Context) (data []byte, version string, err error) {
+	record, err := c.client.ConfigMaps.Get(ctx, c.namespace, sharedRecordName)
+	if apierrors.IsNotFound(err) {
+		return nil, "", nil
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	return record.BinaryData[sharedRecordKey], record.ResourceVersion, nil
+}
+
+// Store only updates. The install creates the ConfigMap, as RBAC cannot limit a create to one name.
+func (c awsCluster) Store(ctx context.Context, data []byte, version string) error {
+	_, err := c.client.ConfigMaps.Patch(ctx, c.namespace, sharedRecordName, kube.Patch{
+		Metadata:   kube.MetadataPatch{ResourceVersion: version},
+		BinaryData: map[string][]byte{sharedRecordKey: data},
+	})
+	if apierrors.IsConflict(err) {
+		return elb.ErrConflict
+	}
+	return err
+}

@@ -1,0 +1,94 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/notice"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// platform is what a cloud or a balancer adds to the agent.
+type platform struct {
+	providers []lbderegister.Provider
+	triggers  []notice.Trigger
+	// sources are those that the triggers answer for.
+	sources []notice.Source
+	// learn runs in the background until its ctx ends.
+	learn func(context.Context)
+}
+
+// clouds each return nothing for a Node that is not theirs, and call nothing to find that out.
+var clouds = []func(*agent, context.Context, *corev1.Node) (platform, error){
+	(*agent).onAWS,
+}
+
+var cloudSources = []notice.Source{
+	notice.LifecycleHook, notice.Spot, notice.ScheduledEvent, notice.Rebalance, notice.Preemption, notice.Maintenance,
+}
+
+// providerList holds the providers, which are known only once the Node has been read.
+type providerList struct {
+	all     atomic.Pointer[[]lbderegister.Provider]
+	changed step.Signal
+}
+
+func (l *providerList) set(providers []lbderegister.Provider) {
+	l.all.Store(&providers)
+	l.changed.Wake()
+}
+
+func (l *providerList) get(ctx context.Context) ([]lbderegister.Provider, error) {
+	if changed := l.changed.Next(); l.all.Load() == nil {
+		step.Pause(ctx, changed, subjectPatience)
+	}
+	if all := l.all.Load(); all != nil {
+		return *all, nil
+	}
+	return nil, errors.New("the cloud is not known, as the Node cannot be read")
+}
+
+// watchCloud starts the cloud that the Node names. A cloud controller can set that name late.
+func (a *agent) watchCloud(ctx context.Context, inbox notice.Inbox) {
+	var background sync.WaitGroup
+	defer background.Wait()
+	providers := a.configuredProviders()
+	a.self.Follow(ctx, func(self *corev1.Node) bool {
+		var watched []notice.Source
+		for _, cloud := range clouds {
+			found, err := cloud(a, ctx, self)
+			if err != nil {
+				a.Log.Error("going on without the cloud's notices and balancers", "cause", err)
+			}
+			providers, watched = append(providers, found.providers...), append(watched, found.sources...)
+			for _, trigger := range found.triggers {
+				background.Go(func() { trigger.Watch(ctx, inbox) })
+			}
+			if found.learn != nil {
+				background.Go(func() { found.learn(ctx) })
+			}
+		}
+		a.providers.set(providers)
+		if self.Spec.ProviderID == "" {
+			return true
+		}
+		// The journal may hold a notice of a trigger that has been turned off since.
+		for _, source := range cloudSources {
+			if !slices.Contains(watched, source) {
+				inbox.Withdraw(source)
+			}
+		}
+		return false
+	})
+}
+
+// configuredProviders are the balancers that the settings name, whatever the cloud.
+func (a *agent) configuredProviders() []lbderegister.Provider {
+	return nil
+}

@@ -1,0 +1,39 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/report"
+)
+
+// observer implements drain.Observer.
+type observer struct{ *agent }
+
+func (o observer) Planned(drain report.Drain) {
+	o.draining.Store(o.exempt() == "")
+	o.shutdown.PublishDeadline(drain.Deadline)
+	o.events.OnNode(corev1.EventTypeNormal, "Draining",
+		fmt.Sprintf("Draining within %s, as %s", time.Until(drain.Deadline).Round(time.Second), drain.Reason))
+}
+
+func (o observer) Ended(ctx context.Context, drain report.Drain) {
+	o.shutdown.PublishDeadline(time.Time{})
+	kind := corev1.EventTypeNormal
+	if drain.Outcome == report.Incomplete || drain.Outcome == report.Failed {
+		kind = corev1.EventTypeWarning
+	}
+	o.events.OnNode(kind, "DrainEnded", "The drain has ended: "+drain.Summary())
+	o.events.Flush(ctx)
+}
+
+func (o observer) Undone() {
+	o.draining.Store(false)
+	o.mover.Store(nil)
+	o.events.OnNode(corev1.EventTypeNormal, "DrainUndone", "The node is back in service")
+	debug.FreeOSMemory()
+}
