@@ -81,6 +81,7 @@ func TestProblemsNameTheLineTheKeyAndTheFix(t *testing.T) {
 		"timeout: 5m\n---\ntimeout: 6m":     `line 2: a second YAML document`,
 		"log:\n\tlevel: info":               `line 2: indented with a tab`,
 		"log:\n  level: info\n   a: b":      `line 3: not valid YAML`,
+		"```yaml\ntimeout: 5m":              `line 1: a Markdown fence`,
 		"timeout=5m":                        `line 1: found "timeout=5m", want lines of "key: value"`,
 		"t\x00i\x00":                        `line 1: control character U+0000`,
 		"controlPlane: maybe":               `want true or false`,

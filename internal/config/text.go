@@ -79,6 +79,8 @@ func syntaxProblems(text string, err error) (problems []problem) {
 	for line := range strings.Lines(text) {
 		if number++; tabIndent.MatchString(line) {
 			problems = append(problems, problem{line: number, text: "indented with a tab: YAML allows only spaces"})
+		} else if strings.HasPrefix(line, "```") {
+			problems = append(problems, problem{line: number, text: "a Markdown fence was pasted in: remove the line"})
 		}
 	}
 	if problems != nil {
