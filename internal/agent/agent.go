@@ -3,10 +3,13 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/conntrack"
@@ -44,6 +47,9 @@ type agent struct {
 	providers       providerList
 	// mover is that of the latest drain.
 	mover atomic.Pointer[pods.Mover]
+	// localPods starts a lasting watch of the node's pods, for the listeners that need one.
+	localPods   func() *kube.Mirror[corev1.Pod]
+	podsChanged step.Signal
 	// draining is true from a drain's start until it has been undone.
 	draining atomic.Bool
 }
@@ -57,13 +63,16 @@ func Run(stop context.Context, options Options) error {
 
 	a := &agent{Options: options, journal: journal.Open(options.StateDir, options.Log)}
 	a.self = node.Watch(ctx, a.Client, a.Node)
+	a.localPods = sync.OnceValue(func() *kube.Mirror[corev1.Pod] {
+		return a.Client.Pods.Mirror(ctx, kube.PodsOn(a.Node), a.podsChanged.Wake)
+	})
 	a.events = node.StartEvents(ctx, a.Client, a.Node, a.Log)
 	a.shutdown = inhibit.New(inhibit.Options{RunDir: a.RunDir, ConfigDirs: a.LogindDirs, Log: a.Log, OnChange: a.shutdownChanged.Wake})
 	// Counters reach only the flows that start after this.
 	if err := conntrack.EnableAccounting(); err != nil {
 		a.Log.Warn("drains will be slower, as connections cannot be timed", "cause", err)
 	}
-	if err := a.serve(ctx, &background); err != nil {
+	if err := errors.Join(a.serve(ctx, &background), a.serveAgentCheck(ctx, &background), a.servePreStop(ctx, &background)); err != nil {
 		return err
 	}
 

@@ -27,6 +27,7 @@ type platform struct {
 // clouds each return nothing for a Node that is not theirs, and call nothing to find that out.
 var clouds = []func(*agent, context.Context, *corev1.Node) (platform, error){
 	(*agent).onAWS,
+	(*agent).onGCP,
 }
 
 var cloudSources = []notice.Source{
@@ -58,7 +59,7 @@ func (l *providerList) get(ctx context.Context) ([]lbderegister.Provider, error)
 func (a *agent) watchCloud(ctx context.Context, inbox notice.Inbox) {
 	var background sync.WaitGroup
 	defer background.Wait()
-	providers := a.configuredProviders()
+	providers := a.haproxyProviders()
 	a.self.Follow(ctx, func(self *corev1.Node) bool {
 		var watched []notice.Source
 		for _, cloud := range clouds {
@@ -86,9 +87,4 @@ func (a *agent) watchCloud(ctx context.Context, inbox notice.Inbox) {
 		}
 		return false
 	})
-}
-
-// configuredProviders are the balancers that the settings name, whatever the cloud.
-func (a *agent) configuredProviders() []lbderegister.Provider {
-	return nil
 }

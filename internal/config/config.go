@@ -16,6 +16,9 @@ type Config struct {
 	Traffic      Traffic   `yaml:"traffic"`
 	Pods         Pods      `yaml:"pods"`
 	AWS          AWS       `yaml:"aws"`
+	GCP          GCP       `yaml:"gcp"`
+	HAProxy      HAProxy   `yaml:"haproxy"`
+	PreStop      PreStop   `yaml:"preStop"`
 }
 
 // NodeGroup sets the timeout of the nodes that a label selector matches. The first match wins.
@@ -100,6 +103,9 @@ func Default() Config {
 		Balancers: Balancers{Settle: 2 * time.Minute, HealthyAfter: 30 * time.Second},
 		Traffic:   Traffic{IdleAfter: time.Minute, QuietFloor: 5 * time.Second, KubeProxy: "127.0.0.1:10249"},
 		Pods:      Pods{ReplaceFirst: true, MaxReplacements: 10, StreamGrace: 30 * time.Second},
+		GCP:       defaultGCP(),
+		HAProxy:   defaultHAProxy(),
+		PreStop:   defaultPreStop(),
 		AWS: AWS{
 			LoadBalancers:   true,
 			LifecycleHook:   "nodeagent",

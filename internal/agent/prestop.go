@@ -1,0 +1,8 @@
+package agent
+
+import (
+	"context"
+	"sync"
+)
+
+func (a *agent) servePreStop(context.Context, *sync.WaitGroup) error { return nil }
