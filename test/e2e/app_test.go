@@ -169,3 +169,36 @@ func (s *stage) budget(name, app, rule string) {
 func preferDualStack(service *corev1.Service) {
 	service.Spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack)
 }
+
+// deployStatefulSet is deploy for a StatefulSet. on is by ordinal.
+func (s *stage) deployStatefulSet(name string, on []int, edit func(*appsv1.StatefulSet)) {
+	s.t.Helper()
+	set := &appsv1.StatefulSet{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec: appsv1.StatefulSetSpec{
+			Replicas:            new(int32(0)),
+			PodManagementPolicy: appsv1.ParallelPodManagement,
+			Selector:            &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}},
+			Template:            backendTemplate(name),
+		},
+	}
+	edit(set)
+	if _, err := s.Clientset.AppsV1().StatefulSets("default").Create(s.t.Context(), set, metav1.CreateOptions{}); err != nil {
+		s.t.Fatal(err)
+	}
+	s.createService(name, app{})
+	s.place("statefulset", name, on)
+}
+
+func (s *stage) deployDaemonSet(name string) {
+	s.t.Helper()
+	set := &appsv1.DaemonSet{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       appsv1.DaemonSetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}}, Template: backendTemplate(name)},
+	}
+	if _, err := s.Clientset.AppsV1().DaemonSets("default").Create(s.t.Context(), set, metav1.CreateOptions{}); err != nil {
+		s.t.Fatal(err)
+	}
+	s.createService(name, app{})
+	s.awaitReady(name, len(s.Nodes()))
+}

@@ -1,0 +1,78 @@
+//go:build lab
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nodeagent/nodeagent/test/awsfake"
+	"github.com/nodeagent/nodeagent/test/load"
+)
+
+// interrupt returns once the stand-in has cut the power. The control does not sit out the warning.
+func (a *account) interrupt(number int, warning time.Duration) {
+	if a.stage.control {
+		warning = time.Second
+	}
+	a.instance(number).Interrupt("terminate", warning)
+	a.stage.Node(number).WaitOff(warning + 10*time.Second)
+	time.Sleep(aftermath)
+}
+
+// A budget that never yields holds another app until it has just the time to stop.
+func TestSpotFitsItsNotice(t *testing.T) {
+	compare(t, func(s *stage) load.Result {
+		aws, group := s.webOnAWS("")
+		s.deploy(app{name: "stubborn", on: []int{1}})
+		s.budget("never", "stubborn", "minAvailable: 5")
+		traffic := s.startLoad(load.Options{Addr: group.Addr().String()})
+		aws.interrupt(1, 45*time.Second)
+		s.wantLog(s.Node(1), "trigger=spot", "in spite of the budget never", "outcome=incomplete")
+		aws.wantNoDenials()
+		return traffic.Stop()
+	})
+}
+
+func TestSpotWithDeregistrationDenied(t *testing.T) {
+	compare(t, func(s *stage) load.Result {
+		const action = "elasticloadbalancing:DeregisterTargets"
+		aws, group := s.webOnAWS("")
+		aws.followLabel(group, 3*time.Second)
+		aws.Deny(action)
+		traffic := s.startLoad(load.Options{Addr: group.Addr().String()})
+		aws.interrupt(1, 35*time.Second)
+		s.wantLog(s.Node(1), "going on by the label and the connection table", action, group.ARN, "done: 1 entrance drained")
+		if said := strings.Count(s.agentLog(s.Node(1)), "going on by the label"); !s.control && said != 1 {
+			s.t.Errorf("the denial was reported %d times", said)
+		}
+		return traffic.Stop()
+	})
+}
+
+// Neither notice takes the machine away here, so there is no control: nothing would be lost.
+func TestSpotRebalanceAndCancelledEventAreUndone(t *testing.T) {
+	s := &stage{t: t}
+	aws, group := s.webOnAWS("aws: {rebalance: {enabled: true, undoAfter: 20s}}")
+	traffic := s.startLoad(load.Options{Addr: group.Addr().String()})
+	n, instance := s.Node(1), aws.instance(1)
+	wantBack := func() {
+		aws.awaitHealth(group, instance.Target(webPort), awsfake.Healthy)
+		s.awaitNoMarks(n)
+		s.awaitReady("web", 2)
+	}
+
+	// Cancelled while the pod is half moved.
+	event := instance.Schedule(awsfake.ScheduledEvent{NotBefore: time.Now().Add(5 * time.Minute)})
+	aws.awaitHealth(group, instance.Target(webPort), awsfake.Draining)
+	instance.CancelEvent(event)
+	wantBack()
+
+	instance.RecommendRebalance()
+	aws.awaitHealth(group, instance.Target(webPort), awsfake.Draining)
+	wantBack()
+	s.wantLog(n, "trigger=scheduled-event", "outcome=cancelled", "trigger=rebalance", drainedCleanly)
+	aws.wantNoDenials()
+	wantNoLoss(t, traffic.Stop())
+}
