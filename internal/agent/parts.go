@@ -52,6 +52,7 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func())
 		Balancers:     balancers,
 		Traffic:       watcher,
 		NodeGates:     entrances.Before,
+		ClosePooled:   conntrack.ClosePooled,
 		HasVolumes:    a.hasVolumes,
 		Warn:          a.events.WarnPod,
 		Notes:         notes,

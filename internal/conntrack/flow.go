@@ -18,6 +18,8 @@ const (
 	tcpSynSent2    = 9
 
 	tcpFlagLiberal = 0x8
+	// tcpFlagUnacked is set while that end has sent something that the other has not acknowledged.
+	tcpFlagUnacked = 0x10
 
 	sctpClosed          = 1
 	sctpEstablished     = 4

@@ -57,17 +57,9 @@ func (s *socket) deleteEntry(ctx context.Context, f *flow) (bool, error) {
 	if !f.orig.valid() {
 		return false, errors.New("refusing to delete a flow that has no addresses")
 	}
-	family := uint8(unix.AF_INET)
-	if f.is6() {
-		family = unix.AF_INET6
-	}
-	request := tableRequest(nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK, family)
-	request.AddData(f.orig.attribute(nl.CTA_TUPLE_ORIG, f.protocol))
+	request := f.request(nl.IPCTNL_MSG_CT_DELETE)
 	if f.id != 0 {
 		request.AddData(nl.NewRtAttr(nl.CTA_ID, nl.BEUint32Attr(f.id)))
-	}
-	if f.zone != 0 {
-		request.AddData(nl.NewRtAttr(nl.CTA_ZONE, nl.BEUint16Attr(f.zone)))
 	}
 	switch err := s.call(ctx, request, nil); {
 	case errors.Is(err, unix.ENOENT):
@@ -76,6 +68,29 @@ func (s *socket) deleteEntry(ctx context.Context, f *flow) (bool, error) {
 		return false, fmt.Errorf("delete the flow from %s to %s: %w", f.orig.src, f.orig.dst, err)
 	}
 	return true, nil
+}
+
+// readEntry reads one flow afresh, and reports whether it is still there.
+func (s *socket) readEntry(ctx context.Context, f, fresh *flow) (bool, error) {
+	err := s.call(ctx, f.request(nl.IPCTNL_MSG_CT_GET), fresh.parse)
+	if errors.Is(err, unix.ENOENT) {
+		return false, nil
+	}
+	return err == nil && fresh.id == f.id, err
+}
+
+// request names the flow's entry.
+func (f *flow) request(message int) *nl.NetlinkRequest {
+	family := uint8(unix.AF_INET)
+	if f.is6() {
+		family = unix.AF_INET6
+	}
+	request := tableRequest(message, unix.NLM_F_ACK, family)
+	request.AddData(f.orig.attribute(nl.CTA_TUPLE_ORIG, f.protocol))
+	if f.zone != 0 {
+		request.AddData(nl.NewRtAttr(nl.CTA_ZONE, nl.BEUint16Attr(f.zone)))
+	}
+	return request
 }
 
 func (t tuple) attribute(kind int, protocol Protocol) *nl.RtAttr {

@@ -12,7 +12,7 @@ const (
 	ReplaceFirstAnnotation  = "nodeagent/replace-first"
 	LeaveServicesAnnotation = "nodeagent/leave-services"
 	StreamGraceAnnotation   = "nodeagent/stream-grace"
-	CloseIdleAnnotation     = "nodeagent/close-between-requests"
+	ClosePooledAnnotation   = "nodeagent/close-pooled"
 	StickyIdleAnnotation    = "nodeagent/sticky-idle"
 	StickyLimitAnnotation   = "nodeagent/sticky-limit"
 )

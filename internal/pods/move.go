@@ -75,7 +75,8 @@ type move struct {
 	sticky        stickyWait
 	leftServices  time.Time
 	streamsSince  time.Time
-	lullDue       step.Pace
+	// stopClosing ends the closing of pooled connections, once that has begun.
+	stopClosing context.CancelFunc
 
 	evicted, givenBack, gone, done bool
 }
@@ -101,6 +102,9 @@ func (mv *move) advance(p pass) {
 		waiting = mv.retryIn(time.Second, "the API server: "+err.Error())
 	}
 	mv.waiting, mv.done = waiting, waiting == ""
+	if mv.stopClosing != nil && (mv.done || mv.evicted) {
+		mv.stopClosing()
+	}
 	if mv.done {
 		mv.freeSlot()
 		mv.Changed()

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeagent/nodeagent/internal/config"
+	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
@@ -51,6 +52,8 @@ type Options struct {
 	Traffic      *traffic.Watcher
 	// NodeGates returns the node's own entrances that lead only to this pod.
 	NodeGates func(*corev1.Pod, []*kubeproxy.Service) []traffic.Gate
+	// ClosePooled is conntrack.ClosePooled.
+	ClosePooled func(ctx context.Context, flows []conntrack.Watch, from time.Time) (int, error)
 	// HasVolumes reports whether the Node lists any attached volume.
 	HasVolumes func() bool
 	// Warn puts a warning Event on a pod.

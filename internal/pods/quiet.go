@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/step"
 	"github.com/nodeagent/nodeagent/internal/traffic"
@@ -86,19 +86,33 @@ func (mv *move) awaitQuiet(p pass) (string, error) {
 			mv.name, step.Count(verdict.InUse, "connection"), mv.streamGrace()))
 		return "", nil
 	}
-	mv.closeBetweenRequests(p, gate, streamsEnd)
+	if verdict.InUse > 0 {
+		mv.closePooled(p, gate, streamsEnd)
+	}
 	return verdict.Waiting, nil
 }
 
-// closeBetweenRequests ends pooled connections in the second half of the stream grace. They never
-// end by themselves, and many applications would cut them in mid-request on SIGTERM.
-func (mv *move) closeBetweenRequests(p pass, gate traffic.Gate, streamsEnd time.Time) {
+// closePooled ends pooled connections between two requests, in the second half of the stream grace.
+// They never end by themselves, and many applications would cut them in mid-request on SIGTERM.
+func (mv *move) closePooled(p pass, gate traffic.Gate, streamsEnd time.Time) {
+	if mv.stopClosing != nil || !mv.boolAnnotation(ClosePooledAnnotation, true) {
+		return
+	}
 	if p.budget.Forced && mv.stopBy(p).Before(streamsEnd) {
 		streamsEnd = mv.stopBy(p)
 	}
-	if time.Until(streamsEnd) < mv.streamGrace()/2 && mv.boolAnnotation(CloseIdleAnnotation, true) && mv.lullDue.Due(250*time.Millisecond) {
-		_, _ = mv.Traffic.Close(p, []traffic.Gate{gate}, conntrack.FlowsInLull) // what is left gets SIGTERM
-	}
+	ctx, stop := context.WithDeadline(mv.ctx, streamsEnd)
+	mv.stopClosing = stop
+	name, from := mv.name, time.Now().Add(time.Until(streamsEnd)/2)
+	go func() {
+		defer stop()
+		closed, err := mv.ClosePooled(ctx, gate.Flows, from)
+		if err != nil {
+			mv.Notes.Add(fmt.Sprintf("the pooled connections of %s are left to the application: %v", name, err))
+		} else if closed > 0 {
+			mv.Log.Info("closed pooled connections between requests", "pod", name, "connections", closed)
+		}
+	}()
 }
 
 func (mv *move) gate() traffic.Gate {

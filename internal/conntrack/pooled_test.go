@@ -1,0 +1,68 @@
+package conntrack
+
+import (
+	"context"
+	"testing"
+	"time"
+)
+
+func TestClosePooledSparesAllButPlainExchanges(t *testing.T) {
+	bothFamilies(t, func(t *testing.T, n *network) {
+		open := func() connection { return n.connect(at(n.node, clusterPort)).exchange() }
+		pooled, waiting, stream, multiplexed, unproved := open(), open(), open(), open(), open()
+		pause := func() { time.Sleep(20 * burst) }
+
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		from := time.Now().Add(2 * time.Second)
+		script := make(chan struct{})
+		go func() {
+			defer close(script)
+			defer stop()
+			pause()
+			for range exchangesOfProof {
+				for _, do := range []func(connection) connection{connection.ask, connection.answer} {
+					for _, c := range []connection{pooled, waiting, stream, multiplexed} {
+						do(c)
+					}
+					pause()
+				}
+			}
+			waiting.ask()
+			stream.answer()
+			multiplexed.ask()
+			unproved.ask()
+			pause()
+			multiplexed.ask()
+			pause()
+			multiplexed.answer()
+			unproved.answer()
+			if time.Now().After(from) {
+				t.Error("the machine is too slow for this test's script")
+			}
+			wantReset(t, "pooled client", pooled.client)
+			pause()
+		}()
+		// This goroutine's thread is the one in the node's namespace.
+		closed, err := ClosePooled(ctx, []Watch{front(clusterPort)}, from)
+		<-script
+		if closed != 1 || err != nil {
+			t.Errorf("closed %d, %v; want 1", closed, err)
+		}
+		for _, c := range []connection{waiting, stream, multiplexed, unproved} {
+			c.answer()
+		}
+	})
+}
+
+// Between two readings, an answer and the next request can look like a request and its answer.
+func TestAnAnswerCountsAsLastOnlyIfItAcknowledgesEverything(t *testing.T) {
+	for flags, want := range map[uint8]bool{0: true, tcpFlagUnacked: false} {
+		now := time.Now()
+		x := exchanges{turn: answered, completed: exchangesOfProof}
+		x.observe(&flow{sent: counter{2, 301}, received: counter{1, 201}, tcpFlags: flags}, now)
+		if got := x.betweenRequests(now.Add(2 * burst)); got != want {
+			t.Errorf("with flags %#x, between requests: %t, want %t", flags, got, want)
+		}
+	}
+}
