@@ -26,11 +26,28 @@ type mark struct {
 	Labels map[string]string `json:"labels"`
 }
 
-func markOf(pod *corev1.Pod) (mark, bool) {
-	var m mark
+func readMark(pod *corev1.Pod) (m mark, ok bool) {
 	text, marked := pod.Annotations[DetachedMark]
-	ok := marked && json.Unmarshal([]byte(text), &m) == nil && m.ReplicaSet != "" && m.Labels != nil
+	ok = marked && json.Unmarshal([]byte(text), &m) == nil && m.ReplicaSet != "" && m.Labels != nil
+	return m, ok
+}
+
+// markOf returns the mark of a pod that no controller has adopted since.
+func markOf(pod *corev1.Pod) (m mark, detached bool) {
+	m, ok := readMark(pod)
 	return m, ok && metav1.GetControllerOf(pod) == nil
+}
+
+// isOutOfServices reports whether the pod has lost more labels than the one that detached it.
+func isOutOfServices(pod *corev1.Pod) bool {
+	m, detached := markOf(pod)
+	return detached && len(without(m.Labels, appsv1.DefaultDeploymentUniqueLabelKey)) > 0
+}
+
+// hasChangedHands reports whether somebody has adopted a detached pod, or orphaned one that was not.
+func hasChangedHands(pod *corev1.Pod) bool {
+	_, marked := readMark(pod)
+	return marked == (metav1.GetControllerOf(pod) != nil)
 }
 
 func isDetached(pod *corev1.Pod) bool {
@@ -91,12 +108,14 @@ func removeLabels(pod *corev1.Pod, patch *kube.MetadataPatch, m mark, keys ...st
 // one too many: one that is not Ready, if there is one.
 func (mv *move) reattach(ctx context.Context) error {
 	return mv.patch(ctx, func(pod *corev1.Pod, patch *kube.MetadataPatch) {
-		m, detached := markOf(pod)
-		if !detached {
-			return
+		m, marked := readMark(pod)
+		if !marked || pod.DeletionTimestamp != nil {
+			return // one that is stopping must not get back into its Services
 		}
 		for key, value := range m.Labels {
-			patch.Labels[key] = &value
+			if _, setByAnother := pod.Labels[key]; !setByAnother {
+				patch.Labels[key] = &value
+			}
 		}
 		patch.Labels[DetachedMark], patch.Labels[heldLabel], patch.Annotations[DetachedMark] = nil, nil, nil
 	})

@@ -87,7 +87,7 @@ func labelsNeededBy(pod *corev1.Pod, rules *rules) string {
 
 // leaveServices takes the pod out of its Services while it goes on running.
 func (mv *move) leaveServices(p pass) (string, error) {
-	mv.leaving = true
+	mv.turnAwayNewClients()
 	if len(mv.plan.Drop) > 0 {
 		held := p.budget.Contested && mv.hold(p)
 		err := mv.patch(p, func(pod *corev1.Pod, patch *kube.MetadataPatch) {

@@ -24,6 +24,7 @@ var stagesToLeave = []stage{
 	(*move).checkBalancers,
 	(*move).testBudget,
 	(*move).keepStickyClients,
+	(*move).retestBudget,
 	(*move).leaveServices,
 	(*move).awaitQuiet,
 	(*move).evict,
@@ -34,6 +35,7 @@ var stagesToStay = []stage{
 	(*move).checkBalancers,
 	(*move).keepStickyClients,
 	(*move).awaitQuiet,
+	(*move).closeIdle,
 }
 
 // pass is one run of the step.
@@ -64,17 +66,22 @@ type move struct {
 	warned          map[string]bool
 
 	holdsSlot bool
+	// maybeDetached means that the answer to that patch was lost.
+	maybeDetached bool
 	// unreplaced says why a pod that was to be replaced first goes without.
 	unreplaced string
 	// released means that the pod no longer counts towards its workload's capacity.
 	released bool
 	// leaving means that it is to get no new clients.
-	leaving       bool
+	leaving bool
+	// admitted means that its budget allowed it to go, in a test that reserved nothing.
+	admitted      bool
 	budgetTested  bool
 	blockedInUndo bool
 	sticky        stickyWait
 	leftServices  time.Time
 	streamsSince  time.Time
+	vanishedAt    time.Time
 	// stopClosing ends the closing of pooled connections, once that has begun.
 	stopClosing context.CancelFunc
 
@@ -102,8 +109,8 @@ func (mv *move) advance(p pass) {
 		waiting = mv.retryIn(time.Second, "the API server: "+err.Error())
 	}
 	mv.waiting, mv.done = waiting, waiting == ""
-	if mv.stopClosing != nil && (mv.done || mv.evicted) {
-		mv.stopClosing()
+	if mv.done || mv.evicted {
+		mv.endClosing()
 	}
 	if mv.done {
 		mv.freeSlot()
@@ -118,21 +125,23 @@ func (mv *move) run(p pass) (waiting string, err error) {
 	if !step.Passed(mv.retry.at) {
 		return mv.retry.waiting, nil
 	}
+	if mv.plan.Method != Stay && p.budget.Forced && step.Passed(mv.stopBy(p)) {
+		return mv.stopNow(p)
+	}
+	mv.reconsider()
 	if !mv.planned {
 		if mv.plan, err = mv.decide(p); err != nil {
 			return "", err
 		}
 		mv.planned, mv.wasReady = true, kube.IsReady(mv.pod)
 	}
-	if mv.undoing && mv.shouldGiveBack(p) {
+	if mv.undoing && mv.shouldGiveBack() {
 		return "", mv.giveBack(p)
 	}
 	stages := stagesToLeave
 	if mv.plan.Method == Stay {
 		mv.noteStay()
 		stages = stagesToStay
-	} else if p.budget.Forced && step.Passed(mv.stopBy(p)) {
-		return mv.stopNow(p)
 	}
 	for ; mv.next < len(stages); mv.next++ {
 		if waiting, err := stages[mv.next](mv, p); waiting != "" || err != nil {
@@ -143,6 +152,20 @@ func (mv *move) run(p pass) (waiting string, err error) {
 		return mv.awaitExit(), nil
 	}
 	return "", nil
+}
+
+// reconsider goes back on a decision whose ground has gone while the pod waited.
+func (mv *move) reconsider() {
+	switch {
+	case !mv.planned || mv.plan.Method == Stay:
+	case !mv.wasReady && kube.IsReady(mv.pod):
+		mv.planned, mv.next = false, 0 // it has clients now
+	case mv.plan.Method == ReplaceFirst && hasChangedHands(mv.pod):
+		mv.freeSlot()
+		mv.plan = Plan{Method: Evict, Why: "somebody else has changed its owner"}
+	case mv.isReplaced() && !mv.leaving && mv.isLast():
+		mv.released, mv.next = false, 0 // its replacement has failed
+	}
 }
 
 func (mv *move) noteStay() {
@@ -164,36 +187,4 @@ func (mv *move) target() lbderegister.Pod { return targetOf(mv.pod) }
 
 func targetOf(pod *corev1.Pod) lbderegister.Pod {
 	return lbderegister.Pod{UID: string(pod.UID), Addrs: kube.PodAddrs(pod)}
-}
-
-// awaitTurn holds back the pods that go last, and those that must go one at a time.
-func (mv *move) awaitTurn(p pass) (string, error) {
-	if goesLast(mv.pod) && p.ordinaryLeft && !step.Passed(mv.stopBy(p).Add(-mv.settle())) {
-		return "the other pods, as it goes last", nil
-	}
-	if mv.plan.Method == OneAtATime {
-		return mv.awaitMembers(p)
-	}
-	return "", nil
-}
-
-// exitSlack is how long past its grace period a pod may take to go before it counts as stuck.
-const exitSlack = 10 * time.Second
-
-func (mv *move) awaitExit() (waiting string) {
-	mv.released = true
-	mv.freeSlot()
-	switch deleted := mv.pod.DeletionTimestamp; {
-	case mv.gone || kube.IsFinished(mv.pod):
-		// The address of a pod that had ended before the drain may be another's by now.
-		if mv.planned && mv.plan.Method != Stay && !mv.pod.Spec.HostNetwork {
-			mv.Traffic.MarkGone(kube.PodAddrs(mv.pod))
-		}
-	case deleted != nil && step.Passed(deleted.Add(exitSlack)):
-		mv.Notes.Add(mv.name + " is stuck terminating: not waiting for it")
-	default:
-		return "its containers to stop"
-	}
-	mv.Balancers.ForgetPod(mv.target())
-	return ""
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -63,14 +62,16 @@ type Options struct {
 	Changed func()
 }
 
-// Mover moves the pods of one drain. One step at a time may call its methods, but for those that
-// say otherwise.
+// Mover moves the pods of one drain. Its steps may overlap: one that ran out of time can still be
+// returning when the next starts.
 type Mover struct {
 	Options
 	ctx      context.Context
 	policies policies
 	volumes  volumeWait
 
+	// working guards the moves and the workloads for the length of a pass.
+	working   sync.Mutex
 	moves     map[types.UID]*move
 	workloads map[string]*workload
 	// undoing limits the work to the pods that are detached.
@@ -89,14 +90,25 @@ func NewMover(ctx context.Context, options Options) *Mover {
 
 // Move advances every pod as far as it can go, and is done when none is left to wait for.
 func (m *Mover) Move(ctx context.Context, budget step.Budget) step.Answer {
-	if err := m.survey(budget); errors.Is(err, kube.ErrNotListed) {
+	m.working.Lock()
+	defer m.working.Unlock()
+	return m.advance(ctx, budget)
+}
+
+func waitingFor(err error) step.Answer {
+	if errors.Is(err, kube.ErrNotListed) {
 		return step.Waiting("the list of pods and Services")
-	} else if err != nil {
-		return step.WaitingForAPI(err)
+	}
+	return step.WaitingForAPI(err)
+}
+
+func (m *Mover) advance(ctx context.Context, budget step.Budget) step.Answer {
+	if err := m.survey(budget); err != nil {
+		return waitingFor(err)
 	}
 	ordinaryLeft := false
 	for _, mv := range m.moves {
-		ordinaryLeft = ordinaryLeft || !mv.done && !goesLast(mv.pod) && mv.plan.Method != Stay
+		ordinaryLeft = ordinaryLeft || !mv.done && !mv.goesLast() && mv.plan.Method != Stay
 	}
 	// A workload's pods share state and go in turn. Workloads do not wait for each other.
 	var all errgroup.Group
@@ -132,10 +144,15 @@ func (m *Mover) survey(budget step.Budget) error {
 			}
 		}
 		mv.pod, mv.gone = pod, false
+		if mv.plan.Why == noController && budget.ForGood {
+			// A later trigger has said that the machine will not be back.
+			mv.plan, mv.planned, mv.done, mv.next = Plan{}, false, false, 0
+		}
 	}
-	if m.undoing {
-		for _, mv := range m.moves {
-			mv.done = mv.done || mv.gone
+	for _, mv := range m.moves {
+		if m.undoing && mv.gone {
+			mv.done = true
+			mv.endClosing()
 		}
 	}
 	return nil
@@ -149,12 +166,27 @@ func (m *Mover) add(pod *corev1.Pod, budget step.Budget) (*move, error) {
 	mv := &move{Mover: m, pod: pod, name: pod.Namespace + "/" + pod.Name, labels: LabelsBefore(pod)}
 	mv.services = services.Selecting(pod.Namespace, mv.labels)
 	mv.workload = m.workloadOf(pod)
-	mv.workload.add(mv)
-	if why := whyStays(pod, budget); why != "" {
+	why := whyStays(pod, budget)
+	if why == "" && mv.workload.keepsComingBack() {
+		why = "its controller keeps putting it on this node"
+	}
+	if why != "" {
 		mv.plan, mv.planned = Plan{Method: Stay, Why: why}, true
 	}
+	mv.resume()
+	mv.workload.add(mv)
 	m.moves[pod.UID] = mv
 	return mv, nil
+}
+
+// resume takes up a move from what an earlier run of the agent wrote on the pod.
+func (mv *move) resume() {
+	if isOutOfServices(mv.pod) {
+		mv.released, mv.leaving, mv.leftServices = true, true, time.Now()
+	} else if isDetached(mv.pod) {
+		mv.holdsSlot = true
+		mv.replacing.Add(1)
+	}
 }
 
 func (m *Mover) answer() step.Answer {
@@ -177,12 +209,4 @@ func (m *Mover) answer() step.Answer {
 	slices.Sort(waits)
 	slices.Sort(details)
 	return step.Waiting(step.List(waits)).With(step.List(details))
-}
-
-// Serving reports whether a pod is still running at an address.
-func (m *Mover) Serving(uid string, addr netip.Addr) bool {
-	pods, _ := m.Pods.Items()
-	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
-		return string(pod.UID) == uid && pod.DeletionTimestamp == nil && !kube.IsFinished(pod) && slices.Contains(kube.PodAddrs(pod), addr)
-	})
 }

@@ -40,6 +40,8 @@ type Plan struct {
 	Pinned string
 }
 
+const noController = "it has no controller to bring it back"
+
 // whyStays needs no call. It returns nothing for a pod that goes.
 func whyStays(pod *corev1.Pod, budget step.Budget) string {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
@@ -49,7 +51,7 @@ func whyStays(pod *corev1.Pod, budget step.Budget) string {
 	case kube.IsFinished(pod):
 		return "it has finished"
 	case owner == nil && !budget.ForGood:
-		return "it has no controller to bring it back"
+		return noController
 	case owner != nil && owner.Kind == "DaemonSet":
 		return "it belongs to a DaemonSet"
 	case toleratesCordon(pod) && pod.CreationTimestamp.After(budget.Start.Add(-time.Second)):
@@ -97,9 +99,16 @@ func (mv *move) choose(ctx context.Context) (Plan, error) {
 	if err := w.load(ctx); err != nil {
 		return Plan{}, err
 	}
+	// Only a move that may wait for its siblings pays for a watch.
+	if w.statefulSet != nil || w.deployment != nil && (len(mv.services) > 0 || isDetached(mv.pod)) {
+		w.watchSiblings()
+	}
 	switch {
 	case w.statefulSet != nil:
-		pinned, err := mv.pinningVolume(ctx)
+		pinned, err := mv.pinningVolume(ctx, mv.pod)
+		if apierrors.IsForbidden(err) {
+			err = nil // the order matters more than knowing of the volume
+		}
 		return Plan{Method: OneAtATime, Why: "it belongs to a StatefulSet", Pinned: pinned}, err
 	case w.deployment == nil:
 		return Plan{Method: Evict, Why: "it does not belong to a Deployment"}, nil

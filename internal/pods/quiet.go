@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/step"
 	"github.com/nodeagent/nodeagent/internal/traffic"
@@ -20,6 +21,10 @@ func (mv *move) awaitNodeEntrances(pass) (string, error) {
 	mv.Traffic.Judge(mv.gate()) // so that its usual rate is known by the time it is needed
 	if !mv.wasReady {
 		return "", nil
+	}
+	// Which host ports are entrances is known only then.
+	if mv.Balancers.Reach(mv.target()).Searching {
+		return "the balancers to be found", nil
 	}
 	for _, gate := range mv.NodeGates(mv.pod, mv.services) {
 		if mv.undoing && gate.RemovedAt.IsZero() {
@@ -47,7 +52,7 @@ func (mv *move) checkBalancers(p pass) (string, error) {
 // awaitQuiet takes the pod out of the balancers that reach it directly, and waits until nothing
 // more comes from them or from its Services.
 func (mv *move) awaitQuiet(p pass) (string, error) {
-	mv.leaving = true
+	mv.turnAwayNewClients()
 	gate := mv.gate()
 	gate.RemovedAt, gate.Settle = mv.leftServices, mv.settle()
 	if reach := mv.Balancers.Reach(mv.target()); reach.ControllerOnly && mv.leftServices.IsZero() {
@@ -113,6 +118,28 @@ func (mv *move) closePooled(p pass, gate traffic.Gate, streamsEnd time.Time) {
 			mv.Log.Info("closed pooled connections between requests", "pod", name, "connections", closed)
 		}
 	}()
+}
+
+func (mv *move) endClosing() {
+	if mv.stopClosing != nil {
+		mv.stopClosing()
+	}
+}
+
+// closeIdle is for a target that stays. No SIGTERM will end its idle connections, and their clients
+// would hang on a dead machine.
+func (mv *move) closeIdle(p pass) (string, error) {
+	if reach := mv.Balancers.Reach(mv.target()); reach.Direct && !reach.ControllerOnly {
+		if _, err := mv.Traffic.Close(p, []traffic.Gate{mv.gate()}, conntrack.IdleFlows); err != nil {
+			mv.Notes.Add(fmt.Sprintf("the idle connections of %s are left open: %v", mv.name, err))
+		}
+	}
+	return "", nil
+}
+
+// turnAwayNewClients leaves the node's own address alone: when that leaves is for the node's checks to say.
+func (mv *move) turnAwayNewClients() {
+	mv.leaving = mv.leaving || !mv.pod.Spec.HostNetwork
 }
 
 func (mv *move) gate() traffic.Gate {

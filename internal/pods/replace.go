@@ -2,22 +2,11 @@ package pods
 
 import (
 	"fmt"
-	"slices"
 	"time"
-
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/step"
-)
-
-const (
-	// obstaclePatience covers one scan of a cluster autoscaler, which may add a node for the pod.
-	obstaclePatience = 15 * time.Second
-	// freedRoomPatience covers a ReplicaSet's back-off, once an eviction may have made room.
-	freedRoomPatience = 45 * time.Second
 )
 
 // replacementWait is what a Deployment's pods share while they wait for their replacements.
@@ -41,25 +30,19 @@ func (mv *move) replace(p pass) (string, error) {
 	if err := mv.workload.countCapacity(); err != nil {
 		return "the list of its Deployment's pods", nil //nolint:nilerr // the watch tries again by itself
 	}
-	outOfTime := p.budget.Forced && step.Passed(mv.replaceBy(p))
-	if !isDetached(mv.pod) {
-		if !mv.takeSlot() && !outOfTime {
-			return fmt.Sprintf("its turn, as %d replacements start at a time", mv.Settings.MaxReplacements), nil
-		}
-		if err := mv.detach(p); isRefusal(err) {
-			mv.freeSlot()
-			mv.plan = Plan{Method: Evict, Why: "detaching it was refused: " + err.Error()}
-			return "", nil
-		} else if err != nil {
-			return "", err
-		}
-		mv.Log.Info("started a replacement", "pod", mv.name)
+	if mv.released {
+		return "", nil
 	}
-
+	if !isDetached(mv.pod) {
+		if waiting, err := mv.startReplacement(p); waiting != "" || err != nil || mv.plan.Method != ReplaceFirst {
+			return waiting, err
+		}
+	}
 	mv.workload.reload(p)
 	if waiting := mv.awaitReplacement(); waiting != "" {
 		why := mv.workload.lastingObstacle(p)
-		if why == "" && outOfTime {
+		// Taking the last pod out early would spare no client, so it serves until it must stop.
+		if why == "" && p.budget.Forced && step.Passed(mv.replaceBy(p)) && !mv.isLast() {
 			why = "time ran out waiting for " + waiting
 		}
 		if why == "" {
@@ -73,27 +56,61 @@ func (mv *move) replace(p pass) (string, error) {
 	return "", nil
 }
 
+func (mv *move) startReplacement(p pass) (string, error) {
+	// Replacements that never get Ready must not cost the pods behind them all of their time.
+	queueUntil := p.budget.Start.Add(mv.replaceBy(p).Sub(p.budget.Start) / 2)
+	if !mv.takeSlot() && (!p.budget.Forced || !step.Passed(queueUntil)) {
+		return fmt.Sprintf("its turn, as %d replacements start at a time", mv.Settings.MaxReplacements), nil
+	}
+	switch err := mv.detach(p); {
+	case isRefusal(err):
+		mv.freeSlot()
+		mv.plan = Plan{Method: Evict, Why: "detaching it was refused: " + err.Error()}
+	case err != nil:
+		mv.maybeDetached = true
+		return "", err
+	default:
+		mv.Log.Info("started a replacement", "pod", mv.name)
+	}
+	return "", nil
+}
+
 // replaceBy leaves the pod time to leave its balancers and stop.
 func (mv *move) replaceBy(p pass) time.Time {
-	by := mv.stopBy(p).Add(-mv.settle() - 5*time.Second)
-	if by.Before(p.budget.PeerBy()) || len(mv.NodeGates(mv.pod, mv.services)) > 0 {
-		return p.budget.PeerBy()
+	stopBy, peerBy, toLeave := mv.stopBy(p), p.budget.PeerBy(), mv.settle()+5*time.Second
+	if by := stopBy.Add(-toLeave); by.After(peerBy) && len(mv.NodeGates(mv.pod, mv.services)) == 0 {
+		return by
 	}
-	return by
+	// In a long drain, a long grace period begins before the wait for peers ends.
+	if latest := stopBy.Add(-min(toLeave, stopBy.Sub(p.budget.Start)/4)); latest.Before(peerBy) {
+		return latest
+	}
+	return peerBy
+}
+
+func (mv *move) isReplaced() bool {
+	return mv.plan.Method == ReplaceFirst && mv.released && mv.unreplaced == ""
+}
+
+// isLast reports whether the Deployment would have no pod to serve with if this one went.
+func (mv *move) isLast() bool {
+	w := mv.workload
+	elsewhere, err := w.readyElsewhere()
+	return err == nil && len(elsewhere) == 0 && w.servingHere(mv) == 0 && w.replicas() > 0
 }
 
 func (w *workload) countCapacity() error {
 	elsewhere, err := w.readyElsewhere()
 	if err == nil && !w.replacement.counted {
-		w.replacement.capacity, w.replacement.counted = len(elsewhere)+w.servingHere(), true
+		w.replacement.capacity, w.replacement.counted = len(elsewhere)+w.servingHere(nil), true
 	}
 	return err
 }
 
-func (w *workload) servingHere() int {
+func (w *workload) servingHere(except *move) int {
 	serving := 0
 	for _, mv := range w.moves {
-		if !mv.released && !mv.gone && (kube.IsReady(mv.pod) || isDetached(mv.pod)) {
+		if mv != except && !mv.released && !mv.gone && (kube.IsReady(mv.pod) || isDetached(mv.pod)) {
 			serving++
 		}
 	}
@@ -104,7 +121,7 @@ func (w *workload) servingHere() int {
 // and not paired, so that it also holds in a rollout, under an autoscaler, and after a restart.
 func (mv *move) needElsewhere() int {
 	w := mv.workload
-	return min(w.replacement.capacity, w.replicas()) - (w.servingHere() - 1)
+	return min(w.replacement.capacity, w.replicas()) - w.servingHere(mv)
 }
 
 func (mv *move) awaitReplacement() (waiting string) {
@@ -124,72 +141,4 @@ func (mv *move) awaitReplacement() (waiting string) {
 		return "its replacement to be healthy in " + group
 	}
 	return ""
-}
-
-// lastingObstacle says why waiting for a replacement is pointless, once that is certain.
-// Pods then go one at a time, as the room that one leaves may be what the next replacement needs.
-func (w *workload) lastingObstacle(p pass) string {
-	wait, patience := &w.replacement, obstaclePatience
-	why, unplaced := w.obstacle()
-	if why == "" || wait.obstacleSince.IsZero() || wait.fallback != nil && !wait.fallback.done {
-		wait.obstacleSince = time.Now()
-	}
-	if wait.fallback != nil && unplaced == nil {
-		patience = freedRoomPatience
-	}
-	if why == "" || !step.Passed(wait.obstacleSince.Add(patience)) {
-		return ""
-	}
-	if unplaced != nil {
-		if wait.scaleUp = wait.scaleUp || p.budget.Replaced || w.triggeredScaleUp(p, unplaced); wait.scaleUp {
-			return ""
-		}
-	}
-	return why
-}
-
-// obstacle says why no replacement is starting, and returns the one that finds no node, if any.
-func (w *workload) obstacle() (why string, unplaced *corev1.Pod) {
-	pods, _ := w.siblings.Items()
-	for _, pod := range pods {
-		if pod.DeletionTimestamp != nil || pod.Spec.NodeName == w.Node || kube.IsReady(pod) || kube.IsFinished(pod) {
-			continue
-		}
-		i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable })
-		if i < 0 || pod.Status.NominatedNodeName != "" {
-			return "", nil
-		}
-		why, unplaced = "the replacement cannot be scheduled: "+pod.Status.Conditions[i].Message, pod
-	}
-	for _, condition := range w.deployment.Status.Conditions {
-		if why == "" && condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
-			why = "the replacement cannot be created: " + condition.Message
-		}
-	}
-	return why, unplaced
-}
-
-// triggeredScaleUp looks for the Events of cluster-autoscaler and Karpenter.
-func (w *workload) triggeredScaleUp(p pass, pod *corev1.Pod) bool {
-	events, _ := w.Client.Events.List(p, kube.Query{Namespace: pod.Namespace, Fields: "involvedObject.uid=" + string(pod.UID)})
-	return slices.ContainsFunc(events, func(event *corev1.Event) bool {
-		return event.Reason == "TriggeredScaleUp" || event.Reason == "Nominated"
-	})
-}
-
-func (mv *move) takeSlot() bool {
-	if !mv.holdsSlot {
-		if mv.holdsSlot = int(mv.replacing.Add(1)) <= mv.Settings.MaxReplacements; !mv.holdsSlot {
-			mv.replacing.Add(-1)
-		}
-	}
-	return mv.holdsSlot
-}
-
-func (mv *move) freeSlot() {
-	if mv.holdsSlot {
-		mv.holdsSlot = false
-		mv.replacing.Add(-1)
-		mv.Changed()
-	}
 }

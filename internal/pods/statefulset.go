@@ -31,7 +31,7 @@ func (mv *move) awaitMembers(p pass) (string, error) {
 		return "the list of its StatefulSet's pods", nil //nolint:nilerr // the watch tries again by itself
 	case down == "":
 		return "", nil
-	case mv.plan.Pinned != "" && w.isPinned(down):
+	case mv.plan.Pinned != "" && w.isPinned(p, down):
 		// That one is not coming back while the node is away, so there is nothing to wait for.
 		mv.plan, mv.next = Plan{Method: Stay, Why: "it cannot run elsewhere, and " + down + " is down already"}, 0
 		mv.Changed()
@@ -54,8 +54,19 @@ func (w *workload) nextMember() *move {
 	return pinned
 }
 
-func (w *workload) isPinned(name string) bool {
-	return slices.ContainsFunc(w.moves, func(mv *move) bool { return mv.pod.Name == name && mv.plan.Pinned != "" })
+// isPinned also knows a member that was evicted before the agent restarted: it finds no node.
+func (w *workload) isPinned(p pass, name string) bool {
+	if slices.ContainsFunc(w.moves, func(mv *move) bool { return mv.pod.Name == name && mv.plan.Pinned != "" }) {
+		return true
+	}
+	pods, _ := w.siblings.Items()
+	for _, pod := range pods {
+		if _, unschedulable := whyUnschedulable(pod); unschedulable && pod.Name == name && w.pinnedDue.Due(reloadInterval) {
+			claim, _ := w.pinningVolume(p, pod) // asked again soon
+			return claim != ""
+		}
+	}
+	return false
 }
 
 // memberDown names another member that is missing, joining or leaving.

@@ -3,51 +3,110 @@ package pods
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 // Settle leaves no pod detached. One whose replacement is Ready finishes its move, since its
 // ReplicaSet would otherwise kill one of the two in mid-request. The rest are given back.
 func (m *Mover) Settle(ctx context.Context, budget step.Budget) step.Answer {
+	m.working.Lock()
+	defer m.working.Unlock()
 	m.undoing = true
-	answer := m.Move(ctx, budget)
-	if answer.State == step.StateDone {
+	late := step.Passed(budget.Deadline)
+	if !late {
+		if answer := m.advance(ctx, budget); answer.IsWaiting() {
+			return answer
+		}
+	}
+	// A webhook that refuses one pod must not keep the node out of its balancers for ever.
+	answer := m.giveBackAll(ctx, late)
+	if !answer.IsWaiting() {
 		m.mu.Lock()
 		m.view = view{}
 		m.mu.Unlock()
-		return step.Done("no pod is detached")
 	}
 	return answer
 }
 
 // GiveBack returns every detached pod to its ReplicaSet at once.
 func (m *Mover) GiveBack(ctx context.Context) step.Answer {
-	pods, err := m.Pods.Items()
-	for _, pod := range pods {
-		if isDetached(pod) && pod.DeletionTimestamp == nil {
-			mv := m.moves[pod.UID]
-			if mv == nil {
-				mv = &move{Mover: m, name: pod.Namespace + "/" + pod.Name}
-			}
-			mv.pod = pod
-			err = errors.Join(err, mv.giveBack(ctx))
-		}
-	}
-	if err != nil {
-		return step.WaitingForAPI(err)
-	}
-	return step.Done("no pod is detached")
+	m.working.Lock()
+	defer m.working.Unlock()
+	defer m.publish()
+	return m.giveBackAll(ctx, false)
 }
 
-func (mv *move) shouldGiveBack(p pass) bool {
+// giveBackAll also clears the marks of pods that have finished, or that somebody has adopted.
+func (m *Mover) giveBackAll(ctx context.Context, acceptRefusal bool) step.Answer {
+	var failed error
+	for _, mv := range m.moves {
+		mv.endClosing()
+		failed = errors.Join(failed, mv.learnIfDetached(ctx))
+	}
+	pods, err := m.Pods.Items()
+	if err != nil {
+		return waitingFor(err)
+	}
+	result := "no pod is detached"
+	for _, pod := range pods {
+		if _, marked := readMark(pod); !marked || pod.DeletionTimestamp != nil || m.hasEvicted(pod) {
+			continue
+		}
+		mv := m.moves[pod.UID]
+		if mv == nil {
+			mv = &move{Mover: m, name: pod.Namespace + "/" + pod.Name}
+		}
+		mv.pod = pod
+		if err := mv.giveBack(ctx); acceptRefusal && isRefusal(err) {
+			result = "not every pod could be given back"
+			m.Notes.Add(fmt.Sprintf("%s stays detached from its ReplicaSet, so delete it: %v", mv.name, err))
+		} else {
+			failed = errors.Join(failed, err)
+		}
+	}
+	if failed != nil {
+		return step.WaitingForAPI(failed)
+	}
+	return step.Done(result)
+}
+
+// learnIfDetached covers a patch that was cut short, as by an undo. The watch may not show it yet.
+func (mv *move) learnIfDetached(ctx context.Context) error {
+	if !mv.maybeDetached || mv.evicted {
+		return nil
+	}
+	pod, err := mv.Client.Pods.Get(ctx, mv.pod.Namespace, mv.pod.Name)
+	if err == nil {
+		mv.Pods.Refresh(pod)
+	} else if !apierrors.IsNotFound(err) {
+		return err
+	}
+	mv.maybeDetached = false
+	return nil
+}
+
+// hasEvicted covers the moment before a watch shows the eviction.
+func (m *Mover) hasEvicted(pod *corev1.Pod) bool {
+	mv := m.moves[pod.UID]
+	return mv != nil && mv.evicted
+}
+
+func (mv *move) shouldGiveBack() bool {
 	switch {
-	case mv.plan.Method != ReplaceFirst || mv.blockedInUndo || mv.unreplaced != "" || step.Passed(p.budget.Deadline):
+	case mv.plan.Method != ReplaceFirst || mv.blockedInUndo || mv.unreplaced != "":
 		return true
-	case mv.released || mv.workload.countCapacity() != nil:
+	case mv.workload.countCapacity() != nil:
 		return false
+	case mv.released:
+		return mv.isLast()
 	}
 	elsewhere, _ := mv.workload.readyElsewhere()
 	return len(elsewhere) < mv.needElsewhere()
@@ -60,4 +119,16 @@ func (mv *move) giveBack(ctx context.Context) error {
 	mv.givenBack, mv.released = true, false
 	mv.Log.Info("gave a pod back to its ReplicaSet", "pod", mv.name)
 	return nil
+}
+
+// Serving reports whether a pod is still running at an address. It knows once Settle is done, which
+// is never before the pods have been listed.
+func (m *Mover) Serving(uid string, addr netip.Addr) bool {
+	m.working.Lock()
+	defer m.working.Unlock()
+	pods, _ := m.Pods.Items()
+	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+		running := pod.DeletionTimestamp == nil && !kube.IsFinished(pod) && !m.hasEvicted(pod)
+		return string(pod.UID) == uid && running && slices.Contains(kube.PodAddrs(pod), addr)
+	})
 }

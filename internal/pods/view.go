@@ -115,7 +115,7 @@ func (mv *move) successor() (successor Successor, ok bool) {
 		}
 	}
 	if successor.ReadySince.IsZero() {
-		successor.Coming = err != nil || mv.plan.Method == ReplaceFirst && mv.unreplaced == ""
+		successor.Coming = err != nil || mv.plan.Method == ReplaceFirst && mv.unreplaced == "" && mv.workload.replicas() > 0
 		successor.None = !successor.Coming
 	}
 	return successor, true

@@ -46,17 +46,17 @@ func (mv *move) singleAttachClaim(ctx context.Context) (string, error) {
 }
 
 // pinningVolume names a claim whose volume exists on this node alone.
-func (mv *move) pinningVolume(ctx context.Context) (string, error) {
-	claims, err := mv.claimsOf(ctx, mv.pod, false)
+func (m *Mover) pinningVolume(ctx context.Context, pod *corev1.Pod) (string, error) {
+	claims, err := m.claimsOf(ctx, pod, false)
 	for _, claim := range claims {
 		if claim.Spec.VolumeName == "" {
 			continue
 		}
-		volume, err := mv.Client.Volumes.Get(ctx, "", claim.Spec.VolumeName)
+		volume, err := m.Client.Volumes.Get(ctx, "", claim.Spec.VolumeName)
 		if err != nil && !apierrors.IsNotFound(err) {
 			return "", err
 		}
-		if err == nil && isNodeLocal(volume, mv.Node) {
+		if err == nil && isNodeLocal(volume, m.Node) {
 			return claim.Name, nil
 		}
 	}
@@ -115,6 +115,8 @@ func (m *Mover) AwaitVolumes(ctx context.Context, _ step.Budget) step.Answer {
 }
 
 func (m *Mover) anyClaims() bool {
+	m.working.Lock()
+	defer m.working.Unlock()
 	for _, mv := range m.moves {
 		if slices.ContainsFunc(mv.pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }) {
 			return true

@@ -25,11 +25,14 @@ type workload struct {
 	loaded      bool
 	deployment  *appsv1.Deployment
 	statefulSet *appsv1.StatefulSet
+	selector    *metav1.LabelSelector
 	// siblings is all the owner's pods, on every node.
-	siblings  *kube.Mirror[corev1.Pod]
-	reloadDue step.Pace
+	siblings             *kube.Mirror[corev1.Pod]
+	reloadDue, pinnedDue step.Pace
 
 	replacement replacementWait
+	// comebacks counts the pods that came to this node after another had been evicted.
+	comebacks int
 }
 
 func (m *Mover) workloadOf(pod *corev1.Pod) *workload {
@@ -53,25 +56,33 @@ func (w *workload) add(mv *move) {
 	})
 }
 
+// keepsComingBack is asked about each new pod. A controller that names the node pays no heed to the
+// cordon, and evicting its pods would never end. One can also be a scheduler that heard of it late.
+func (w *workload) keepsComingBack() bool {
+	if slices.ContainsFunc(w.moves, func(mv *move) bool { return mv.evicted }) {
+		w.comebacks++
+	}
+	return w.comebacks > 1
+}
+
 func (w *workload) advance(p pass) {
 	for _, mv := range w.moves {
 		mv.advance(p)
 	}
 }
 
-// load reads the Deployment or StatefulSet, if that is what the owner is, and watches its pods.
+// load reads the Deployment or StatefulSet, if that is what the owner is.
 func (w *workload) load(ctx context.Context) error {
 	if w.loaded || w.owner == nil || w.owner.APIVersion != "apps/v1" {
 		return nil
 	}
-	var selector *metav1.LabelSelector
 	switch w.owner.Kind {
 	case "StatefulSet":
 		set, err := w.Client.StatefulSets.Get(ctx, w.namespace, w.owner.Name)
 		if err != nil {
 			return err
 		}
-		w.statefulSet, selector = set, set.Spec.Selector
+		w.statefulSet, w.selector = set, set.Spec.Selector
 	case "ReplicaSet":
 		replicaSet, err := w.Client.ReplicaSets.Get(ctx, w.namespace, w.owner.Name)
 		if err != nil {
@@ -81,17 +92,18 @@ func (w *workload) load(ctx context.Context) error {
 			if w.deployment, err = w.Client.Deployments.Get(ctx, w.namespace, parent.Name); err != nil {
 				return err
 			}
-			selector = w.deployment.Spec.Selector
+			w.selector = w.deployment.Spec.Selector
 		}
 	}
 	w.loaded = true
 	w.reloadDue.Due(reloadInterval)
-	// Only a move that may wait for its siblings pays for a watch.
-	mayWait := func(mv *move) bool { return len(mv.services) > 0 || isDetached(mv.pod) }
-	if selector != nil && (w.statefulSet != nil || slices.ContainsFunc(w.moves, mayWait)) {
-		w.siblings = w.Client.Pods.Mirror(w.ctx, kube.Query{Namespace: w.namespace, Labels: metav1.FormatLabelSelector(selector)}, w.Changed)
-	}
 	return nil
+}
+
+func (w *workload) watchSiblings() {
+	if w.siblings == nil {
+		w.siblings = w.Client.Pods.Mirror(w.ctx, kube.Query{Namespace: w.namespace, Labels: compile(w.selector).String()}, w.Changed)
+	}
 }
 
 const reloadInterval = 2 * time.Second
@@ -125,10 +137,11 @@ func (w *workload) replicas() int {
 }
 
 // readyElsewhere returns the Ready pods on other nodes that are not themselves being replaced.
+// In an undo the node stays, so its own count too.
 func (w *workload) readyElsewhere() ([]*corev1.Pod, error) {
 	pods, err := w.siblings.Items()
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
-		return pod.Spec.NodeName == w.Node || !kube.IsReady(pod) || isDetached(pod)
+		return pod.Spec.NodeName == w.Node && !w.undoing || !kube.IsReady(pod) || isDetached(pod)
 	}), err
 }
 

@@ -1,0 +1,43 @@
+package pods
+
+import (
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+const (
+	// exitSlack is how long past its grace period a pod may take to go before it counts as stuck.
+	exitSlack = 10 * time.Second
+	// killTime is how long kubelet takes to stop a pod that was deleted by force.
+	killTime = 3 * time.Second
+)
+
+func (mv *move) awaitExit() (waiting string) {
+	mv.released = true
+	mv.freeSlot()
+	switch deleted := mv.pod.DeletionTimestamp; {
+	case kube.IsFinished(mv.pod) || mv.gone && !mv.mayOutliveItsObject():
+		// A pod that had ended before the drain counts as staying. Its address may be another's by now.
+		if mv.plan.Method != Stay && !mv.pod.Spec.HostNetwork {
+			mv.Traffic.MarkGone(kube.PodAddrs(mv.pod))
+		}
+	case !mv.gone && deleted != nil && step.Passed(deleted.Add(exitSlack)):
+		mv.Notes.Add(mv.name + " is stuck terminating: not waiting for it")
+	default:
+		return "its containers to stop"
+	}
+	mv.Balancers.ForgetPod(mv.target())
+	return ""
+}
+
+// mayOutliveItsObject covers a deletion by force, which does not wait for the containers.
+func (mv *move) mayOutliveItsObject() bool {
+	if mv.vanishedAt.IsZero() {
+		mv.vanishedAt = time.Now()
+	}
+	grace := mv.pod.DeletionGracePeriodSeconds
+	orderly := mv.evicted || grace != nil && *grace > 0
+	return !orderly && !step.Passed(mv.vanishedAt.Add(killTime))
+}

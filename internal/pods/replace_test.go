@@ -1,0 +1,203 @@
+package pods
+
+import (
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/traffic"
+)
+
+func TestReplacesThenIsolatesThenEvicts(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(1, "a")
+		w.move(time.Minute)
+		w.want(isDetached(w.get("a")) && w.inService("a"), "the pod detached and serving")
+		w.add("new", there)
+		w.move(8 * time.Second)
+		w.want(!w.inService("a"), "the pod out of its Service")
+		w.wantStopped()
+		w.move(5 * time.Second)
+		w.wantStopped("a")
+		w.want(w.goneAddrs() == 0, "its flows to count while it stops")
+		w.remove("a")
+		w.move(time.Second)
+		w.want(w.answer.Text == "1 pod moved" && !w.mover.Notes.AnyLoss() && w.goneAddrs() == 1, "a clean move")
+	})
+}
+
+func TestEachPodNeedsItsOwnReplacementAlsoAfterARestart(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(2, "a")
+		w.add("b", here)
+		w.move(time.Second)
+		w.add("new", there)
+		w.move(time.Second)
+		w.want(w.inService("a") && !w.inService("b"), "one pod out for one replacement")
+		w.restart()
+		w.move(time.Minute)
+		w.wantStopped("b")
+		w.want(w.inService("a"), "the other still serving")
+	})
+}
+
+func TestRestartKnowsWhichPodWasReplaced(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(2, "a", "b")
+		w.add("new", there)
+		w.edit("a", detachedWith(`{"app":"web","pod-template-hash":"1"}`))
+		w.edit("b", detachedWith(`{"pod-template-hash":"1"}`))
+		w.move(time.Minute)
+		w.wantStopped("a")
+		w.want(w.inService("b"), "the pod without a replacement still serving")
+	})
+}
+
+func TestRestartWaitsForQuietAndLiftsItsOwnBudget(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(1, "a")
+		w.budget.Contested = true
+		w.move(time.Second)
+		w.add("new", there)
+		w.move(time.Second)
+		w.want(w.get("a").Labels[heldLabel] != "", "the pod held")
+		w.edit("a", annotated(LeaveServicesAnnotation, "false"))
+		w.restart()
+		w.move(8 * time.Second)
+		w.wantStopped()
+		w.move(5 * time.Second)
+		w.wantStopped("a")
+	})
+}
+
+func TestScaleDownNeedsFewerReplacements(t *testing.T) {
+	inWorld(t, func(w *world) {
+		deployment := w.deployWeb(2, "a", "b")
+		w.move(time.Second)
+		w.api.locked(func() { deployment.Spec.Replicas = new(int32(1)) })
+		w.move(time.Minute)
+		w.wantStopped("b")
+	})
+}
+
+func TestRolloutSurgeIsNotCapacityToKeep(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(2, "a")
+		w.add("old", there)
+		w.add("surged", there, func(pod *corev1.Pod) { pod.Labels["pod-template-hash"] = "2" })
+		w.move(15 * time.Second)
+		w.wantStopped("a")
+	})
+}
+
+func TestLimitOnReplacementsSurvivesARestartAndYieldsToTheDeadline(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.limit = 1
+		w.deployWeb(2, "a", "b")
+		w.edit("a", detachedWith(`{"pod-template-hash":"1"}`))
+		w.move(time.Minute)
+		w.want(!isDetached(w.get("b")), "one replacement at a time")
+		w.move(70 * time.Second)
+		w.want(isDetached(w.get("b")), "the next started while it still has time")
+	})
+}
+
+func TestFallsBackWhenThereIsNoRoom(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(1, "a")
+		w.add("new", "", unschedulable)
+		w.move(30 * time.Second)
+		w.wantStopped("a")
+		w.want(w.noted("cannot be scheduled: no room"), "the reason")
+	})
+}
+
+func TestPodKeepsServingWhenItsReplacementFails(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(1, "a")
+		w.gates = []traffic.Gate{{Name: "local"}}
+		w.move(time.Second)
+		w.add("new", there)
+		w.move(time.Second)
+		w.edit("new", notReady)
+		w.gates = nil
+		w.move(time.Minute)
+		w.want(w.inService("a"), "the only Ready pod in its Service")
+	})
+}
+
+func TestShortDeadlineKeepsTheLastPodServingUntilItMustStop(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(1, "a")
+		w.budget.Deadline = time.Now().Add(30 * time.Second)
+		w.move(16 * time.Second)
+		w.want(w.inService("a"), "the only pod in its Service")
+		w.wantStopped()
+		w.move(2 * time.Second)
+		w.wantStopped("a")
+		w.want(w.mover.Notes.AnyLoss(), "a loss reported")
+	})
+}
+
+func TestLongGracePeriodLeavesTimeToLeaveTheServices(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(2)
+		w.add("a", here, func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(600)) })
+		w.add("other", there)
+		w.budget.Deadline = time.Now().Add(20 * time.Minute)
+		w.move(14 * time.Minute)
+		w.wantStopped("a")
+		w.want(!w.inService("a") && !w.mover.Notes.AnyLoss(), "the pod drained before SIGTERM")
+	})
+}
+
+func TestLatePodOfAnUnwatchedDeploymentIsReplaced(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(2, "a")
+		services := w.services
+		w.services = nil
+		w.move(time.Second)
+		w.services = services
+		w.add("b", here)
+		w.move(time.Second)
+		w.want(isDetached(w.get("b")), "the late pod detached")
+	})
+}
+
+func TestDoesNotFightAControllerThatAdoptsThePod(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(1, "a")
+		w.move(time.Second)
+		w.edit("a", ownedBy("ReplicaSet"))
+		w.move(time.Second)
+		w.want(!isDetached(w.get("a")), "the pod left to its new owner")
+		w.wantStopped("a")
+	})
+}
+
+func TestTwoTargetsDoNotShareOneDisruption(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(2, "a", "b").Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
+		w.balancers.reach = lbderegister.Reach{Direct: true}
+		w.allow(1)
+		w.move(time.Minute)
+		w.wantStopped("b")
+		w.want(len(w.balancers.removed) == 1, "one target left in the balancer")
+	})
+}
+
+func TestBudgetIsTestedAgainAfterStickyClients(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(1)
+		w.add("a", here, annotated(StickyIdleAnnotation, "20s"))
+		w.add("new", there)
+		w.allow(1)
+		w.move(5 * time.Second)
+		w.allow(0)
+		w.move(time.Minute)
+		w.want(w.inService("a"), "the pod in its Service while its budget forbids")
+	})
+}

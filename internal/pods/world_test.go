@@ -1,0 +1,307 @@
+package pods
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodeagent/nodeagent/internal/config"
+	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/traffic"
+)
+
+const here, there = "n1", "n2"
+
+// world is a node in a drain, on a fake clock. Its table shows no traffic, so a pod takes its settle time.
+type world struct {
+	t         *testing.T
+	api       *memoryAPI
+	balancers *podBalancers
+	meter     *stillMeter
+	services  kubeproxy.Services
+	gates     []traffic.Gate
+	budget    step.Budget
+	limit     int
+	made      int
+
+	mover   *Mover
+	stop    context.CancelFunc
+	wake    step.Signal
+	answer  step.Answer
+	closing atomic.Int32
+}
+
+func inWorld(t *testing.T, scenario func(*world)) {
+	synctest.Test(t, func(t *testing.T) {
+		scenario(&world{
+			t: t, limit: 10, meter: &stillMeter{}, balancers: &podBalancers{removed: map[string]time.Time{}},
+			api:    &memoryAPI{pods: map[string]*corev1.Pod{}, others: map[string]metav1.Object{}, failing: map[string]int{}},
+			budget: step.Budget{Start: time.Now(), Deadline: time.Now().Add(5 * time.Minute), Forced: true},
+		})
+	})
+}
+
+// restart starts an agent that knows only what the API server does.
+func (w *world) restart() {
+	if w.stop != nil {
+		w.stop()
+	}
+	ctx, stop := context.WithCancel(w.t.Context())
+	client, err := kube.New(&rest.Config{Host: "http://127.0.0.1", Transport: w.api})
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	log := slog.New(slog.DiscardHandler)
+	notes := &step.Notes{Log: log}
+	w.stop, w.mover = stop, NewMover(ctx, Options{
+		Client: client, Node: here, Balancers: w.balancers, Notes: notes, Log: log, Changed: w.wake.Wake,
+		Pods:      client.Pods.Mirror(ctx, kube.PodsOn(here), w.wake.Wake),
+		Services:  func() (kubeproxy.Services, error) { return w.services, nil },
+		Settings:  config.Pods{ReplaceFirst: true, MaxReplacements: w.limit, StreamGrace: 30 * time.Second},
+		NodeGates: func(*corev1.Pod, []*kubeproxy.Service) []traffic.Gate { return w.gates },
+		Warn:      func(*corev1.Pod, string, string) {},
+		Traffic: traffic.Watch(ctx, traffic.Options{
+			Meter: w.meter, Notes: notes, Changed: w.wake.Wake, CheckDataPlane: func(context.Context) error { return nil },
+		}),
+		ClosePooled: func(ctx context.Context, _ []conntrack.Watch, _ time.Time) (int, error) {
+			w.closing.Add(1)
+			defer w.closing.Add(-1)
+			<-ctx.Done()
+			return 0, nil
+		},
+	})
+	synctest.Wait()
+}
+
+// run repeats a step as the drain does, until it is done or the time is up, and fails one that spins.
+func (w *world) run(limit time.Duration, do func(*Mover, context.Context, step.Budget) step.Answer) {
+	w.t.Helper()
+	if w.mover == nil {
+		w.restart()
+	}
+	for end, passes := time.Now().Add(limit), 0; ; passes++ {
+		synctest.Wait()
+		woken := w.wake.Next()
+		if w.answer = do(w.mover, w.t.Context(), w.budget); !w.answer.IsWaiting() || step.Passed(end) {
+			synctest.Wait()
+			return
+		}
+		if passes > 100+20*int(limit.Seconds()) {
+			w.t.Fatalf("the step spins, waiting for %s", w.answer.Text)
+		}
+		step.Pause(w.t.Context(), woken, 500*time.Millisecond)
+	}
+}
+
+func (w *world) move(limit time.Duration) { w.run(limit, (*Mover).Move) }
+
+func (w *world) undo(limit time.Duration) {
+	w.budget = step.Budget{Start: time.Now(), Deadline: time.Now().Add(3 * time.Minute)}
+	w.run(limit, (*Mover).Settle)
+}
+
+func (w *world) giveBack() {
+	w.run(0, func(m *Mover, ctx context.Context, _ step.Budget) step.Answer { return m.GiveBack(ctx) })
+}
+
+func controlledBy(kind, name string) []metav1.OwnerReference {
+	return []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: kind, Name: name, UID: types.UID(name), Controller: new(true)}}
+}
+
+func selecting(app string) *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}
+}
+
+// deployWeb makes the Deployment web and its Service, with the named pods on this node.
+func (w *world) deployWeb(replicas int32, names ...string) *appsv1.Deployment {
+	deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: appsv1.DeploymentSpec{Replicas: &replicas, Selector: selecting("web")}}
+	w.api.others["deployments/web"] = deployment
+	w.api.others["replicasets/web-1"] = &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{OwnerReferences: controlledBy("Deployment", "web")}}
+	w.services = kubeproxy.Services{{Namespace: "default", Name: "web", Selector: map[string]string{"app": "web"}}}
+	for _, name := range names {
+		w.add(name, here)
+	}
+	return deployment
+}
+
+// deployDB makes the StatefulSet db, with a member on each of the nodes.
+func (w *world) deployDB(nodes ...string) {
+	w.api.others["statefulsets/db"] = &appsv1.StatefulSet{
+		ObjectMeta: metav1.ObjectMeta{Name: "db", UID: "db"},
+		Spec:       appsv1.StatefulSetSpec{Replicas: new(int32(len(nodes))), Selector: selecting("db")},
+	}
+	for i, node := range nodes {
+		w.add(fmt.Sprint("db-", i), node, member)
+	}
+}
+
+func member(pod *corev1.Pod) {
+	pod.Labels, pod.OwnerReferences = map[string]string{"app": "db"}, controlledBy("StatefulSet", "db")
+	claim := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: pod.Name}
+	pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: claim}}}
+}
+
+func (w *world) pin(members ...string) {
+	for _, name := range members {
+		w.api.others["persistentvolumeclaims/"+name] = &corev1.PersistentVolumeClaim{
+			ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: name},
+		}
+		w.api.others["persistentvolumes/"+name] = volumeOn(corev1.LabelHostname, here)
+	}
+}
+
+func (w *world) allow(disruptions int32) {
+	w.api.locked(func() {
+		w.api.budgets = []*policyv1.PodDisruptionBudget{{
+			ObjectMeta: metav1.ObjectMeta{Name: "web"},
+			Spec:       policyv1.PodDisruptionBudgetSpec{Selector: selecting("web")},
+			Status:     policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: disruptions},
+		}}
+	})
+}
+
+// add makes a Ready pod of web, unless the edits say otherwise.
+func (w *world) add(name, node string, edits ...func(*corev1.Pod)) {
+	w.made++
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "default", Name: name, UID: types.UID(fmt.Sprint("uid-", w.made)), OwnerReferences: controlledBy("ReplicaSet", "web-1"),
+			Labels: map[string]string{"app": "web", "pod-template-hash": "1"}, Annotations: map[string]string{},
+		},
+		Spec:   corev1.PodSpec{NodeName: node},
+		Status: corev1.PodStatus{PodIPs: []corev1.PodIP{{IP: fmt.Sprint("10.0.0.", w.made)}}},
+	}
+	becomesReady(pod)
+	for _, edit := range edits {
+		edit(pod)
+	}
+	w.api.locked(func() { w.api.store(name, pod) })
+}
+
+func becomesReady(pod *corev1.Pod) {
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}}
+}
+
+func notReady(pod *corev1.Pod) { pod.Status.Conditions = nil }
+
+func unschedulable(pod *corev1.Pod) {
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable, Message: "no room"}}
+}
+
+func ownedBy(kind string) func(*corev1.Pod) {
+	return func(pod *corev1.Pod) { pod.OwnerReferences = controlledBy(kind, "other") }
+}
+
+func annotated(key, value string) func(*corev1.Pod) {
+	return func(pod *corev1.Pod) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value) }
+}
+
+func (w *world) get(name string) (pod *corev1.Pod) {
+	w.api.locked(func() { pod = w.api.pods[name].DeepCopy() })
+	return pod
+}
+
+func (w *world) edit(name string, change func(*corev1.Pod)) {
+	pod := w.get(name)
+	change(pod)
+	w.api.locked(func() { w.api.store(name, pod) })
+}
+
+func (w *world) remove(name string)         { w.api.locked(func() { w.api.store(name, nil) }) }
+func (w *world) fail(call string, code int) { w.api.locked(func() { w.api.failing[call] = code }) }
+func (w *world) deafen()                    { w.api.locked(func() { w.api.deaf = true }) }
+
+func (w *world) want(ok bool, what string) {
+	w.t.Helper()
+	if !ok {
+		w.t.Fatalf("want %s; the step is %s: %s; notes: %q", what, w.answer.State, w.answer.Text, w.mover.Notes.Lines())
+	}
+}
+
+func (w *world) wantStopped(names ...string) {
+	w.t.Helper()
+	var got []string
+	w.api.locked(func() { got = slices.Clone(w.api.stopped) })
+	w.want(slices.Equal(got, names), fmt.Sprintf("%v stopped, got %v", names, got))
+}
+
+func (w *world) wantDone() {
+	w.t.Helper()
+	w.want(w.answer.State == step.StateDone, "the step done")
+}
+
+func (w *world) wantUnmarked(name string) {
+	w.t.Helper()
+	pod := w.get(name)
+	_, marked := pod.Annotations[DetachedMark]
+	w.want(!marked && fmt.Sprint(pod.Labels) == "map[app:web pod-template-hash:1]", fmt.Sprintf("%s as it was, got %v", name, pod.Labels))
+}
+
+func (w *world) noted(text string) bool {
+	return strings.Contains(strings.Join(w.mover.Notes.Lines(), "\n"), text)
+}
+
+func (w *world) inService(name string) bool { return w.get(name).Labels["app"] == "web" }
+
+// podBalancers reach every pod in the same way.
+type podBalancers struct {
+	mu      sync.Mutex
+	reach   lbderegister.Reach
+	removed map[string]time.Time
+}
+
+func (b *podBalancers) Reach(lbderegister.Pod) lbderegister.Reach                   { return b.reach }
+func (*podBalancers) AwaitHealthy(lbderegister.Pod, []lbderegister.Pod, int) string { return "" }
+func (*podBalancers) CheckPod(lbderegister.Pod, step.Budget) string                 { return "" }
+func (*podBalancers) ForgetPod(lbderegister.Pod)                                    {}
+
+func (b *podBalancers) RemovePod(pod lbderegister.Pod) (time.Time, string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.removed[pod.UID].IsZero() {
+		b.removed[pod.UID] = time.Now()
+	}
+	return b.removed[pod.UID], ""
+}
+
+// stillMeter sees no arrivals.
+type stillMeter struct{ inUse, gone, idleCloses atomic.Int32 }
+
+func (m *stillMeter) SetGone(addrs []netip.Addr) { m.gone.Store(int32(len(addrs))) }
+
+func (m *stillMeter) Read(_ context.Context, watches []conntrack.Watch) (conntrack.Reading, error) {
+	return conntrack.Reading{Summaries: slices.Repeat([]conntrack.Summary{{InUse: int(m.inUse.Load())}}, len(watches))}, nil
+}
+
+func (m *stillMeter) Close(_ context.Context, _ []conntrack.Watch, which conntrack.Selection) (conntrack.Closed, error) {
+	if which == conntrack.IdleFlows {
+		m.idleCloses.Add(1)
+	}
+	return conntrack.Closed{}, nil
+}
+
+// goneAddrs counts the addresses that the table has been told are dead.
+func (w *world) goneAddrs() int32 {
+	w.mover.Traffic.Judge(traffic.Gate{Name: "any"})
+	time.Sleep(300 * time.Millisecond)
+	return w.meter.gone.Load()
+}
