@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -18,43 +19,60 @@ const headStart = time.Second
 
 // Trigger follows other people's drains, by the cordon or the taint that they start with.
 type Trigger struct {
-	Self     *Self
+	// Self is a *Self.
+	Self interface {
+		Get() (*corev1.Node, error)
+		Follow(ctx context.Context, visit func(*corev1.Node) bool)
+	}
 	Settings config.Triggers
 }
 
 // Watch implements notice.Trigger.
 func (t Trigger) Watch(ctx context.Context, inbox notice.Inbox) {
-	reported := map[notice.Source]string{}
-	level := func(source notice.Source, reason string) {
-		if last, ok := reported[source]; ok && last == reason {
-			return
-		}
-		reported[source] = reason
-		if reason == "" {
-			inbox.Withdraw(source)
-		} else if step.Pause(ctx, nil, headStart) {
-			inbox.Notify(notice.Notice{Source: source, Reason: reason})
-		}
-	}
+	var reported map[notice.Source]string
 	t.Self.Follow(ctx, func(node *corev1.Node) bool {
-		level(notice.Cordon, t.cordonReason(node))
-		level(notice.Taint, t.taintReason(node))
+		reasons := t.reasons(node)
+		if reported != nil && maps.Equal(reasons, reported) {
+			return true
+		}
+		if len(reported) == 0 && len(reasons) > 0 {
+			if !step.Pause(ctx, nil, headStart) {
+				return false
+			}
+			if fresh, err := t.Self.Get(); err == nil {
+				reasons = t.reasons(fresh)
+			}
+		}
+		// Notices go first, so that a drain is not undone when one mark takes the place of another.
+		sources := []notice.Source{notice.Cordon, notice.Taint}
+		for _, source := range sources {
+			if reason := reasons[source]; reason != "" && reason != reported[source] {
+				inbox.Notify(notice.Notice{Source: source, Reason: reason})
+			}
+		}
+		for _, source := range sources {
+			if reasons[source] == "" && (reported == nil || reported[source] != "") {
+				inbox.Withdraw(source)
+			}
+		}
+		reported = reasons
 		return true
 	})
 }
 
-func (t Trigger) cordonReason(node *corev1.Node) string {
-	if _, ours := node.Annotations[CordonedAnnotation]; t.Settings.Cordon && node.Spec.Unschedulable && !ours {
-		return "the node was cordoned"
+// reasons never counts the agent's own cordon, or a drain would keep itself going.
+func (t Trigger) reasons(node *corev1.Node) map[notice.Source]string {
+	reasons := map[notice.Source]string{}
+	_, ours := node.Annotations[CordonedAnnotation]
+	theirs := node.Spec.Unschedulable && !ours
+	if t.Settings.Cordon && theirs {
+		reasons[notice.Cordon] = "the node was cordoned"
 	}
-	return ""
-}
-
-func (t Trigger) taintReason(node *corev1.Node) string {
 	for _, taint := range node.Spec.Taints {
-		if slices.Contains(t.Settings.Taints, taint.Key) {
-			return "the node has the taint " + taint.Key
+		if slices.Contains(t.Settings.Taints, taint.Key) && (taint.Key != corev1.TaintNodeUnschedulable || theirs) {
+			reasons[notice.Taint] = "the node has the taint " + taint.Key
+			break
 		}
 	}
-	return ""
+	return reasons
 }
