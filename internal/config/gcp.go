@@ -1,8 +1,31 @@
 package config
 
-// GCP has no settings yet.
-type GCP struct{}
+import "time"
 
-func defaultGCP() GCP { return GCP{} }
+// GCP applies to nodes whose provider ID starts with gce://.
+type GCP struct {
+	// EndpointGroups lets the agent read network endpoint groups from the Compute API.
+	EndpointGroups bool      `yaml:"endpointGroups"`
+	Preemption     GCPNotice `yaml:"preemption"`
+	Maintenance    GCPNotice `yaml:"maintenance"`
+}
 
-func (GCP) validate(*checker) {}
+// GCPNotice drains on one of the metadata server's notices.
+type GCPNotice struct {
+	Enabled bool `yaml:"enabled"`
+	// Warning is how long the machine runs on after the notice, which does not say so itself.
+	Warning time.Duration `yaml:"warning"`
+}
+
+func defaultGCP() GCP {
+	return GCP{
+		EndpointGroups: true,
+		Preemption:     GCPNotice{Enabled: true, Warning: 30 * time.Second},
+		Maintenance:    GCPNotice{Enabled: true, Warning: time.Minute},
+	}
+}
+
+func (g GCP) validate(v *checker) {
+	v.duration("gcp.preemption.warning", g.Preemption.Warning, 5*time.Second, MaxTimeout)
+	v.duration("gcp.maintenance.warning", g.Maintenance.Warning, 5*time.Second, MaxTimeout)
+}

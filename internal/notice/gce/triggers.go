@@ -1,0 +1,33 @@
+// Package gce watches the metadata server for the ways in which Compute Engine takes a machine away.
+package gce
+
+import (
+	"log/slog"
+
+	"github.com/nodeagent/nodeagent/internal/config"
+	"github.com/nodeagent/nodeagent/internal/gcpclient"
+	"github.com/nodeagent/nodeagent/internal/notice"
+)
+
+// Triggers returns the triggers that the settings turn on, and their sources.
+func Triggers(client *gcpclient.Client, settings config.GCP, log *slog.Logger) (triggers []notice.Trigger, sources []notice.Source) {
+	add := func(setting config.GCPNotice, w watcher) {
+		if setting.Enabled {
+			w.client, w.log, w.warning = client, log, setting.Warning
+			triggers, sources = append(triggers, &w), append(sources, w.source)
+		}
+	}
+	add(settings.Preemption, watcher{
+		source: notice.Preemption,
+		key:    "preempted",
+		reason: "Compute Engine is preempting the instance",
+		leaves: map[string]bool{"FALSE": false, "TRUE": true},
+	})
+	add(settings.Maintenance, watcher{
+		source: notice.Maintenance,
+		key:    "maintenance-event",
+		reason: "Compute Engine will stop the instance for host maintenance",
+		leaves: map[string]bool{"NONE": false, "MIGRATE_ON_HOST_MAINTENANCE": false, "TERMINATE_ON_HOST_MAINTENANCE": true},
+	})
+	return triggers, sources
+}
