@@ -32,10 +32,10 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
     verbs: [get]
-  # Creating keeps other tools from evicting a pod in the middle of its last requests.
+  # A budget of the agent's own keeps other tools from evicting a pod in its last requests.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [list, create]
+    verbs: [list, create, delete]
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]

@@ -114,6 +114,9 @@ func (a *memoryAPI) RoundTrip(r *http.Request) (*http.Response, error) {
 		err := json.NewDecoder(r.Body).Decode(budget)
 		a.budgets = append(a.budgets, budget)
 		return reply(http.StatusCreated, budget), err
+	case call == "DELETE poddisruptionbudgets":
+		a.budgets = slices.DeleteFunc(a.budgets, func(b *policyv1.PodDisruptionBudget) bool { return b.Name == name })
+		return reply(http.StatusOK, struct{}{}), nil
 	case name == "":
 		return listOf([]struct{}{}), nil
 	case a.others[path] != nil:

@@ -3,11 +3,16 @@ package pods
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/step"
@@ -23,7 +28,7 @@ func (mv *move) testBudget(p pass) (string, error) {
 	if err := mv.unhold(p); err != nil {
 		return "", err
 	}
-	if blocked, err := mv.spentBySiblings(p); blocked != "" || err != nil {
+	if blocked, err := mv.reserve(p); blocked != "" || err != nil {
 		return mv.whileBlocked(p, blocked), err
 	}
 	// A budget hears of the replacement a moment after the agent does. Until the pod is held,
@@ -35,7 +40,9 @@ func (mv *move) testBudget(p pass) (string, error) {
 	for {
 		blocked, err := mv.requestEviction(p, true)
 		if tries--; blocked == "" || tries == 0 || !step.Pause(p, nil, 20*time.Millisecond) {
-			mv.admitted = mv.admitted || blocked == "" && err == nil
+			if mv.admitted = mv.admitted || blocked == "" && err == nil; !mv.admitted {
+				mv.promised.forget(mv.pod)
+			}
 			return mv.whileBlocked(p, blocked), err
 		}
 	}
@@ -50,23 +57,38 @@ func (mv *move) retestBudget(p pass) (string, error) {
 	return mv.testBudget(p)
 }
 
-// spentBySiblings names the budgets whose disruptions are promised to pods that have yet to be
-// evicted. A pod that was replaced brings its own.
-func (mv *move) spentBySiblings(p pass) (blocked string, err error) {
-	promised := 0
-	for _, sibling := range mv.workload.moves {
-		if sibling.admitted && sibling.wasReady && !sibling.evicted && !sibling.done {
-			promised++
-		}
-	}
-	if promised == 0 || mv.admitted || mv.isReplaced() || !mv.wasReady {
+// promises are the disruptions of pods that have passed the test and have yet to be evicted.
+// The test reserves nothing in the budget itself, and one budget can span several workloads.
+type promises struct {
+	mu   sync.Mutex
+	pods map[types.UID]*corev1.Pod
+}
+
+func (p *promises) forget(pod *corev1.Pod) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.pods, pod.UID)
+}
+
+// reserve makes the pod a promise, or names the budgets whose disruptions are promised to others.
+// A pod that was replaced brings its own.
+func (mv *move) reserve(p pass) (blocked string, err error) {
+	if mv.admitted || !mv.wasReady {
 		return "", nil
 	}
-	_, exhausted, err := mv.budgets(p, promised)
-	if len(exhausted) == 0 {
-		return "", err
+	mv.promised.mu.Lock()
+	defer mv.promised.mu.Unlock()
+	if len(mv.promised.pods) > 0 && !mv.isReplaced() {
+		_, exhausted, err := mv.budgets(p, slices.Collect(maps.Values(mv.promised.pods)))
+		if len(exhausted) > 0 || err != nil {
+			return "the budget " + strings.Join(exhausted, " and "), err
+		}
 	}
-	return "the budget " + strings.Join(exhausted, " and "), nil
+	if mv.promised.pods == nil {
+		mv.promised.pods = map[types.UID]*corev1.Pod{}
+	}
+	mv.promised.pods[mv.pod.UID] = mv.pod
+	return "", nil
 }
 
 // whileBlocked returns what to wait for, unless waiting is not this pod's way.
@@ -89,11 +111,20 @@ func (mv *move) whileBlocked(p pass, blocked string) (waiting string) {
 }
 
 // budgets names those that cover the pod, and those of them that allow no disruption beyond the promised ones.
-func (mv *move) budgets(ctx context.Context, promised int) (all, exhausted []string, err error) {
+func (mv *move) budgets(ctx context.Context, promised []*corev1.Pod) (all, exhausted []string, err error) {
 	err = mv.Client.Budgets.Each(ctx, kube.Query{Namespace: mv.pod.Namespace}, func(budget *policyv1.PodDisruptionBudget) bool {
-		if budgetSelector(budget).Matches(labels.Set(mv.pod.Labels)) {
+		covers := func(pod *corev1.Pod) bool {
+			return pod.Namespace == mv.pod.Namespace && budgetSelector(budget).Matches(labels.Set(pod.Labels))
+		}
+		if covers(mv.pod) {
 			all = append(all, budget.Name)
-			if int(budget.Status.DisruptionsAllowed) <= promised || budget.Status.ObservedGeneration < budget.Generation {
+			left := budget.Status.DisruptionsAllowed
+			for _, pod := range promised {
+				if covers(pod) {
+					left--
+				}
+			}
+			if left < 1 || budget.Status.ObservedGeneration < budget.Generation {
 				exhausted = append(exhausted, budget.Name)
 			}
 		}

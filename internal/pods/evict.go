@@ -83,7 +83,7 @@ func (mv *move) requestEviction(p pass, dryRun bool) (blocked string, err error)
 	if !several && !apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause) {
 		return "", err
 	}
-	all, exhausted, err := mv.budgets(p, 0)
+	all, exhausted, err := mv.budgets(p, nil)
 	switch {
 	case err != nil || len(all) == 0:
 		return "its disruption budget", nil //nolint:nilerr // the refusal stands without a name

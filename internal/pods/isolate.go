@@ -124,7 +124,7 @@ func (mv *move) hold(ctx context.Context) bool {
 	}
 	_, err = mv.Client.Budgets.Create(ctx, mv.pod.Namespace, &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{
-			Name:            "nodeagent-" + string(mv.pod.UID),
+			Name:            holdName(mv.pod),
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: mv.pod.Name, UID: mv.pod.UID}},
 		},
 		Spec: policyv1.PodDisruptionBudgetSpec{
@@ -137,6 +137,17 @@ func (mv *move) hold(ctx context.Context) bool {
 		return false
 	}
 	return true
+}
+
+func holdName(pod *corev1.Pod) string { return "nodeagent-" + string(pod.UID) }
+
+// dropHold deletes the budget of a pod that is staying after all. There is usually none.
+func (mv *move) dropHold(ctx context.Context) error {
+	err := mv.Client.Budgets.Delete(ctx, mv.pod.Namespace, holdName(mv.pod), metav1.DeleteOptions{})
+	if apierrors.IsNotFound(err) || isRefusal(err) {
+		return nil
+	}
+	return err
 }
 
 func (mv *move) unhold(ctx context.Context) error {

@@ -111,6 +111,7 @@ func (mv *move) advance(p pass) {
 	mv.waiting, mv.done = waiting, waiting == ""
 	if mv.done || mv.evicted {
 		mv.endClosing()
+		mv.promised.forget(mv.pod)
 	}
 	if mv.done {
 		mv.freeSlot()

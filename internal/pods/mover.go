@@ -68,6 +68,7 @@ type Mover struct {
 	Options
 	ctx      context.Context
 	policies policies
+	promised promises
 	volumes  volumeWait
 
 	// working guards the moves and the workloads for the length of a pass.

@@ -189,6 +189,17 @@ func TestTwoTargetsDoNotShareOneDisruption(t *testing.T) {
 	})
 }
 
+func TestTwoWorkloadsDoNotShareOneDisruption(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.add("a", here, ownedBy("Stable"))
+		w.add("b", here, ownedBy("Canary"))
+		w.balancers.reach = lbderegister.Reach{Direct: true}
+		w.allow(1)
+		w.move(time.Minute)
+		w.want(len(w.balancers.removed) == 1, "one target left in the balancer")
+	})
+}
+
 func TestBudgetIsTestedAgainAfterStickyClients(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deployWeb(1)

@@ -113,6 +113,10 @@ func (mv *move) shouldGiveBack() bool {
 }
 
 func (mv *move) giveBack(ctx context.Context) error {
+	// The budget goes first: once the pod has lost its mark, nothing would come back for it.
+	if err := mv.dropHold(ctx); err != nil {
+		return err
+	}
 	if err := mv.reattach(ctx); err != nil && !apierrors.IsNotFound(err) && !errors.Is(err, errPodReplaced) {
 		return err
 	}
