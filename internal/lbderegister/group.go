@@ -1,6 +1,7 @@
 package lbderegister
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -26,6 +27,10 @@ type group struct {
 	readAt   time.Time
 	exits    map[Target]*exit
 	kick     step.Signal
+	// ended are the slots whose pod has gone. Each is true once it was tried to vacate it.
+	ended map[Target]bool
+	// tried is signalled after each such try.
+	tried step.Signal
 	// stale asks for a new reading.
 	stale bool
 	// stays means that the node is not leaving this group.
@@ -91,7 +96,7 @@ func (s *Set) tend(g *group) {
 		var remaining []Target
 		var stale bool
 		s.update(func() {
-			if g.Recheck > 0 && len(g.exits) > 0 {
+			if g.Recheck > 0 && len(g.exits)+len(g.ended) > 0 {
 				g.refreshAfter(g.Recheck)
 			}
 			remaining, stale = g.confirm(), g.stale
@@ -102,6 +107,7 @@ func (s *Set) tend(g *group) {
 			continue
 		}
 		remaining, err := s.removeAndRead(g, remaining)
+		s.vacate(g)
 		switch {
 		case err == nil && len(remaining) == 0:
 		case err == nil && g.ControllerOnly:
@@ -112,7 +118,8 @@ func (s *Set) tend(g *group) {
 				err = fmt.Errorf("%s still has the target after %d requests to remove it", g.Name, failures)
 			}
 			s.fail(g, err)
-			step.Pause(s.ctx, nil, min(250*time.Millisecond<<min(failures, 8), 30*time.Second))
+			// A balancer that can forget may come back from a failure without the removal.
+			step.Pause(s.ctx, nil, min(250*time.Millisecond<<min(failures, 8), orElse(4*g.Recheck, 30*time.Second)))
 		}
 	}
 }
@@ -127,27 +134,37 @@ func orElse(value, fallback time.Duration) time.Duration {
 func (s *Set) removeAndRead(g *group, targets []Target) (remaining []Target, err error) {
 	ctx, cancel := context.WithTimeout(s.ctx, callTimeout)
 	defer cancel()
+	if len(targets) > 0 && g.hasSlots() {
+		// What an operator has taken out since the last reading must not enter the journal as the agent's.
+		if targets, err = s.read(ctx, g, targets); err != nil {
+			return targets, err
+		}
+	}
 	if len(targets) > 0 && !g.ControllerOnly {
 		s.writeAhead(g, targets)
 		err = g.provider.Remove(ctx, g.GroupRef, targets)
 		s.removing.Wake()
 	}
 	// Read even after a refusal: a controller that follows the label may do what the agent cannot.
-	members, readErr := g.provider.Members(ctx, g.GroupRef)
-	if readErr != nil {
-		if err == nil {
-			err = readErr
-		}
+	remaining, readErr := s.read(ctx, g, targets)
+	if readErr == nil && len(remaining) == 0 {
+		return nil, nil
+	}
+	return remaining, cmp.Or(err, readErr)
+}
+
+// read takes a new reading, and returns those of the targets that are still in.
+func (s *Set) read(ctx context.Context, g *group, targets []Target) (remaining []Target, err error) {
+	members, err := g.provider.Members(ctx, g.GroupRef)
+	if err != nil {
 		return targets, err
 	}
 	s.update(func() {
 		g.Members, g.readAt, g.stale = members, time.Now(), false
+		g.followAddresses()
 		remaining = slices.DeleteFunc(g.confirm(), func(t Target) bool { return !slices.Contains(targets, t) })
 	})
-	if len(remaining) == 0 {
-		return nil, nil
-	}
-	return remaining, err
+	return remaining, nil
 }
 
 func (s *Set) writeAhead(g *group, targets []Target) {

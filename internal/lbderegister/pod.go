@@ -11,6 +11,9 @@ import (
 // podRecheck paces the readings that catch a controller registering a leaving pod again.
 const podRecheck = 10 * time.Second
 
+// lastUsedFor is how long a reading says anything about a pod's idleness.
+const lastUsedFor = 5 * time.Second
+
 // Pod is a pod as a balancer knows it.
 type Pod struct {
 	UID   string
@@ -56,6 +59,7 @@ func (s *Set) Reach(pod Pod) Reach {
 	defer s.mu.Unlock()
 	s.startSearch()
 	reach := Reach{Searching: !s.searched(s.search.complete), Unsure: !s.search.complete || s.search.partial || s.search.err != nil}
+	outOfSight := false
 	for _, g := range s.groups {
 		if len(g.targetsOf(pod)) == 0 {
 			continue
@@ -63,10 +67,17 @@ func (s *Set) Reach(pod Pod) Reach {
 		reach.Direct, reach.Settle = true, max(reach.Settle, g.Settle)
 		reach.ControllerOnly = reach.ControllerOnly || g.ControllerOnly
 		for _, m := range g.Members {
-			if pod.is(m) && m.LastUsed.After(reach.LastUsed) {
+			if !pod.is(m) || m.LastUsed.IsZero() {
+				continue
+			}
+			outOfSight = outOfSight || time.Since(g.readAt) > lastUsedFor
+			if m.LastUsed.After(reach.LastUsed) {
 				reach.LastUsed = m.LastUsed
 			}
 		}
+	}
+	if outOfSight {
+		reach.LastUsed = time.Time{}
 	}
 	return reach
 }
@@ -134,14 +145,21 @@ func (s *Set) RemovePod(pod Pod) (at time.Time, waiting string) {
 }
 
 // ForgetPod stops keeping a pod out that has ended: its address may pass to another.
+// It waits a moment for the pod's slots to be vacated, as the machine may be released next.
 func (s *Set) ForgetPod(pod Pod) {
+	var vacating []*group
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	for _, g := range s.groups {
 		for target, e := range g.exits {
 			if e.pod == pod.UID {
 				delete(g.exits, target)
+				if g.hasSlots() {
+					g.end(target)
+					vacating = append(vacating, g)
+				}
 			}
 		}
 	}
+	s.mu.Unlock()
+	s.awaitVacate(vacating)
 }

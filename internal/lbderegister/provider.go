@@ -26,6 +26,15 @@ type Provider interface {
 	Restore(ctx context.Context, group GroupRef, targets []Target) error
 }
 
+// Slots is a Provider whose targets are slots. A slot keeps its ID and its removal when its address
+// changes, so a removal that is not taken back would fall on the next pod.
+type Slots interface {
+	Provider
+	// Vacate takes back the removal of slots whose pod has gone, or that have a new address. It returns
+	// those that must stay out for now, as they would send clients to a dead address.
+	Vacate(ctx context.Context, group GroupRef, targets []Target) (kept []Target, err error)
+}
+
 // Subject is what is leaving. A provider knows its own name for the node, such as an instance ID.
 type Subject struct {
 	NodeAddrs []netip.Addr
@@ -84,6 +93,8 @@ type Member struct {
 	State State
 	// OnNode is true when the target is this node itself, by instance or by one of its addresses.
 	OnNode bool
+	// Foreign marks a Leaving target whose state is not one that Remove sets, so Restore leaves it.
+	Foreign bool
 	// Zone is empty where the provider does not know it.
 	Zone string
 	// LastUsed is when the balancer last gave the target a client. Zero means unknown.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/nodeagent/nodeagent/internal/journal"
 	"github.com/nodeagent/nodeagent/internal/step"
@@ -20,46 +21,44 @@ func (s *Set) RemoveLabel(ctx context.Context, _ step.Budget) step.Answer {
 }
 
 // Restore registers again every target in the journal, and reads that back. A pod's target is
-// restored only if serving says that the same pod still has the address.
+// restored only if serving says that the same pod still has the address. Otherwise its slot, if it
+// is one, is vacated.
 func (s *Set) Restore(ctx context.Context, serving func(uid string, addr netip.Addr) bool) step.Answer {
 	// No removal may be in flight, or it could land after the target is back.
 	s.stop()
 	s.workers.Wait()
+	if s.restoreBegan.IsZero() {
+		s.restoreBegan = time.Now()
+	}
 	removals := s.options.Journal.Record().Removals
 	if len(removals) == 0 {
 		return step.Done("no target to restore")
 	}
-	targets := map[GroupRef][]Target{}
+	groups := map[GroupRef]removed{}
 	for _, removal := range removals {
 		ref, target := fromJournal(removal)
+		targets := groups[ref]
 		if removal.Pod == "" || serving(removal.Pod, removal.Addr) {
-			targets[ref] = append(targets[ref], target)
-		} else if _, ok := targets[ref]; !ok {
-			targets[ref] = nil
+			targets.serving = append(targets.serving, target)
+		} else {
+			targets.ended = append(targets.ended, target)
 		}
+		groups[ref] = targets
 	}
 	var errs []error
-	for ref, own := range targets {
-		if err := s.restoreGroup(ctx, ref, own); err != nil {
-			errs = append(errs, err)
-			continue
-		}
-		s.options.Journal.Update(func(r *journal.Record) {
-			r.Removals = slices.DeleteFunc(r.Removals, func(done journal.Removal) bool {
-				return done.Provider == ref.Provider && done.Group == ref.ID
-			})
-		})
+	for ref, targets := range groups {
+		errs = append(errs, s.restoreGroup(ctx, ref, targets))
 	}
-	if len(errs) > 0 {
-		return step.Retrying("the balancers", errors.Join(errs...))
+	if err := errors.Join(errs...); err != nil {
+		return step.Retrying("the balancers", err)
 	}
 	return step.Done("")
 }
 
-func (s *Set) restoreGroup(ctx context.Context, ref GroupRef, targets []Target) error {
-	if len(targets) == 0 {
-		return nil
-	}
+// removed is one group's targets in the journal.
+type removed struct{ serving, ended []Target }
+
+func (s *Set) restoreGroup(ctx context.Context, ref GroupRef, targets removed) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	providers, err := s.options.Providers(ctx)
@@ -67,9 +66,24 @@ func (s *Set) restoreGroup(ctx context.Context, ref GroupRef, targets []Target) 
 		return err
 	}
 	provider := named(providers, ref.Provider)
-	if provider == nil {
-		return fmt.Errorf("%s needs the provider %q, which the settings have turned off", ref.Name, ref.Provider)
+	if len(targets.serving) > 0 {
+		if provider == nil {
+			return fmt.Errorf("%s needs the provider %q, which the settings have turned off", ref.Name, ref.Provider)
+		}
+		if err := register(ctx, provider, ref, targets.serving); err != nil {
+			return err
+		}
+		s.options.Log.Info("registered again", "group", ref.Name, "targets", len(targets.serving))
+		s.strike(ref, targets.serving)
 	}
+	if slots, ok := provider.(Slots); ok && len(targets.ended) > 0 {
+		return s.vacateAtLast(ctx, slots, ref, targets.ended)
+	}
+	s.strike(ref, targets.ended)
+	return nil
+}
+
+func register(ctx context.Context, provider Provider, ref GroupRef, targets []Target) error {
 	if err := provider.Restore(ctx, ref, targets); err != nil {
 		return err
 	}
@@ -77,11 +91,21 @@ func (s *Set) restoreGroup(ctx context.Context, ref GroupRef, targets []Target) 
 	if err != nil {
 		return err
 	}
-	for _, target := range targets {
-		if slices.ContainsFunc(members, func(m Member) bool { return m.Target == target && m.State == Leaving }) {
-			return fmt.Errorf("%s has not taken the target back", ref.Name)
-		}
+	if slices.ContainsFunc(members, func(m Member) bool { return m.State == Leaving && !m.Foreign && slices.Contains(targets, m.Target) }) {
+		return fmt.Errorf("%s has not taken the target back", ref.Name)
 	}
-	s.options.Log.Info("registered again", "group", ref.Name, "targets", len(targets))
 	return nil
+}
+
+// strike takes removals out of the journal that need no undoing any more.
+func (s *Set) strike(ref GroupRef, targets []Target) {
+	if len(targets) == 0 {
+		return
+	}
+	s.options.Journal.Update(func(r *journal.Record) {
+		r.Removals = slices.DeleteFunc(r.Removals, func(removal journal.Removal) bool {
+			_, target := fromJournal(removal)
+			return removal.Provider == ref.Provider && removal.Group == ref.ID && slices.Contains(targets, target)
+		})
+	})
 }

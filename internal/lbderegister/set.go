@@ -61,6 +61,8 @@ type Set struct {
 	labeledAt time.Time
 	// alone means that no other node can take the traffic, so the label is not set.
 	alone bool
+	// restoreBegan is when Restore first ran. Only Restore touches it.
+	restoreBegan time.Time
 }
 
 type search struct {
@@ -138,7 +140,10 @@ func (s *Set) add(provider Provider, found Group) {
 		if s.groupOf(found.GroupRef) != nil {
 			return
 		}
-		g := &group{Group: found, provider: provider, readAt: time.Now(), exits: map[Target]*exit{}}
+		g := &group{Group: found, provider: provider, readAt: time.Now(), exits: map[Target]*exit{}, ended: map[Target]bool{}}
+		if g.hasSlots() {
+			g.Recheck = orElse(g.Recheck, time.Second) // the journal does not have it
+		}
 		s.groups = append(s.groups, g)
 		s.workers.Go(func() { s.tend(g) })
 	})
@@ -161,7 +166,14 @@ func (s *Set) resume(providers []Provider) {
 		}
 		ref, target := fromJournal(removal)
 		s.add(provider, Group{GroupRef: ref, Settle: time.Duration(removal.SettleSeconds) * time.Second})
-		s.update(func() { s.groupOf(ref).want(target, removal.Pod) })
+		s.update(func() {
+			g := s.groupOf(ref)
+			if g.hasSlots() && removal.Pod != "" && !s.search.partial && !slices.Contains(s.subject.PodAddrs, target.Addr) {
+				g.end(target) // its pod went while no agent was running
+			} else {
+				g.want(target, removal.Pod)
+			}
+		})
 	}
 }
 
