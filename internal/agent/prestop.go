@@ -28,8 +28,10 @@ func (a *agent) servePreStop(ctx context.Context, background *sync.WaitGroup) er
 		StreamGrace: a.Config.Pods.StreamGrace,
 		Pods:        local.Items,
 		PodsChanged: &a.podsChanged,
-		RereadPods: func(ctx context.Context) error {
-			return a.Client.Pods.Each(ctx, kube.PodsOn(a.Node), func(pod *corev1.Pod) bool {
+		RereadPods: func(ctx context.Context, namespace string) error {
+			query := kube.PodsOn(a.Node)
+			query.Namespace = namespace
+			return a.Client.Pods.Each(ctx, query, func(pod *corev1.Pod) bool {
 				if pod.DeletionTimestamp != nil {
 					local.Refresh(pod)
 				}

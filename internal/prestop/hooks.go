@@ -1,6 +1,6 @@
 // Package prestop answers pods' preStop hooks once their traffic has gone. It changes nothing.
 //
-// hooks.go follows the terminating pods, wait.go decides when one may stop, and call.go works out
+// hooks.go follows the terminating pods, wait.go decides when one may stop, and identify.go works out
 // which of them a request from kubelet may stand for.
 package prestop
 
@@ -28,8 +28,8 @@ type Options struct {
 	// Pods returns the node's pods as last watched, and PodsChanged is woken when they change.
 	Pods        func() ([]*corev1.Pod, error)
 	PodsChanged *step.Signal
-	// RereadPods brings Pods up to date without the watch.
-	RereadPods   func(context.Context) error
+	// RereadPods brings those of a namespace up to date without the watch.
+	RereadPods   func(ctx context.Context, namespace string) error
 	Services     func(ctx context.Context, namespace string) (kubeproxy.Services, error)
 	EachPod      func(ctx context.Context, q kube.Query, visit func(*corev1.Pod) bool) error
 	WatchTraffic func(ctx context.Context, notes *step.Notes, changed func()) *traffic.Watcher
@@ -44,9 +44,8 @@ type Hooks struct {
 	ctx     context.Context
 	readers readers
 
-	// rereading is a lock that can be given up on, and guards rereadAt.
+	// rereading is a lock that can be given up on.
 	rereading chan struct{}
-	rereadAt  time.Time
 
 	mu      sync.Mutex
 	listed  bool
