@@ -155,11 +155,13 @@ func TestNEGPoweroffWithComputeDenied(t *testing.T) {
 	s.wantLog(s.Node(1), "going on by the connection table for k8s1-web-80", "compute.networkEndpointGroups.get")
 }
 
-// The pod's grace period comes out of the 30 s, so it must be short for the lag to fit.
+// The wait for the replacement and the pod's grace period both come out of the 30 s. The usual lag
+// fits in the rest with under a second to spare, which a busy machine would use up.
 func TestNEGPreemption(t *testing.T) {
 	compare(t, func(s *stage) load.Result {
+		const shortLag = 15 * time.Second
 		gcp := s.startOnGCP()
-		group := gcp.webInNEG(gcpfake.Lag, func(d *appsv1.Deployment) {
+		group := gcp.webInNEG(shortLag, func(d *appsv1.Deployment) {
 			d.Spec.Template.Spec.TerminationGracePeriodSeconds = new(int64(1))
 		})
 		traffic := s.startLoad(load.Options{Addr: group.Addr().String(), SlowFor: 200 * time.Millisecond})
