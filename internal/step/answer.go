@@ -60,13 +60,15 @@ func (a Answer) With(detail string) Answer {
 	return a
 }
 
+// Listed is how many items List shows. Of the others it needs only the number.
+const Listed = 4
+
 // List joins the first few items and counts the rest, so that a line stays readable on a full node.
 func List(items []string) string {
-	const shown = 4
-	if len(items) <= shown {
+	if len(items) <= Listed {
 		return strings.Join(items, "; ")
 	}
-	return fmt.Sprintf("%s; and %d more", strings.Join(items[:shown], "; "), len(items)-shown)
+	return fmt.Sprintf("%s; and %d more", strings.Join(items[:Listed], "; "), len(items)-Listed)
 }
 
 // Count puts a number before a noun that takes a plain s.

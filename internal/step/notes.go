@@ -13,10 +13,10 @@ const maxNotes = 200
 type Notes struct {
 	Log *slog.Logger
 
-	mu     sync.Mutex
-	seen   map[string]bool
-	lines  []string
-	losses int
+	mu      sync.Mutex
+	seen    map[string]bool
+	lines   []string
+	anyLoss bool
 }
 
 // Add records and logs a line, once however often it is added.
@@ -28,6 +28,7 @@ func (n *Notes) Loss(line string) { n.add(line, true) }
 func (n *Notes) add(line string, loss bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.anyLoss = n.anyLoss || loss
 	if n.seen[line] {
 		return
 	}
@@ -35,9 +36,6 @@ func (n *Notes) add(line string, loss bool) {
 		n.seen = map[string]bool{}
 	}
 	n.seen[line] = true
-	if loss {
-		n.losses++
-	}
 	if len(n.lines) < maxNotes {
 		n.lines = append(n.lines, line)
 	}
@@ -55,5 +53,5 @@ func (n *Notes) Lines() []string {
 func (n *Notes) AnyLoss() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.losses > 0
+	return n.anyLoss
 }
