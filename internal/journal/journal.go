@@ -19,6 +19,8 @@ const (
 	maxSize  = 4 << 20
 )
 
+var errTooLarge = fmt.Errorf("the journal is larger than %d MiB", maxSize>>20)
+
 // Journal is the record in memory and its file. A file that cannot be read or written never stops
 // a drain: the journal says so once and goes on in memory.
 type Journal struct {
@@ -70,10 +72,14 @@ func Read(dir string) (Record, error) {
 
 func parse(data []byte) (Record, error) {
 	if len(data) > maxSize {
-		return Record{}, fmt.Errorf("the journal is larger than %d MiB", maxSize>>20)
+		return Record{}, errTooLarge
 	}
 	var record Record
 	err := json.Unmarshal(data, &record)
+	if err == nil {
+		// Some times can be read but not written, and would fail every later write.
+		_, err = json.Marshal(record)
+	}
 	switch {
 	case record.Version > version:
 		return Record{}, fmt.Errorf("the journal has format %d, from a newer nodeagent; this one reads format %d", record.Version, version)
@@ -119,9 +125,22 @@ func (j *Journal) Err() error {
 	return j.err
 }
 
+// encode never makes a file that parse would refuse. The report gives way to what an undo needs.
+func encode(record Record) ([]byte, error) {
+	data, err := json.MarshalIndent(record, "", "  ")
+	switch data = append(data, '\n'); {
+	case err != nil || len(data) <= maxSize:
+		return data, err
+	case record.Last != nil:
+		record.Last = nil
+		return encode(record)
+	}
+	return nil, errTooLarge
+}
+
 // write replaces the file whole, so that a power cut leaves the old record or the new one.
 func (j *Journal) write() error {
-	data, err := json.MarshalIndent(j.record, "", "  ")
+	data, err := encode(j.record)
 	if err != nil {
 		return err
 	}
@@ -133,7 +152,7 @@ func (j *Journal) write() error {
 	if err != nil {
 		return err
 	}
-	_, err = next.Write(append(data, '\n'))
+	_, err = next.Write(data)
 	if err := errors.Join(err, next.Sync(), next.Close()); err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ type Drain struct {
 	// Answered are the notices that were there when a drain ended.
 	Answered []notice.Source `json:"answered,omitempty"`
 	Ended    bool            `json:"ended,omitempty"`
-	// Final means that it was forced when it ended, so later triggers are released at once.
+	// Final means that it was forced and ran its course, so later triggers are released at once.
 	Final bool `json:"final,omitempty"`
 }
 
