@@ -30,7 +30,7 @@ func (s *Self) Cordon(ctx context.Context) error {
 
 // Uncordon removes the agent's own cordon, if there is one.
 func (s *Self) Uncordon(ctx context.Context) error {
-	return s.change(ctx, func(node *corev1.Node, patch *kube.Patch) {
+	return s.unmark(ctx, func(node *corev1.Node, patch *kube.Patch) {
 		if _, ours := node.Annotations[CordonedAnnotation]; ours {
 			patch.Spec = &kube.NodeSpecPatch{Unschedulable: false}
 			patch.Metadata.Annotations[CordonedAnnotation] = nil
@@ -52,15 +52,18 @@ func (s *Self) Exclude(ctx context.Context) error {
 
 // Include removes the agent's own exclusion label, if there is one.
 func (s *Self) Include(ctx context.Context) error {
-	return s.change(ctx, func(node *corev1.Node, patch *kube.Patch) {
+	return s.unmark(ctx, func(node *corev1.Node, patch *kube.Patch) {
 		before, ours := node.Annotations[ExcludedAnnotation]
 		if !ours {
 			return
 		}
 		patch.Metadata.Annotations[ExcludedAnnotation] = nil
-		patch.Metadata.Labels[corev1.LabelNodeExcludeBalancers] = nil
-		if isFalse(before) {
+		switch {
+		case node.Labels[corev1.LabelNodeExcludeBalancers] != "true": // somebody has changed it since
+		case isFalse(before):
 			patch.Metadata.Labels[corev1.LabelNodeExcludeBalancers] = &before
+		default:
+			patch.Metadata.Labels[corev1.LabelNodeExcludeBalancers] = nil
 		}
 	})
 }
@@ -77,6 +80,14 @@ func isFalse(text string) bool {
 }
 
 func now() *string { return new(time.Now().UTC().Format(time.RFC3339)) }
+
+// unmark is change for taking a mark away, which a deleted Node has done already.
+func (s *Self) unmark(ctx context.Context, decide func(*corev1.Node, *kube.Patch)) error {
+	if err := s.change(ctx, decide); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return nil
+}
 
 // change sends the patch that decide fills in, on condition that the Node is still as decide saw it.
 // It decides on a fresh read: a write whose reply was lost may have landed unseen.

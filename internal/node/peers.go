@@ -24,14 +24,14 @@ func (s *Self) Peers(ctx context.Context) (drain.Peers, error) {
 		peers.Pods = peers.Pods || takesPods(other)
 		if !IsExcluded(other) {
 			peers.Traffic = true
-			peers.TrafficInZone = peers.TrafficInZone || other.Labels[corev1.LabelTopologyZone] == zone
+			peers.TrafficInZone = peers.TrafficInZone || zone == "" || other.Labels[corev1.LabelTopologyZone] == zone
 		}
 	}
 	err := s.client.Nodes.Each(ctx, kube.Query{Few: true}, func(other *corev1.Node) bool {
 		visit(other)
 		return !peers.Pods || !peers.Traffic
 	})
-	if err == nil && peers.Traffic && !peers.TrafficInZone && zone != "" {
+	if err == nil && peers.Traffic && !peers.TrafficInZone {
 		inZone := kube.Query{Few: true, Labels: corev1.LabelTopologyZone + "=" + zone}
 		err = s.client.Nodes.Each(ctx, inZone, func(other *corev1.Node) bool {
 			visit(other)
@@ -41,9 +41,12 @@ func (s *Self) Peers(ctx context.Context) (drain.Peers, error) {
 	return peers, err
 }
 
+// closedTaints mark a node that is for the control plane, or is leaving without a cordon.
+var closedTaints = []string{controlPlaneRole, legacyControlPlaneRole, "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"}
+
 func takesPods(node *corev1.Node) bool {
 	return !node.Spec.Unschedulable && !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
-		return taint.Key == controlPlaneRole && taint.Effect != corev1.TaintEffectPreferNoSchedule
+		return slices.Contains(closedTaints, taint.Key) && taint.Effect != corev1.TaintEffectPreferNoSchedule
 	})
 }
 

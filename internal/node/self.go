@@ -67,8 +67,11 @@ func (s *Self) Await(ctx context.Context) (*corev1.Node, error) {
 // IsControlPlane reports whether a Node runs the control plane.
 func IsControlPlane(node *corev1.Node) bool {
 	_, current := node.Labels[controlPlaneRole]
-	_, legacy := node.Labels["node-role.kubernetes.io/master"]
+	_, legacy := node.Labels[legacyControlPlaneRole]
 	return current || legacy
 }
 
-const controlPlaneRole = "node-role.kubernetes.io/control-plane"
+const (
+	controlPlaneRole       = "node-role.kubernetes.io/control-plane"
+	legacyControlPlaneRole = "node-role.kubernetes.io/master"
+)
