@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/kube"
@@ -33,14 +30,40 @@ type Node struct {
 	HostPorts []uint16
 	Notes     *step.Notes
 
-	lullDue step.Pace
 	mu      sync.Mutex
-	lulls   int
+	lullDue step.Pace
+	// early counts what was closed before the last step.
+	early conntrack.Closed
+	last  look
+}
+
+// look is an answer of Drain, and the reading that it rests on.
+type look struct {
+	step.Answer
+	reading int64
+	at      time.Time
 }
 
 // Drain waits until every entrance of the node has drained.
 func (n *Node) Drain(ctx context.Context, budget step.Budget) step.Answer {
-	if _, err := n.Services(); errors.Is(err, kube.ErrNotListed) {
+	reading := n.Watcher.readings.Load()
+	n.mu.Lock()
+	last := n.last
+	n.mu.Unlock()
+	// Every pod event wakes this step, but only a reading can drain one of its thousands of gates.
+	if last.IsWaiting() && last.reading == reading && time.Since(last.at) < shortestInterval {
+		return last.Answer
+	}
+	answer := n.judgeAll(ctx, budget)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.last = look{answer, reading, time.Now()}
+	return answer
+}
+
+func (n *Node) judgeAll(ctx context.Context, budget step.Budget) step.Answer {
+	_, servicesErr := n.Services()
+	if errors.Is(servicesErr, kube.ErrNotListed) {
 		return step.Waiting("the list of Services")
 	}
 	gates := n.gates()
@@ -51,13 +74,22 @@ func (n *Node) Drain(ctx context.Context, budget step.Budget) step.Answer {
 		if verdict.Drained {
 			continue
 		}
-		waiting = append(waiting, fmt.Sprintf("%s (%s)", gate.Name, verdict.Waiting))
-		details = append(details, gate.Name+": "+verdict.Detail)
+		name := gate.Name
+		if len(waiting) < step.Listed {
+			name += " (" + verdict.Waiting + ")"
+			if verdict.Detail != "" {
+				details = append(details, gate.Name+": "+verdict.Detail)
+			}
+		}
+		waiting = append(waiting, name)
 		if !verdict.QuietSince.IsZero() {
 			busy = append(busy, gate)
 		}
 	}
 	if len(waiting) == 0 {
+		if servicesErr != nil {
+			n.Notes.Add("only connections to the node's own addresses were watched, as the Services could not be listed")
+		}
 		return step.Done(step.Count(len(gates), "entrance") + " drained")
 	}
 	if budget.Forced && step.Passed(budget.StopBy(lullWindow)) {
@@ -71,21 +103,26 @@ func (n *Node) Drain(ctx context.Context, budget step.Budget) step.Answer {
 const lullWindow = 15 * time.Second
 
 func (n *Node) closeLulls(ctx context.Context, gates []Gate) {
-	if len(gates) == 0 || !n.lullDue.Due(shortestInterval) {
+	n.mu.Lock()
+	due := len(gates) > 0 && n.lullDue.Due(shortestInterval)
+	n.mu.Unlock()
+	if !due {
 		return
 	}
 	closed, _ := n.Watcher.Close(ctx, gates, conntrack.FlowsInLull) // Close reports what is left
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.lulls += closed.Lull
+	n.early.Idle += closed.Idle
+	n.early.Lull += closed.Lull
 }
 
 // Close ends the flows that remain. Those in use are cut only if the machine is going anyway.
 func (n *Node) Close(ctx context.Context, budget step.Budget) step.Answer {
 	gates, which := n.gates(), conntrack.IdleFlows
+	mustCut := budget.Forced && step.Passed(budget.CloseBy())
 	var inUse []string
 	for _, gate := range gates {
-		if verdict := n.Watcher.Judge(gate); !verdict.Drained && verdict.InUse > 0 && budget.Forced && step.Passed(budget.CloseBy()) {
+		if mustCut && n.Watcher.Judge(gate).InUse > 0 {
 			inUse, which = append(inUse, gate.Name), conntrack.AllFlows
 		}
 	}
@@ -98,69 +135,5 @@ func (n *Node) Close(ctx context.Context, budget step.Budget) step.Answer {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return step.Done(fmt.Sprintf("closed %d idle, %d between requests, %d in use", closed.Idle, closed.Lull+n.lulls, closed.Busy))
-}
-
-// Before returns the gates that lead to a pod and to no other node: those of its Local Services,
-// and its host ports.
-func (n *Node) Before(pod *corev1.Pod, services []*kubeproxy.Service) []Gate {
-	var entrances []kubeproxy.Entrance
-	for _, service := range services {
-		if service.Local {
-			entrances = append(entrances, service.Entrances...)
-		}
-	}
-	for _, port := range n.hostPorts() {
-		if kubeproxy.ServesHostPort(pod, port) {
-			entrances = append(entrances, kubeproxy.HostPort(port))
-		}
-	}
-	return n.gatesOf(entrances)
-}
-
-func (n *Node) gates() []Gate {
-	var entrances []kubeproxy.Entrance
-	services, err := n.Services()
-	if err != nil {
-		entrances = append(entrances, kubeproxy.AnyService())
-	}
-	for _, service := range services {
-		entrances = append(entrances, service.Entrances...)
-	}
-	for _, port := range n.hostPorts() {
-		entrances = append(entrances, kubeproxy.HostPort(port))
-	}
-	return n.gatesOf(entrances)
-}
-
-// hostPorts returns the ports that a balancer targets or the settings name, and no Service owns.
-func (n *Node) hostPorts() []uint16 {
-	ports := slices.Concat(n.HostPorts, n.Balancers.NodePorts())
-	slices.Sort(ports)
-	ports = slices.Compact(ports)
-	services, _ := n.Services()
-	for i := 0; i < len(services) && len(ports) > 0; i++ {
-		for _, entrance := range services[i].Entrances {
-			if at, found := slices.BinarySearch(ports, entrance.Port); found {
-				ports = slices.Delete(ports, at, at+1)
-			}
-		}
-	}
-	return ports
-}
-
-func (n *Node) gatesOf(entrances []kubeproxy.Entrance) []Gate {
-	gates := make([]Gate, 0, len(entrances))
-	for _, entrance := range entrances {
-		at, settle, leaves := n.Balancers.NodeRemoval(entrance.Port)
-		if !leaves {
-			continue
-		}
-		gate := Gate{Name: entrance.Name, RemovedAt: at, Settle: settle}
-		for _, flows := range entrance.Flows {
-			gate.Flows = append(gate.Flows, conntrack.Watch{Entrance: flows})
-		}
-		gates = append(gates, gate)
-	}
-	return gates
+	return step.Done(fmt.Sprintf("closed %d idle, %d between requests, %d in use", closed.Idle+n.early.Idle, closed.Lull+n.early.Lull, closed.Busy))
 }

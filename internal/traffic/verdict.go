@@ -91,8 +91,11 @@ func judge(gate Gate, seen evidence, floor time.Duration, last Verdict) Verdict 
 		verdict.QuietSince = seen.at
 	}
 	verdict.Drained = seen.InUse == 0 && last.InUse == 0 && !last.QuietSince.IsZero()
-	if !verdict.Drained {
+	switch {
+	case seen.InUse > 0:
 		verdict.Waiting, verdict.Detail = "open connections to end", inUse
+	case !verdict.Drained: // the one reading that confirms deserves no text of its own
+		verdict.Waiting, verdict.Detail = last.Waiting, last.Detail
 	}
 	return verdict
 }

@@ -1,12 +1,17 @@
 package traffic
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/step"
@@ -17,6 +22,8 @@ const (
 	shortestInterval = 250 * time.Millisecond
 	// restFactor separates those of a large one, and keeps them under a quarter of a core.
 	restFactor = 4
+	// longestInterval keeps one reading that hung from putting off the next for minutes.
+	longestInterval = 10 * time.Second
 	// forgetAfter drops a gate that nobody asks about any more.
 	forgetAfter = 30 * time.Second
 	readTimeout = 20 * time.Second
@@ -44,9 +51,11 @@ type Options struct {
 type Watcher struct {
 	options Options
 	asked   step.Signal
+	// readings counts those that have ended.
+	readings atomic.Int64
 
-	// meterMu gives the meter to one goroutine at a time.
-	meterMu      sync.Mutex
+	// meterTurn gives the meter to one goroutine at a time.
+	meterTurn    *semaphore.Weighted
 	dataPlaneErr error
 	dataPlaneDue step.Pace
 
@@ -64,12 +73,12 @@ type watched struct {
 
 // Watch starts a Watcher that runs until ctx ends.
 func Watch(ctx context.Context, options Options) *Watcher {
-	w := &Watcher{options: options, gates: map[string]*watched{}, dataPlaneErr: errNotChecked}
+	w := &Watcher{options: options, meterTurn: semaphore.NewWeighted(1), gates: map[string]*watched{}, dataPlaneErr: errNotChecked}
 	go w.run(ctx)
 	return w
 }
 
-var errNotChecked = fmt.Errorf("the data plane was not checked")
+var errNotChecked = errors.New("the data plane was not checked")
 
 // Judge returns the verdict of the latest reading, and has the gate included in the next ones.
 func (w *Watcher) Judge(gate Gate) Verdict {
@@ -98,8 +107,13 @@ func (w *Watcher) MarkGone(addrs []netip.Addr) {
 
 // Close ends flows of the gates, so that their clients reconnect now.
 func (w *Watcher) Close(ctx context.Context, gates []Gate, which conntrack.Selection) (conntrack.Closed, error) {
-	w.meterMu.Lock()
-	defer w.meterMu.Unlock()
+	if len(gates) == 0 {
+		return conntrack.Closed{}, nil
+	}
+	if err := w.meterTurn.Acquire(ctx, 1); err != nil {
+		return conntrack.Closed{}, err
+	}
+	defer w.meterTurn.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	return w.options.Meter.Close(ctx, watchesOf(gates), which)
@@ -116,8 +130,9 @@ func (w *Watcher) run(ctx context.Context) {
 			continue
 		}
 		took := w.read(ctx, gates)
+		w.readings.Add(1)
 		w.options.Changed()
-		if !step.Pause(ctx, nil, max(shortestInterval, restFactor*took)) {
+		if !step.Pause(ctx, nil, min(max(shortestInterval, restFactor*took), longestInterval)) {
 			return
 		}
 	}
@@ -126,7 +141,7 @@ func (w *Watcher) run(ctx context.Context) {
 func (w *Watcher) wanted() []Gate {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	var gates []Gate
+	gates := make([]Gate, 0, len(w.gates))
 	for name, entry := range w.gates {
 		if time.Since(entry.askedAt) > forgetAfter {
 			delete(w.gates, name)
@@ -134,6 +149,8 @@ func (w *Watcher) wanted() []Gate {
 			gates = append(gates, entry.gate)
 		}
 	}
+	// The meter tells two watches of the same entrance apart by their order.
+	slices.SortFunc(gates, func(a, b Gate) int { return cmp.Compare(a.Name, b.Name) })
 	return gates
 }
 
@@ -151,8 +168,10 @@ func watchesOf(gates []Gate) []conntrack.Watch {
 }
 
 func (w *Watcher) read(ctx context.Context, gates []Gate) (took time.Duration) {
-	w.meterMu.Lock()
-	defer w.meterMu.Unlock()
+	if w.meterTurn.Acquire(ctx, 1) != nil {
+		return 0
+	}
+	defer w.meterTurn.Release(1)
 	readCtx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	if w.dataPlaneErr != nil && w.dataPlaneDue.Due(5*time.Second) {

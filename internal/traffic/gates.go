@@ -1,0 +1,74 @@
+package traffic
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+)
+
+// Before returns the gates that lead to a pod and to no other node: those of its Local Services,
+// and its host ports.
+func (n *Node) Before(pod *corev1.Pod, services []*kubeproxy.Service) []Gate {
+	var entrances []kubeproxy.Entrance
+	for _, service := range services {
+		if service.Local {
+			entrances = append(entrances, service.Entrances...)
+		}
+	}
+	for _, port := range n.hostPorts() {
+		if kubeproxy.ServesHostPort(pod, port) {
+			entrances = append(entrances, kubeproxy.HostPort(port))
+		}
+	}
+	return n.gatesOf(entrances)
+}
+
+func (n *Node) gates() []Gate {
+	var entrances []kubeproxy.Entrance
+	services, err := n.Services()
+	if err != nil {
+		entrances = append(entrances, kubeproxy.AnyService())
+	}
+	for _, service := range services {
+		entrances = append(entrances, service.Entrances...)
+	}
+	for _, port := range n.hostPorts() {
+		entrances = append(entrances, kubeproxy.HostPort(port))
+	}
+	return n.gatesOf(entrances)
+}
+
+// hostPorts returns the ports that a balancer targets or the settings name, and no Service owns.
+func (n *Node) hostPorts() []uint16 {
+	ports := slices.Concat(n.HostPorts, n.Balancers.NodePorts())
+	slices.Sort(ports)
+	ports = slices.Compact(ports)
+	services, _ := n.Services()
+	for i := 0; i < len(services) && len(ports) > 0; i++ {
+		for _, entrance := range services[i].Entrances {
+			if at, found := slices.BinarySearch(ports, entrance.Port); found {
+				ports = slices.Delete(ports, at, at+1)
+			}
+		}
+	}
+	return ports
+}
+
+func (n *Node) gatesOf(entrances []kubeproxy.Entrance) []Gate {
+	gates := make([]Gate, 0, len(entrances))
+	for _, entrance := range entrances {
+		at, settle, leaves := n.Balancers.NodeRemoval(entrance.Port)
+		if !leaves {
+			continue
+		}
+		gate := Gate{Name: entrance.Name, RemovedAt: at, Settle: settle}
+		for _, flows := range entrance.Flows {
+			gate.Flows = append(gate.Flows, conntrack.Watch{Entrance: flows})
+		}
+		gates = append(gates, gate)
+	}
+	return gates
+}

@@ -1,0 +1,135 @@
+package traffic
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+func (r *rig) wantGates(gates []Gate, want ...string) {
+	r.t.Helper()
+	var got []string
+	for _, gate := range gates {
+		got = append(got, gate.Name)
+	}
+	if !slices.Equal(got, want) {
+		r.t.Errorf("gates %q, want %q", got, want)
+	}
+}
+
+func TestWhichPortsAreEntrances(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.node.HostPorts, r.targeted, r.staying = []uint16{443, 80}, []uint16{webPort, 80, 6443}, []uint16{6443}
+		r.wantGates(r.node.gates(), "web", "host port 80", "host port 443")
+
+		pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{{HostPort: 443}}}}}}
+		r.wantGates(r.node.Before(pod, r.services), "host port 443")
+		r.services[0].Local = true
+		r.wantGates(r.node.Before(&corev1.Pod{}, r.services), "web")
+	})
+}
+
+func TestServicesThatCannotBeListed(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.arrivals(busy, 0, 10, 0)
+		r.services, r.servicesErr = nil, kube.ErrNotListed
+		if answers := r.drain(r.budget(5, false)); len(answers) != 1 || answers[0].Text != "the list of Services" {
+			r.t.Errorf("%+v", answers)
+		}
+		r.servicesErr = errors.New("away")
+		r.drain(r.budget(600, false))
+		if len(r.watches) != 1 || r.watches[0].Side != conntrack.Translated || time.Now().Before(r.at(15)) {
+			r.t.Errorf("watched %+v for %s", r.watches, time.Since(r.began))
+		}
+		r.wantNote("the Services could not be listed", false)
+	})
+}
+
+func TestWhatCloseMayCut(t *testing.T) {
+	for name, c := range map[string]struct {
+		forced    bool
+		busyUntil float64
+		want      []conntrack.Selection
+	}{
+		"a forced drain in time":        {true, 20, []conntrack.Selection{conntrack.IdleFlows}},
+		"a requested drain out of time": {false, 600, []conntrack.Selection{conntrack.IdleFlows}},
+		"a forced drain out of time":    {true, 600, []conntrack.Selection{conntrack.FlowsInLull, conntrack.AllFlows}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, func(r *rig) {
+				r.arrivals(busy, 0, 0, c.busyUntil)
+				budget := r.budget(60, c.forced)
+				r.drain(budget)
+				lulls := len(r.closes)
+				answer := r.node.Close(r.t.Context(), budget)
+				want := step.Done("closed 2 idle, 0 between requests, 0 in use")
+				if len(c.want) > 1 {
+					want.Text = fmt.Sprintf("closed 2 idle, %d between requests, 3 in use", lulls)
+					r.wantNote("cut 3 connections still in use at the deadline, on web", true)
+				}
+				if got := slices.Compact(r.closes); !slices.Equal(got, c.want) || answer != want {
+					r.t.Errorf("closed %v and answered %+v, want %v and %+v", got, answer, c.want, want)
+				}
+			})
+		})
+	}
+}
+
+func TestCloseFailsOnlyWhereThereIsAnEntrance(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.closeErr = errors.New("denied")
+		if answer := r.node.Close(r.t.Context(), r.budget(60, true)); answer.State != step.StateFailed {
+			r.t.Errorf("%+v", answer)
+		}
+		r.staying = []uint16{webPort}
+		if answer := r.node.Close(r.t.Context(), r.budget(60, true)); answer.State != step.StateDone {
+			r.t.Errorf("%+v", answer)
+		}
+	})
+}
+
+func (r *rig) addServices(n int) {
+	for i := range n {
+		r.services = append(r.services, service(fmt.Sprint("s", i), uint16(i+1)))
+	}
+}
+
+func TestThousandsOfServicesMakeAShortLineAndCheapWakes(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.addServices(5000)
+		budget := r.budget(1, false)
+		answers := r.drain(budget)
+		if last := answers[len(answers)-1]; !strings.HasSuffix(last.Text, "; and 4997 more") || len(last.Text+last.Detail) > 600 {
+			r.t.Errorf("%+v", last)
+		}
+		if allocations := testing.AllocsPerRun(10, func() { r.node.Drain(r.t.Context(), budget) }); allocations > 10 {
+			r.t.Errorf("a wake between two readings makes %g allocations", allocations)
+		}
+	})
+}
+
+func BenchmarkDrainWith5000Services(b *testing.B) {
+	r := newRig(b.Context())
+	r.addServices(5000)
+	b.Run("after a reading", func(b *testing.B) {
+		b.ReportAllocs()
+		for b.Loop() {
+			r.node.judgeAll(b.Context(), r.budget(600, false))
+		}
+	})
+	b.Run("any other wake", func(b *testing.B) {
+		b.ReportAllocs()
+		for b.Loop() {
+			r.node.Drain(b.Context(), r.budget(600, false))
+		}
+	})
+}

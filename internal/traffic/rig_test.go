@@ -1,0 +1,155 @@
+package traffic
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+const (
+	floor   = 5 * time.Second
+	settle  = 120 * time.Second
+	webPort = 30080
+)
+
+// rig is a Node, and the meter and balancers behind it. The node is removed at its start.
+type rig struct {
+	t     *testing.T
+	node  *Node
+	began time.Time
+
+	mu sync.Mutex
+	// table is the traffic of every watch.
+	table                              func(conntrack.Watch) conntrack.Summary
+	readErr, dataPlaneErr, servicesErr error
+	closeErr                           error
+	readTakes                          time.Duration
+	services                           kubeproxy.Services
+	targeted, staying                  []uint16
+	removedAt                          time.Time
+
+	reads   int
+	watches []conntrack.Watch
+	closes  []conntrack.Selection
+	gone    []netip.Addr
+}
+
+func newRig(ctx context.Context) *rig {
+	r := &rig{began: time.Now(), removedAt: time.Now(), services: kubeproxy.Services{service("web", webPort)}}
+	r.table = func(conntrack.Watch) conntrack.Summary { return conntrack.Summary{} }
+	notes := &step.Notes{Log: slog.New(slog.DiscardHandler)}
+	watcher := Watch(ctx, Options{
+		Meter: r, QuietFloor: floor, Notes: notes, Changed: func() {},
+		CheckDataPlane: func(context.Context) error { return r.dataPlaneErr },
+	})
+	services := func() (kubeproxy.Services, error) { return r.services, r.servicesErr }
+	r.node = &Node{Watcher: watcher, Balancers: r, Services: services, Notes: notes}
+	return r
+}
+
+func scenario(t *testing.T, play func(r *rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t.Context())
+		r.t = t
+		play(r)
+	})
+}
+
+func service(name string, port uint16) *kubeproxy.Service {
+	entrance := kubeproxy.Entrance{Name: name, Port: port, Flows: []conntrack.Entrance{{Port: port}}}
+	return &kubeproxy.Service{Name: name, Entrances: []kubeproxy.Entrance{entrance}}
+}
+
+func (r *rig) Read(ctx context.Context, watches []conntrack.Watch) (conntrack.Reading, error) {
+	if r.readTakes > 0 && !step.Pause(ctx, nil, r.readTakes) {
+		return conntrack.Reading{}, ctx.Err()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.reads, r.watches = r.reads+1, watches
+	if r.readErr != nil {
+		return conntrack.Reading{}, r.readErr
+	}
+	var reading conntrack.Reading
+	for _, watch := range watches {
+		reading.Summaries = append(reading.Summaries, r.table(watch))
+	}
+	return reading, nil
+}
+
+func (r *rig) Close(_ context.Context, _ []conntrack.Watch, which conntrack.Selection) (conntrack.Closed, error) {
+	r.closes = append(r.closes, which)
+	closed := []conntrack.Closed{conntrack.IdleFlows: {Idle: 2}, conntrack.FlowsInLull: {Lull: 1}, conntrack.AllFlows: {Idle: 2, Busy: 3}}
+	return closed[which], r.closeErr
+}
+
+func (r *rig) SetGone(addrs []netip.Addr) { r.gone = addrs }
+func (r *rig) NodePorts() []uint16        { return r.targeted }
+func (r *rig) NodeRemoval(port uint16) (time.Time, time.Duration, bool) {
+	return r.removedAt, settle, !slices.Contains(r.staying, port)
+}
+
+func (r *rig) at(seconds float64) time.Time {
+	return r.began.Add(time.Duration(seconds * float64(time.Second)))
+}
+
+// arrivals is traffic at a steady rate that stops at last, with one connection in use until busyUntil.
+func (r *rig) arrivals(gap, pause time.Duration, last, busyUntil float64) {
+	r.table = func(conntrack.Watch) conntrack.Summary {
+		s := conntrack.Summary{UsualGap: gap, UsualPause: pause, LastArrival: r.at(min(last, time.Since(r.began).Seconds()))}
+		if !step.Passed(r.at(busyUntil)) {
+			s.InUse = 1
+		}
+		return s
+	}
+}
+
+func (r *rig) budget(seconds float64, forced bool) step.Budget {
+	return step.Budget{Start: r.began, Deadline: r.at(seconds), Forced: forced}
+}
+
+// drain runs the step until it is done or out of time, and returns each answer that had a new text.
+func (r *rig) drain(budget step.Budget) (answers []step.Answer) {
+	for {
+		answer := r.node.Drain(r.t.Context(), budget)
+		if strings.HasSuffix(answer.Detail, ": ") {
+			r.t.Errorf("the detail %q says nothing", answer.Detail)
+		}
+		if len(answers) == 0 || answers[len(answers)-1].Text != answer.Text {
+			answers = append(answers, answer)
+		}
+		synctest.Wait()
+		if !answer.IsWaiting() || step.Passed(budget.CloseBy()) {
+			return answers
+		}
+		time.Sleep(50 * time.Millisecond)
+		synctest.Wait()
+	}
+}
+
+// wantDrainedAt allows for the one reading that confirms.
+func (r *rig) wantDrainedAt(seconds float64) []step.Answer {
+	r.t.Helper()
+	answers := r.drain(r.budget(600, false))
+	if took := time.Since(r.began).Seconds(); took < seconds+0.25 || took > seconds+0.5 {
+		r.t.Errorf("drained after %gs, want %gs and one more reading: %+v", took, seconds, answers)
+	}
+	return answers
+}
+
+func (r *rig) wantNote(text string, loss bool) {
+	r.t.Helper()
+	if lines := r.node.Notes.Lines(); len(lines) != 1 || !strings.Contains(lines[0], text) || r.node.Notes.AnyLoss() != loss {
+		r.t.Errorf("notes %q with loss %t, want one with %q and loss %t", lines, r.node.Notes.AnyLoss(), text, loss)
+	}
+}

@@ -1,0 +1,170 @@
+package traffic
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/conntrack"
+)
+
+const busy = 10 * time.Millisecond
+
+func TestWhenAnEntranceHasDrained(t *testing.T) {
+	for name, c := range map[string]struct {
+		gap, pause            time.Duration
+		last, busyUntil, want float64
+	}{
+		"busy traffic needs the floor":          {gap: busy, want: 5},
+		"slower traffic needs twenty gaps":      {gap: time.Second, want: 20},
+		"sparse traffic needs the settle time":  {gap: time.Minute, want: 120},
+		"so does none at all":                   {want: 120},
+		"the window starts at the last arrival": {gap: busy, last: 40, want: 45},
+		"bursts need twice their pause":         {gap: busy, pause: 15 * time.Second, want: 30},
+		"an earlier silence proves nothing":     {gap: busy, last: -20, want: 40},
+		"arrivals count up to the settle time":  {gap: busy, last: 1000, want: 120},
+		"a connection in use outlasts it":       {gap: busy, busyUntil: 200, want: 200},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, func(r *rig) {
+				r.arrivals(c.gap, c.pause, c.last, c.busyUntil)
+				r.wantDrainedAt(c.want)
+				if notes := r.node.Notes.Lines(); len(notes) > 0 {
+					r.t.Errorf("notes: %q", notes)
+				}
+			})
+		})
+	}
+}
+
+func TestNothingDrainsBeforeItsRemoval(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.arrivals(busy, 0, 300, 0)
+		r.removedAt = time.Time{}
+		if answers := r.drain(r.budget(303, false)); answers[len(answers)-1].Text != "web (its removal from the balancers)" {
+			r.t.Errorf("%+v", answers)
+		}
+		r.removedAt = time.Now()
+		r.wantDrainedAt(305)
+	})
+}
+
+func TestALaterRemovalTakesTheVerdictBack(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.arrivals(busy, 0, 0, 0)
+		r.wantDrainedAt(5)
+		r.removedAt = r.at(5)
+		r.wantDrainedAt(15)
+	})
+}
+
+func TestOneEmptyReadingIsNotBelieved(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.arrivals(busy, 0, 0, 30)
+		steady := r.table
+		r.table = func(w conntrack.Watch) conntrack.Summary {
+			s := steady(w)
+			s.InUse *= r.reads % 2
+			return s
+		}
+		answers := r.drain(r.budget(600, false))
+		if !time.Now().After(r.at(29.5)) {
+			r.t.Errorf("drained after %s: %+v", time.Since(r.began), answers)
+		}
+	})
+}
+
+func TestTheConfirmingReadingAddsNoText(t *testing.T) {
+	for busyUntil, want := range map[float64][]string{
+		0:  {"web (a first reading)", "web (new connections to stop)", "1 entrance drained"},
+		20: {"web (a first reading)", "web (new connections to stop)", "web (open connections to end)", "1 entrance drained"},
+	} {
+		scenario(t, func(r *rig) {
+			r.arrivals(busy, 0, 0, busyUntil)
+			var got []string
+			for _, answer := range r.wantDrainedAt(max(5, busyUntil)) {
+				got = append(got, answer.Text)
+			}
+			if !slices.Equal(got, want) {
+				r.t.Errorf("got %q, want %q", got, want)
+			}
+		})
+	}
+}
+
+func TestABlindTableIsWaitedOutAndReported(t *testing.T) {
+	for why, blind := range map[string]func(*rig){
+		"cannot be read: denied": func(r *rig) { r.readErr = errors.New("denied") },
+		"eBPF":                   func(r *rig) { r.dataPlaneErr = errors.New("no answer") },
+	} {
+		scenario(t, func(r *rig) {
+			r.arrivals(busy, 0, 0, 0)
+			blind(r)
+			r.wantDrainedAt(120)
+			r.wantNote(why, true)
+		})
+	}
+}
+
+func TestReadingsThatHangEndNearTheSettleTimeAndBlockNoClose(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.readTakes = time.Hour
+		r.drain(r.budget(5, false))
+		ctx, cancel := context.WithTimeout(r.t.Context(), time.Second)
+		defer cancel()
+		if answer := r.node.Close(ctx, r.budget(600, true)); time.Now().After(r.at(6)) {
+			r.t.Errorf("%+v after %s", answer, time.Since(r.began))
+		}
+		r.drain(r.budget(600, false))
+		if took := time.Since(r.began); took < settle || took > settle+time.Minute {
+			r.t.Errorf("drained after %s", took)
+		}
+	})
+}
+
+func TestStrangersAreNamedOnce(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.table = func(w conntrack.Watch) conntrack.Summary {
+			if time.Now().Before(w.IgnoreAfter) {
+				return conntrack.Summary{InUse: 1, UsualGap: busy, LastArrival: time.Now()}
+			}
+			return conntrack.Summary{Strangers: 9, Stranger: netip.AddrFrom4([4]byte{192, 0, 2, byte(r.reads)})}
+		}
+		r.wantDrainedAt(120)
+		r.wantNote("web still gets connections from 192.0.2.", false)
+	})
+}
+
+func TestTheAddressesOfOneEntranceCountTogether(t *testing.T) {
+	scenario(t, func(r *rig) {
+		entrance := &r.services[0].Entrances[0]
+		entrance.Flows = append([]conntrack.Entrance{{Addr: netip.MustParseAddr("192.0.2.1"), Port: 80}}, entrance.Flows...)
+		r.arrivals(busy, 0, 10, 0)
+		steady := r.table
+		r.table = func(w conntrack.Watch) conntrack.Summary {
+			if w.Port == webPort {
+				return conntrack.Summary{}
+			}
+			return steady(w)
+		}
+		r.wantDrainedAt(15)
+	})
+}
+
+func TestTheTableIsReadOnlyWhileSomebodyAsks(t *testing.T) {
+	scenario(t, func(r *rig) {
+		gone := []netip.Addr{netip.MustParseAddr("10.0.0.7")}
+		r.node.Watcher.MarkGone(gone)
+		time.Sleep(time.Minute)
+		r.node.Watcher.Judge(Gate{Name: "once"})
+		time.Sleep(time.Hour)
+		synctest.Wait()
+		if want := int(forgetAfter/shortestInterval) + 1; r.reads != want || !slices.Equal(r.gone, gone) {
+			r.t.Errorf("%d readings, want %d; gone %v", r.reads, want, r.gone)
+		}
+	})
+}
