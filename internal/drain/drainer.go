@@ -3,6 +3,7 @@ package drain
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/journal"
@@ -38,6 +39,8 @@ type Observer interface {
 type Drainer struct {
 	options Options
 	inbox   chan func(context.Context)
+	// exited is closed once Run has returned.
+	exited chan struct{}
 
 	// The rest belongs to the goroutine in Run.
 	notices notices
@@ -52,23 +55,36 @@ type Drainer struct {
 
 // New returns a Drainer that takes notices at once, and acts on them in Run.
 func New(options Options) *Drainer {
-	return &Drainer{options: options, inbox: make(chan func(context.Context), 256), notices: notices{}}
+	nothingRuns := make(chan struct{})
+	close(nothingRuns)
+	return &Drainer{
+		options: options, inbox: make(chan func(context.Context), 256), exited: make(chan struct{}),
+		notices: notices{}, lastStopped: nothingRuns,
+	}
 }
 
 // Notify implements notice.Inbox.
 func (d *Drainer) Notify(n notice.Notice) {
-	d.inbox <- func(ctx context.Context) { d.join(ctx, n) }
+	d.post(func(ctx context.Context) { d.join(ctx, n) })
 }
 
 // Withdraw implements notice.Inbox.
 func (d *Drainer) Withdraw(source notice.Source) {
-	d.inbox <- func(ctx context.Context) { d.withdraw(ctx, source) }
+	d.post(func(ctx context.Context) { d.withdraw(ctx, source) })
+}
+
+func (d *Drainer) post(handle func(context.Context)) {
+	select {
+	case d.inbox <- handle:
+	case <-d.exited:
+	}
 }
 
 // Run owns the drain's state until ctx ends. Ending it undoes nothing: the next agent resumes.
 func (d *Drainer) Run(ctx context.Context) {
+	defer close(d.exited)
 	d.resume(ctx)
-	for {
+	for ctx.Err() == nil {
 		var ended <-chan []report.Step
 		if d.job != nil {
 			ended = d.job.ended
@@ -77,15 +93,23 @@ func (d *Drainer) Run(ctx context.Context) {
 		case handle := <-d.inbox:
 			handle(ctx)
 		case steps := <-ended:
+			j := d.job
+			d.job = nil
 			if ctx.Err() == nil {
-				d.finish(ctx, steps)
+				d.finish(ctx, j, steps)
 			}
 		case <-ctx.Done():
-			d.stopJob()
-			d.stopFailSafe()
-			return
 		}
 	}
+	d.stopJob()
+	d.stopFailSafe()
+}
+
+func (d *Drainer) draining() bool { return d.job != nil && !d.job.undoing }
+
+// closing means that the running drain has stopped waiting, which more time would not take back.
+func (d *Drainer) closing() bool {
+	return d.draining() && step.Passed(d.session.budget.Load().CloseBy())
 }
 
 // resume goes on with a drain of this boot. The triggers will say whether it is still wanted.
@@ -98,10 +122,8 @@ func (d *Drainer) resume(ctx context.Context) {
 	d.state = *earlier
 	d.state.Started = time.Now().Add(-time.Since(earlier.Started))
 	for _, n := range earlier.Notices {
-		d.notices.add(n, time.Until(n.Deadline))
-	}
-	for _, source := range earlier.Answered {
-		d.notices[source] = held{Notice: d.notices[source].Notice, answered: true}
+		n.Deadline = time.Now().Add(time.Until(n.Deadline))
+		d.notices[n.Source] = held{Notice: n, answered: slices.Contains(earlier.Answered, n.Source)}
 	}
 	if !earlier.Ended {
 		d.options.Log.Info("resuming the drain from the journal")
@@ -110,9 +132,15 @@ func (d *Drainer) resume(ctx context.Context) {
 }
 
 func (d *Drainer) join(ctx context.Context, n notice.Notice) {
+	if j := d.job; n.Forced && d.closing() && !d.notices.anyForced() {
+		// Too late to join: the machine would go with the pods that a budget kept here still running.
+		d.finish(ctx, j, d.stopJob())
+	}
 	isNew := d.notices.add(n, d.options.Timeout(n.Source))
 	switch {
-	case d.job != nil && !d.job.undoing:
+	case d.draining() && d.notices[n.Source].answered:
+		release([]notice.Notice{n}) // its own drain ended while it could not be reached
+	case d.draining():
 		if isNew {
 			d.options.Log.Info("another trigger joins the drain", "trigger", n.Source, "reason", n.Reason)
 		}
@@ -136,21 +164,18 @@ func (d *Drainer) withdraw(ctx context.Context, source notice.Source) {
 	}
 	delete(d.notices, source)
 	d.options.Log.Info("a trigger was withdrawn", "trigger", source)
-	draining := d.job != nil && !d.job.undoing
-	if draining && len(d.notices) > 0 && !d.notices.byDeadline()[0].answered {
-		d.replan()
-		return
-	}
-	if draining && len(d.notices) > 0 {
-		// Those that are left had their drain before, and get the time for another.
-		for source, n := range d.notices {
-			n.Deadline, n.answered = time.Now().Add(d.options.Timeout(source)), false
-			d.notices[source] = n
+	d.state.Final = d.state.Final && d.notices.anyForced()
+	if d.draining() && len(d.notices) > 0 {
+		d.notices.renewIfAllAnswered(d.options.Timeout)
+		if d.closing() && !step.Passed(d.notices.budget(d.state.Started).CloseBy()) {
+			d.drain(ctx)
+		} else {
+			d.replan()
 		}
-		d.replan()
 		return
 	}
-	if draining {
+	if d.draining() {
+		d.stopFailSafe()
 		cancelled := d.job.report
 		cancelled.Steps, cancelled.Outcome = d.stopJob(), report.Cancelled
 		d.conclude(ctx, cancelled)

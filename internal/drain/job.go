@@ -16,6 +16,8 @@ const (
 	settleTimeout = 3 * time.Minute
 	// reportTimeout is how long the machine may be held for the result to be sent.
 	reportTimeout = time.Second
+	// stuckAfter is how long a drain waits for a cancelled step of the job before it.
+	stuckAfter = 2 * time.Second
 )
 
 // job is a run of one of the two sequences.
@@ -31,8 +33,7 @@ type job struct {
 func (d *Drainer) openSession(ctx context.Context) {
 	d.closeSession()
 	ctx, end := context.WithCancel(ctx)
-	s := &session{notes: &step.Notes{Log: d.options.Log}, wake: new(step.Signal), end: end}
-	s.lastPeers = Peers{Pods: true, Traffic: true, TrafficInZone: true}
+	s := newSession(d.options.Log, end)
 	s.Parts = d.options.NewParts(ctx, s.notes, s.wake.Wake)
 	d.session = s
 }
@@ -45,8 +46,8 @@ func (d *Drainer) closeSession() {
 }
 
 // start runs a sequence once the steps of the last one have stopped, so that no late write of one
-// can land on top of the other's.
-func (d *Drainer) start(ctx context.Context, j *job, r *runner) {
+// can land on top of the other's. It waits for them no longer than patience.
+func (d *Drainer) start(ctx context.Context, j *job, r *runner, patience time.Duration) {
 	ctx, j.cancel = context.WithCancel(ctx)
 	j.ended, j.stopped = make(chan []report.Step, 1), make(chan struct{})
 	previous := d.lastStopped
@@ -54,12 +55,11 @@ func (d *Drainer) start(ctx context.Context, j *job, r *runner) {
 	go func() {
 		defer close(j.stopped)
 		defer j.cancel()
-		if previous != nil {
-			<-previous
-		}
+		step.Pause(ctx, previous, patience)
 		steps, awaitSteps := r.run(ctx)
 		j.ended <- steps
 		awaitSteps()
+		<-previous
 	}()
 }
 
@@ -86,8 +86,10 @@ func (d *Drainer) drain(ctx context.Context) {
 	if why := d.options.Exempt(); why != "" {
 		d.session.notes.Add("not draining, as " + why)
 		r.entries = nil
+	} else if d.closing() {
+		d.session.notes.Add("not draining, as no time is left before the deadline")
 	}
-	d.start(ctx, j, r)
+	d.start(ctx, j, r, min(stuckAfter, time.Until(j.report.Deadline)/10))
 }
 
 // replan passes the notices' deadline on to the steps.
@@ -95,12 +97,12 @@ func (d *Drainer) replan() {
 	budget, list := d.notices.budget(d.state.Started), d.notices.list()
 	d.stopFailSafe()
 	d.failSafe = time.AfterFunc(time.Until(budget.Deadline), func() { release(list) })
-	d.save()
 	d.session.setBudget(budget)
 	if r := &d.job.report; !r.Deadline.Equal(budget.Deadline) || r.Trigger != list[0].Source {
 		r.Trigger, r.Reason, r.Deadline = list[0].Source, list[0].Reason, budget.Deadline
 		d.options.Observer.Planned(*r)
 	}
+	d.save() // last, as a slow disk must not keep the deadline from anybody
 }
 
 func (d *Drainer) stopFailSafe() {
@@ -123,12 +125,10 @@ func (d *Drainer) undo(ctx context.Context) {
 	} else {
 		r.log = slog.New(slog.DiscardHandler) // an ordinary start, with nothing known to undo
 	}
-	d.start(ctx, &job{undoing: true}, r)
+	d.start(ctx, &job{undoing: true}, r, settleTimeout)
 }
 
-func (d *Drainer) finish(ctx context.Context, steps []report.Step) {
-	j := d.job
-	d.job = nil
+func (d *Drainer) finish(ctx context.Context, j *job, steps []report.Step) {
 	if j.undoing {
 		d.closeSession()
 		if d.options.Journal.Record().Drain != nil {
@@ -140,7 +140,9 @@ func (d *Drainer) finish(ctx context.Context, steps []report.Step) {
 	}
 	forced := d.session.budget.Load().Forced
 	j.report.Steps, j.report.Outcome = steps, outcome(steps, forced, d.session.notes.AnyLoss())
-	d.state.Ended, d.state.Final = true, forced
+	// A drain with no time for its first step or its last is no reason to refuse the next trigger one.
+	cutShort := len(steps) > 0 && (steps[0].Started.IsZero() || steps[len(steps)-1].Started.IsZero())
+	d.state.Ended, d.state.Final = true, forced && !cutShort
 	d.notices.markAnswered()
 	d.save()
 	d.conclude(ctx, j.report)

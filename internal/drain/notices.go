@@ -22,6 +22,9 @@ type held struct {
 // add fixes the notice's deadline. A repeat can only bring it closer.
 func (all notices) add(n notice.Notice, timeout time.Duration) (isNew bool) {
 	old, repeat := all[n.Source]
+	if old.answered && n.Forced && !old.Forced {
+		old, repeat = held{}, false // the drain that it had was only a requested one
+	}
 	now := time.Now()
 	deadline := now.Add(timeout)
 	if repeat {
@@ -65,6 +68,21 @@ func (all notices) list() []notice.Notice {
 		list = append(list, n.Notice)
 	}
 	return list
+}
+
+func (all notices) anyForced() bool {
+	return slices.ContainsFunc(all.list(), func(n notice.Notice) bool { return n.Forced })
+}
+
+// renewIfAllAnswered gives notices that had their drain the time for another, if no other sets it.
+func (all notices) renewIfAllAnswered(timeout func(notice.Source) time.Duration) {
+	if !all.byDeadline()[0].answered {
+		return
+	}
+	for source, n := range all {
+		n.Deadline = time.Now().Add(timeout(source))
+		all[source] = held{Notice: n.Notice}
+	}
 }
 
 func (all notices) markAnswered() {

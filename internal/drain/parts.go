@@ -9,6 +9,7 @@ import (
 )
 
 // Parts do a drain's work. They are made afresh for each drain, and serve for undoing it too.
+// Their methods may overlap: a step that is out of time may not have returned when the next starts.
 type Parts struct {
 	Node      Node
 	Balancers Balancers

@@ -63,7 +63,10 @@ func (r *runner) run(ctx context.Context) (steps []report.Step, awaitSteps func(
 			r.timeOut(func(entry) bool { return true })
 			continue
 		case step.Passed(budget.CloseBy()):
-			stopWaiting()
+			if waitingCtx.Err() == nil {
+				stopWaiting()
+				r.session.wake.Wake() // a closing step has too little time to sleep through a tick
+			}
 			r.timeOut(func(e entry) bool { return !e.closing })
 			next = time.Until(budget.Deadline)
 		default:

@@ -3,6 +3,7 @@ package drain
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -38,17 +39,27 @@ const nowhereToRun = "no other node can run the pods"
 // cordon leaves a last node alone: the cluster must be able to boot again by itself.
 func (s *session) cordon(ctx context.Context, budget step.Budget) step.Answer {
 	if !s.peers(ctx, budget).Pods {
+		s.lastNode.Store(true)
 		return step.Done("not cordoned, as " + nowhereToRun)
 	}
-	if err := s.Node.Cordon(ctx); err != nil {
+	switch err := s.Node.Cordon(ctx); {
+	case err == nil:
+		return step.Done("")
+	case budget.Forced && step.Passed(budget.PeerBy()) && s.apiAnswers.Load():
+		// Only this write is refused, and the pods must still stop cleanly.
+		return step.Failed(err)
+	default:
 		return step.WaitingForAPI(err)
 	}
-	return step.Done("")
 }
 
 // check waits until the node's traffic has somewhere else to go.
 func (s *session) check(ctx context.Context, budget step.Budget) step.Answer {
-	answer := s.Balancers.Check(budget, s.outlook(ctx, budget))
+	outlook := s.outlook(ctx, budget)
+	answer := s.Balancers.Check(budget, outlook)
+	if outlook.Alone && !answer.IsWaiting() {
+		s.notes.Loss("the node stays in its balancers, as no other node can take the traffic")
+	}
 	if answer.IsWaiting() || step.Passed(budget.PeerBy()) || !s.peers(ctx, budget).Pods {
 		return answer
 	}
@@ -63,13 +74,17 @@ func (s *session) deregister(ctx context.Context, budget step.Budget) step.Answe
 }
 
 func (s *session) movePods(ctx context.Context, budget step.Budget) step.Answer {
-	if s.peers(ctx, budget).Pods {
-		return s.Pods.Move(ctx, budget)
+	// Without a cordon the pods would come straight back, even if a peer has turned up since.
+	if !s.lastNode.Load() && s.peers(ctx, budget).Pods {
+		// Asking for peers takes time, in which a forced notice may have been withdrawn.
+		return s.Pods.Move(ctx, *s.budget.Load())
 	}
 	// The other nodes may have started to leave since this one was cordoned.
+	s.lastNode.Store(true)
 	if err := s.Node.Uncordon(ctx); err != nil {
 		return step.WaitingForAPI(err)
 	}
+	s.notes.Loss("the pods stay, as " + nowhereToRun)
 	return step.Done("not moved, as " + nowhereToRun)
 }
 
@@ -79,11 +94,15 @@ func (s *session) tidy(ctx context.Context, _ step.Budget) step.Answer { return 
 // close looks at the entrances again, as a balancer found late can have added one.
 func (s *session) close(ctx context.Context, budget step.Budget) step.Answer {
 	if !step.Passed(budget.CloseBy()) {
-		if answer := s.Entrances.Drain(ctx, budget); answer.IsWaiting() {
-			return answer
+		if s.lastLook = s.Entrances.Drain(ctx, budget); s.lastLook.IsWaiting() {
+			return s.lastLook
 		}
 	}
-	return s.Entrances.Close(ctx, budget)
+	answer := s.Entrances.Close(ctx, budget)
+	if answer.State == step.StateDone && s.lastLook.IsWaiting() {
+		return step.Failed(fmt.Errorf("%s, while still waiting for %s", answer.Text, s.lastLook.Text))
+	}
+	return answer
 }
 
 func (s *session) uncordon(ctx context.Context, _ step.Budget) step.Answer {

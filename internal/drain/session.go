@@ -2,9 +2,11 @@ package drain
 
 import (
 	"context"
-	"sync"
+	"log/slog"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/step"
@@ -14,6 +16,8 @@ const (
 	peersInterval = 5 * time.Second
 	// peersTimeout is short because the balancers can be left without the API server.
 	peersTimeout = 2 * time.Second
+	// replacedWithin is how long a promised machine is believed in. A scale-in promises one too.
+	replacedWithin = 10 * time.Minute
 )
 
 // session is what the steps of one drain share.
@@ -25,9 +29,22 @@ type session struct {
 	// end stops the parts' watches.
 	end context.CancelFunc
 
-	peersMu   sync.Mutex
-	peersDue  step.Pace
-	lastPeers Peers
+	// lastNode means that the node stays uncordoned and keeps its pods.
+	lastNode atomic.Bool
+	// lastLook is what the closing step last heard of the entrances.
+	lastLook step.Answer
+
+	// peersTurn is no mutex, as a step that waits for it must still stop when it is told to.
+	peersTurn  *semaphore.Weighted
+	peersDue   step.Pace
+	lastPeers  atomic.Pointer[Peers]
+	apiAnswers atomic.Bool
+}
+
+func newSession(log *slog.Logger, end context.CancelFunc) *session {
+	s := &session{notes: &step.Notes{Log: log}, wake: new(step.Signal), end: end, peersTurn: semaphore.NewWeighted(1)}
+	s.lastPeers.Store(&Peers{Pods: true, Traffic: true, TrafficInZone: true})
+	return s
 }
 
 func (s *session) setBudget(budget step.Budget) {
@@ -37,19 +54,29 @@ func (s *session) setBudget(budget step.Budget) {
 
 // peers assumes that there are some until the API server says otherwise.
 func (s *session) peers(ctx context.Context, budget step.Budget) Peers {
-	s.peersMu.Lock()
-	defer s.peersMu.Unlock()
-	if s.peersDue.Due(peersInterval) {
-		ctx, cancel := context.WithTimeout(ctx, peersTimeout)
-		defer cancel()
-		if peers, err := s.Node.Peers(ctx); err == nil {
-			s.lastPeers = peers
-		}
+	s.askForPeers(ctx)
+	peers := *s.lastPeers.Load()
+	if budget.Replaced && !step.Passed(budget.Start.Add(replacedWithin)) {
+		peers.Pods, peers.Traffic, peers.TrafficInZone = true, true, true
 	}
-	if budget.Replaced {
-		return Peers{Pods: true, Traffic: true, TrafficInZone: true, ControlPlane: s.lastPeers.ControlPlane}
+	return peers
+}
+
+func (s *session) askForPeers(ctx context.Context) {
+	if s.peersTurn.Acquire(ctx, 1) != nil {
+		return
 	}
-	return s.lastPeers
+	defer s.peersTurn.Release(1)
+	if !s.peersDue.Due(peersInterval) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, peersTimeout)
+	defer cancel()
+	peers, err := s.Node.Peers(ctx)
+	if err == nil {
+		s.lastPeers.Store(&peers)
+	}
+	s.apiAnswers.Store(err == nil)
 }
 
 func (s *session) outlook(ctx context.Context, budget step.Budget) lbderegister.Outlook {

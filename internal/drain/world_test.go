@@ -1,0 +1,218 @@
+package drain
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// world is the cluster and the balancers. It outlives an agent.
+type world struct {
+	mu     sync.Mutex
+	faults map[string]fault
+	calls  map[string]int
+	// broke reports a call that came too soon.
+	broke func(format string, args ...any)
+	// mayForce says whether a forced notice stands.
+	mayForce func() bool
+
+	alone, budgetBlocks bool
+	// lag is how long balancers go on sending, and moveTakes how long the pods need.
+	lag, moveTakes time.Duration
+	// latePort means that there is no entrance until the balancers have been asked.
+	latePort bool
+
+	marks
+	labeledAt         time.Time
+	moved, overridden bool
+}
+
+type marks struct{ cordoned, labeled, removed, detached bool }
+
+// fault is how one call misbehaves between two moments. A zero until means for ever.
+type fault struct {
+	from, until time.Time
+	// delay ends with the call's context. deaf does not, and the call still takes effect.
+	delay, deaf time.Duration
+	fails       bool
+}
+
+var errRefused = errors.New("refused")
+
+func (w *world) with(change func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	change()
+}
+
+func (w *world) trafficLeft() bool { return w.labeled && step.Passed(w.labeledAt.Add(w.lag)) }
+
+// fakeParts are the parts of one drain.
+type fakeParts struct {
+	*world
+	// process ends when the agent does.
+	process context.Context
+	notes   *step.Notes
+
+	checked, stays, asked bool
+	moveBegan             time.Time
+}
+
+// call runs effect, with the world locked, unless the call's fault prevents it.
+func (p *fakeParts) call(ctx context.Context, name string, effect func()) error {
+	var f fault
+	p.with(func() {
+		p.calls[name]++
+		if due := p.faults[name]; step.Passed(due.from) && (due.until.IsZero() || !step.Passed(due.until)) {
+			f = due
+		}
+	})
+	if ctx.Err() != nil || f.delay > 0 && !step.Pause(ctx, nil, f.delay) {
+		return ctx.Err()
+	}
+	if f.deaf > 0 && !step.Pause(p.process, nil, f.deaf) || f.fails {
+		return errRefused
+	}
+	p.with(effect)
+	return nil
+}
+
+// answer is call for a step, which is done unless effect names something to wait for.
+func (p *fakeParts) answer(ctx context.Context, name string, effect func() (waiting string)) step.Answer {
+	waiting := ""
+	if err := p.call(ctx, name, func() { waiting = effect() }); err != nil {
+		return step.WaitingForAPI(err)
+	}
+	if waiting != "" {
+		return step.Waiting(waiting)
+	}
+	return step.Done(name)
+}
+
+func (p *fakeParts) set(ctx context.Context, name string, mark *bool, to bool) step.Answer {
+	return p.answer(ctx, name, func() string { *mark = to; return "" })
+}
+
+func (p *fakeParts) Cordon(ctx context.Context) error {
+	return p.call(ctx, "cordon", func() { p.cordoned = true })
+}
+
+func (p *fakeParts) Uncordon(ctx context.Context) error {
+	return p.call(ctx, "uncordon", func() { p.cordoned = false })
+}
+
+func (p *fakeParts) Peers(ctx context.Context) (peers Peers, err error) {
+	err = p.call(ctx, "peers", func() { peers = Peers{Pods: !p.alone, Traffic: !p.alone, TrafficInZone: !p.alone} })
+	return peers, err
+}
+
+func (p *fakeParts) NodePorts() []uint16             { return nil }
+func (p *fakeParts) AwaitSuccessors([]uint16) string { return "" }
+func (p *fakeParts) Hopeless(uint16) bool            { return false }
+func (p *fakeParts) Serving(string, netip.Addr) bool { return true }
+
+func (p *fakeParts) Check(budget step.Budget, outlook lbderegister.Outlook) step.Answer {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.alone && !outlook.Alone && !step.Passed(budget.PeerBy()) {
+		return step.Waiting("another healthy target")
+	}
+	p.checked, p.stays = true, outlook.Alone
+	return step.Done("")
+}
+
+func (p *fakeParts) SetLabel(ctx context.Context, _ step.Budget) step.Answer {
+	return p.answer(ctx, "label", func() string {
+		if !p.checked {
+			p.broke("the label was set before the check")
+		}
+		if !p.labeled && !p.stays {
+			p.labeled, p.labeledAt = true, time.Now()
+		}
+		return ""
+	})
+}
+
+// Deregister does not block, and fails for good, as the real one does.
+func (p *fakeParts) Deregister(step.Budget, lbderegister.Outlook) step.Answer {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	f := p.faults["deregister"]
+	switch {
+	case !p.checked:
+		p.broke("the balancers were left before the check")
+	case !step.Passed(f.from.Add(f.delay)):
+		return step.Waiting("the balancers")
+	}
+	if p.asked = true; f.fails {
+		return step.Failed(errRefused)
+	}
+	p.removed = !p.stays
+	return step.Done("")
+}
+
+func (p *fakeParts) RemoveLabel(ctx context.Context, _ step.Budget) step.Answer {
+	return p.set(ctx, "unlabel", &p.labeled, false)
+}
+
+func (p *fakeParts) Restore(ctx context.Context, _ func(string, netip.Addr) bool) step.Answer {
+	return p.set(ctx, "restore", &p.removed, false)
+}
+
+func (p *fakeParts) Move(ctx context.Context, budget step.Budget) step.Answer {
+	if budget.Forced && ctx.Err() == nil && !p.mayForce() {
+		p.broke("the pods were forced out with no forced notice")
+	}
+	return p.answer(ctx, "move", func() string {
+		if p.moveBegan.IsZero() {
+			p.moveBegan, p.detached = time.Now(), true
+		}
+		switch {
+		case p.budgetBlocks && budget.Forced && step.Passed(budget.StopBy(5*time.Second)):
+			p.overridden = true
+			p.notes.Loss("a budget was overridden")
+		case p.budgetBlocks || time.Since(p.moveBegan) < p.moveTakes:
+			return "a pod"
+		}
+		p.moved, p.detached = true, false
+		return ""
+	})
+}
+
+func (p *fakeParts) AwaitVolumes(ctx context.Context, _ step.Budget) step.Answer {
+	return p.answer(ctx, "volumes", func() string { return "" })
+}
+
+func (p *fakeParts) Settle(ctx context.Context, _ step.Budget) step.Answer {
+	return p.answer(ctx, "settle", func() string { p.detached, p.moved = false, false; return "" })
+}
+
+func (p *fakeParts) GiveBack(ctx context.Context) step.Answer {
+	return p.set(ctx, "giveBack", &p.detached, false)
+}
+
+func (p *fakeParts) Drain(ctx context.Context, _ step.Budget) step.Answer {
+	return p.answer(ctx, "traffic", func() string {
+		if p.stays || p.latePort && !p.asked || p.trafficLeft() {
+			return ""
+		}
+		return "an entrance"
+	})
+}
+
+func (p *fakeParts) Close(ctx context.Context, budget step.Budget) step.Answer {
+	err := p.call(ctx, "close", func() {
+		if !p.stays && !p.trafficLeft() && !step.Passed(budget.CloseBy()) && p.faults["close"].deaf == 0 {
+			p.broke("flows were closed before the traffic had left")
+		}
+	})
+	if err != nil {
+		return step.Failed(err)
+	}
+	return step.Done("closed")
+}
