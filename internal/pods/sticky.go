@@ -51,10 +51,12 @@ func (mv *move) stickyTimes() (idle, limit time.Duration) {
 // session on it. The pod stays in its Services meanwhile, or an ingress would drop its server.
 func (mv *move) keepStickyClients(p pass) (string, error) {
 	idle, limit := mv.stickyTimes()
-	if idle == 0 || !mv.sticky.announced && !mv.wasReady && !kube.IsReady(mv.pod) {
+	mayHaveClients := mv.sticky.announced || mv.wasReady || kube.IsReady(mv.pod)
+	// A pod that is out of its Services had its wait before the agent restarted.
+	if idle == 0 || !mayHaveClients || !mv.leftServices.IsZero() {
 		return "", nil
 	}
-	mv.leaving = true
+	mv.turnAwayNewClients()
 	if !mv.sticky.announced {
 		mv.sticky.announced = true
 		mv.warnOfShortDrain(p, limit)
@@ -87,7 +89,7 @@ func (mv *move) keepStickyClients(p pass) (string, error) {
 }
 
 // stickyBy leaves the pod time to leave its Services and stop.
-func (mv *move) stickyBy(p pass) time.Time { return mv.stopBy(p).Add(-mv.settle()) }
+func (mv *move) stickyBy(p pass) time.Time { return mv.stopBy(p).Add(-mv.settle() - 5*time.Second) }
 
 func (mv *move) warnOfShortDrain(p pass, limit time.Duration) {
 	left := max(0, time.Until(mv.stickyBy(p)))
