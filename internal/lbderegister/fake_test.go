@@ -177,8 +177,8 @@ func (r *rig) leave(limit time.Duration, outlook Outlook) step.Answer {
 	return r.run(limit, func() step.Answer { return r.Deregister(r.budget, outlook) })
 }
 
-func (r *rig) removePod(limit time.Duration) (at time.Time) {
-	r.run(limit, func() step.Answer {
+func (r *rig) removePod() (at time.Time) {
+	r.run(time.Minute, func() step.Answer {
 		waiting := "the search"
 		if !r.Reach(webPod).Searching {
 			if at, waiting = r.RemovePod(webPod); waiting == "" {

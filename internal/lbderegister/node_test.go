@@ -57,7 +57,7 @@ func TestRemovalIsReadBack(t *testing.T) {
 		r.balancer.group.Recheck = time.Second
 		r.leave(time.Minute, outlook)
 		r.fault("Members", errDenied)
-		time.Sleep(10 * time.Minute)
+		time.Sleep(10*time.Minute + 10*time.Second)
 		r.fault("Members", nil)
 		r.edit(0, func(m *Member) { m.State = Healthy })
 		time.Sleep(5 * time.Second)
@@ -125,7 +125,7 @@ func TestRestore(t *testing.T) {
 	})
 	for name, want := range map[string]State{"a pod that still serves": Healthy, "not a pod that has gone": Leaving} {
 		withMembers(t, name, []Member{thisPod()}, func(r *rig) {
-			r.want(!r.removePod(time.Minute).IsZero() && r.state(0) == Leaving, "the pod removed")
+			r.want(!r.removePod().IsZero() && r.state(0) == Leaving, "the pod removed")
 			r.wantAnswer(r.restore(0, want == Healthy), step.StateDone, "")
 			r.want(r.state(0) == want && r.recorded() == 0, name)
 		})

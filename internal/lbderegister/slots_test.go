@@ -10,7 +10,7 @@ import (
 func withDrainedSlot(t *testing.T, name string, checked bool, scenario func(*rig)) {
 	withMembers(t, name, []Member{thisPod(), peer(Healthy)}, func(r *rig) {
 		r.provider = slotted{r.balancer, checked}
-		r.removePod(time.Minute)
+		r.removePod()
 		r.want(r.state(0) == Leaving && r.recorded() == 1, "the slot drained")
 		scenario(r)
 	})
@@ -52,7 +52,7 @@ func TestSlotIsVacated(t *testing.T) {
 	})
 	withDrainedSlot(t, "by the next agent, if the pod went meanwhile", true, func(r *rig) {
 		r.restart()
-		r.removePod(time.Minute)
+		r.removePod()
 		r.want(r.state(0) == Leaving, "a living pod kept out")
 		r.restart()
 		r.podAddrs = nil
@@ -84,7 +84,7 @@ func TestSlots(t *testing.T) {
 		r.provider = slotted{r.balancer, true}
 		r.check(time.Minute, outlook)
 		r.edit(0, func(m *Member) { m.State = Leaving })
-		r.want(!r.removePod(time.Minute).IsZero(), "the pod counted as removed")
+		r.want(!r.removePod().IsZero(), "the pod counted as removed")
 		r.ForgetPod(webPod)
 		r.restore(0, true)
 		r.want(r.state(0) == Leaving, "the drain left alone")

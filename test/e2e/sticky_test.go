@@ -65,11 +65,11 @@ func (p *stickyProxy) status(backend, server string) string {
 	return p.Stats(backend)[server]["status"]
 }
 
-// await returns when it first saw the status.
-func (p *stickyProxy) await(backend, server, want string) time.Time {
+// awaitN1 returns when it first saw the server n1 with the status.
+func (p *stickyProxy) awaitN1(backend, want string) time.Time {
 	p.stage.t.Helper()
-	p.stage.eventually(time.Minute, fmt.Sprintf("%s/%s to be %s", backend, server, want), func() error {
-		got := p.status(backend, server)
+	p.stage.eventually(time.Minute, fmt.Sprintf("%s/n1 to be %s", backend, want), func() error {
+		got := p.status(backend, "n1")
 		return unless(strings.HasPrefix(got, want), "it is %s", got)
 	})
 	return time.Now()
@@ -250,16 +250,16 @@ func TestStickyRuntimeAPI(t *testing.T) {
 			for _, p := range []*stickyProxy{a, b} {
 				p.Command("set server web/spare addr " + replacement.Status.PodIP + "; set server web/spare state ready")
 			}
-			a.await("web", "n1", "DRAIN")
-			drained = b.await("web", "n1", "DRAIN")
-			a.await("nodes", "n1", "DRAIN")
+			a.awaitN1("web", "DRAIN")
+			drained = b.awaitN1("web", "DRAIN")
+			a.awaitN1("nodes", "DRAIN")
 			time.Sleep(2 * time.Second)
 			// A user who is bound to the spare slot would lose it in this reload, whatever the agent does.
 			s.keepInConfig(b, "127.0.0.1:8080 cookie spare disabled", replacement.Status.PodIP+":8080 cookie spare")
 			reloaded = time.Now()
 			b.Reload()
-			repaired = b.await("web", "n1", "DRAIN")
-			b.await("nodes", "n1", "DRAIN")
+			repaired = b.awaitN1("web", "DRAIN")
+			b.awaitN1("nodes", "DRAIN")
 			s.t.Logf("the reload was repaired within %s", repaired.Sub(reloaded).Round(10*time.Millisecond))
 		})
 		result := users.stop()
@@ -272,13 +272,13 @@ func TestStickyRuntimeAPI(t *testing.T) {
 		})
 		s.wantLog(s.Node(1), "without a bound client", "freed a slot", drainedCleanly)
 		// The slot is left to its health check: given a living pod, it serves with no agent's help.
-		a.await("web", "n1", "DOWN")
+		a.awaitN1("web", "DOWN")
 		a.Command("set server web/n1 addr " + staying.Status.PodIP)
-		a.await("web", "n1", "UP")
+		a.awaitN1("web", "UP")
 
 		s.Node(1).Boot()
-		a.await("nodes", "n1", "UP")
-		b.await("nodes", "n1", "UP")
+		a.awaitN1("nodes", "UP")
+		b.awaitN1("nodes", "UP")
 		if got := a.status("admin", "n1"); got != "MAINT" {
 			s.t.Errorf("the operator's maint has become %s", got)
 		}
@@ -318,8 +318,8 @@ func TestStickyAgentCheck(t *testing.T) {
 
 		var drained time.Time
 		dismissed := s.stickyPowerOff(users, func() {
-			drained = p.await("web", "n1", "DRAIN")
-			p.await("nodes", "n1", "DRAIN")
+			drained = p.awaitN1("web", "DRAIN")
+			p.awaitN1("nodes", "DRAIN")
 		})
 		result := users.stop()
 		if s.control {
@@ -333,7 +333,7 @@ func TestStickyAgentCheck(t *testing.T) {
 		}
 
 		s.Node(1).Boot()
-		p.await("nodes", "n1", "UP")
+		p.awaitN1("nodes", "UP")
 		if got := p.status("nodes", "n2"); got != "MAINT" {
 			s.t.Errorf("the operator's maint has become %s", got)
 		}
@@ -355,11 +355,11 @@ func TestStickyTerminatingPod(t *testing.T) {
 		deleted := time.Now()
 		var drained time.Time
 		if !s.control {
-			drained = p.await("web", "n1", "DRAIN")
+			drained = p.awaitN1("web", "DRAIN")
 		}
 		time.Sleep(time.Until(deleted.Add(6 * time.Second)))
 		users.dismissFirst()
-		p.await("web", "n1", "DOWN")
+		p.awaitN1("web", "DOWN")
 		time.Sleep(aftermath)
 		result := users.stop()
 		if !s.control {
