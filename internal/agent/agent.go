@@ -76,12 +76,16 @@ func Run(stop context.Context, options Options) error {
 		return err
 	}
 
+	boot := journal.BootID(a.RunDir)
+	if earlier := a.journal.Record().Drain; earlier != nil && earlier.Boot == boot && earlier.Ended {
+		a.draining.Store(len(earlier.Notices) > 0)
+	}
 	drainer := drain.New(drain.Options{
 		NewParts: a.newParts,
 		Timeout:  a.timeout,
 		Exempt:   a.exempt,
 		Journal:  a.journal,
-		Boot:     journal.BootID(a.RunDir),
+		Boot:     boot,
 		Observer: observer{a},
 		Log:      a.Log,
 	})

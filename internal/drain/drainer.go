@@ -153,7 +153,7 @@ func (d *Drainer) join(ctx context.Context, n notice.Notice) {
 		d.save()
 		release([]notice.Notice{n})
 	default:
-		d.state = journal.Drain{Boot: d.options.Boot, Started: time.Now()}
+		d.state = journal.Drain{Boot: d.options.Boot, Started: time.Now(), DrainedAt: d.state.DrainedAt}
 		d.drain(ctx)
 	}
 }

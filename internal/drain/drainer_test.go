@@ -227,3 +227,21 @@ func TestRunEndsInADrainAndTriggersNeverBlockAfterwards(t *testing.T) {
 		})
 	}
 }
+
+func TestAFinishedRequestCountsForTheNextDrainUntilItIsUndone(t *testing.T) {
+	for _, undone := range []bool{false, true} {
+		scenario(t, func(r *rig) {
+			r.notify(cordon)
+			r.until(100)
+			if undone {
+				r.withdraw(cordon)
+			}
+			r.until(200)
+			r.notify(shutdown)
+			r.until(300)
+			if r.drainedBefore == undone {
+				r.t.Errorf("undone: %t, yet the entrances count as drained before: %t", undone, r.drainedBefore)
+			}
+		})
+	}
+}

@@ -95,6 +95,7 @@ func (d *Drainer) drain(ctx context.Context) {
 // replan passes the notices' deadline on to the steps.
 func (d *Drainer) replan() {
 	budget, list := d.notices.budget(d.state.Started), d.notices.list()
+	budget.DrainedAt = d.state.DrainedAt
 	d.stopFailSafe()
 	d.failSafe = time.AfterFunc(time.Until(budget.Deadline), func() { release(list) })
 	d.session.setBudget(budget)
@@ -113,7 +114,7 @@ func (d *Drainer) stopFailSafe() {
 
 func (d *Drainer) undo(ctx context.Context) {
 	d.stopFailSafe()
-	d.state.Ended, d.state.Final = false, false
+	d.state.Ended, d.state.Final, d.state.DrainedAt = false, false, time.Time{}
 	if d.session == nil {
 		d.openSession(ctx)
 	}
@@ -143,6 +144,9 @@ func (d *Drainer) finish(ctx context.Context, j *job, steps []report.Step) {
 	// A drain with no time for its first step or its last is no reason to refuse the next trigger one.
 	cutShort := len(steps) > 0 && (steps[0].Started.IsZero() || steps[len(steps)-1].Started.IsZero())
 	d.state.Ended, d.state.Final = true, forced && !cutShort
+	if j.report.Outcome == report.Drained {
+		d.state.DrainedAt = time.Now()
+	}
 	d.notices.markAnswered()
 	d.save()
 	d.conclude(ctx, j.report)

@@ -13,6 +13,9 @@ import (
 
 // world is the cluster and the balancers. It outlives an agent.
 type world struct {
+	// drainedBefore is what the entrances were last told.
+	drainedBefore bool
+
 	mu     sync.Mutex
 	faults map[string]fault
 	calls  map[string]int
@@ -196,7 +199,8 @@ func (p *fakeParts) GiveBack(ctx context.Context) step.Answer {
 	return p.set(ctx, "giveBack", &p.detached, false)
 }
 
-func (p *fakeParts) Drain(ctx context.Context, _ step.Budget) step.Answer {
+func (p *fakeParts) Drain(ctx context.Context, budget step.Budget) step.Answer {
+	p.with(func() { p.drainedBefore = !budget.DrainedAt.IsZero() })
 	return p.answer(ctx, "traffic", func() string {
 		if p.stays || p.latePort && !p.asked || p.trafficLeft() {
 			return ""

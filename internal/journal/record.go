@@ -37,6 +37,8 @@ type Drain struct {
 	Ended    bool            `json:"ended,omitempty"`
 	// Final means that it was forced and ran its course, so later triggers are released at once.
 	Final bool `json:"final,omitempty"`
+	// DrainedAt is when this drain, or one before it with no undo between, ended cleanly.
+	DrainedAt time.Time `json:"drainedAt,omitzero"`
 }
 
 // Removal is one target that the agent takes out of one group.

@@ -14,19 +14,16 @@ import (
 // TimeoutAnnotation on a Node sets the longest that its drain may take.
 const TimeoutAnnotation = "nodeagent/timeout"
 
-// longestTimeout is also the longest that an Auto Scaling hook can hold a machine.
-const longestTimeout = 48 * time.Hour
-
 // OwnTimeout returns the timeout that was chosen for this Node, by its annotation or else by its
 // node group, or zero. A bad annotation gives an error beside the value that applies without it.
 func OwnTimeout(node *corev1.Node, groups []config.NodeGroup) (time.Duration, error) {
 	var bad error
 	if text, set := node.Annotations[TimeoutAnnotation]; set {
 		timeout, err := time.ParseDuration(strings.ToLower(strings.TrimSpace(text)))
-		if err == nil && timeout >= time.Second && timeout <= longestTimeout {
+		if err == nil && timeout >= config.MinTimeout && timeout <= config.MaxTimeout {
 			return timeout, nil
 		}
-		bad = fmt.Errorf("ignoring the annotation %s=%.40q: write a duration from 1s to 48h, such as 90s or 10m", TimeoutAnnotation, text)
+		bad = fmt.Errorf("ignoring the annotation %s=%.40q: write a duration from 1s to 24h, such as 90s or 10m", TimeoutAnnotation, text)
 	}
 	for _, group := range groups {
 		if selector, err := labels.Parse(group.Selector); err == nil && selector.Matches(labels.Set(node.Labels)) {

@@ -20,7 +20,7 @@ func TestTimeoutOfTheFirstMatchingGroup(t *testing.T) {
 func TestTimeoutAnnotationBeatsTheGroupUnlessItIsBad(t *testing.T) {
 	const ofGroup = 7 * time.Minute
 	for text, want := range map[string]time.Duration{
-		"1s": time.Second, " 10M\n": 10 * time.Minute, "48h": 48 * time.Hour,
+		"1s": time.Second, " 10M\n": 10 * time.Minute, "24h": 24 * time.Hour,
 		"": ofGroup, "90": ofGroup, "0s": ofGroup, "-5m": ofGroup, "999ms": ofGroup, "48h1s": ofGroup, strings.Repeat("9", 9000) + "h": ofGroup,
 	} {
 		node := readyNode("n1", labelled("pool", "web"))

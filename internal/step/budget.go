@@ -13,6 +13,8 @@ type Budget struct {
 	Replaced bool
 	// Contested means that another tool is evicting the same pods.
 	Contested bool
+	// DrainedAt is when an earlier drain ended cleanly, if nothing has been undone since.
+	DrainedAt time.Time
 }
 
 func (b Budget) total() time.Duration { return b.Deadline.Sub(b.Start) }

@@ -70,6 +70,7 @@ func (n *Node) judgeAll(ctx context.Context, budget step.Budget) step.Answer {
 	var waiting, details []string
 	var busy []Gate
 	for _, gate := range gates {
+		gate.DrainedAt = budget.DrainedAt
 		verdict := n.Watcher.Judge(gate)
 		if verdict.Drained {
 			continue

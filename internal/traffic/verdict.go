@@ -26,6 +26,8 @@ type Gate struct {
 	RemovedAt time.Time
 	// Settle is the longest that they are known to go on sending.
 	Settle time.Duration
+	// DrainedAt is when an earlier drain found it drained. That stands until something arrives.
+	DrainedAt time.Time
 }
 
 func (g Gate) settledAt() time.Time { return g.RemovedAt.Add(g.Settle) }
@@ -58,6 +60,9 @@ type evidence struct {
 
 // quietAt returns when the gate counts as quiet if nothing more arrives.
 func quietAt(gate Gate, seen evidence, floor time.Duration) time.Time {
+	if !seen.blind && seen.LastArrival.Before(gate.DrainedAt) {
+		return gate.RemovedAt
+	}
 	if seen.blind || seen.UsualGap == 0 {
 		return gate.settledAt()
 	}

@@ -168,3 +168,21 @@ func TestTheTableIsReadOnlyWhileSomebodyAsks(t *testing.T) {
 		}
 	})
 }
+
+func TestAnEarlierDrainStandsUntilSomethingArrives(t *testing.T) {
+	removed := time.Now()
+	gate := Gate{RemovedAt: removed, Settle: 2 * time.Minute, DrainedAt: removed.Add(-time.Minute)}
+	since := conntrack.Summary{LastArrival: removed, UsualGap: time.Second}
+	for name, c := range map[string]struct {
+		seen evidence
+		want time.Duration
+	}{
+		"silent":       {evidence{}, 0},
+		"blind":        {evidence{blind: true}, gate.Settle},
+		"in use again": {evidence{Summary: since}, 20 * time.Second},
+	} {
+		if got := quietAt(gate, c.seen, 5*time.Second).Sub(removed); got != c.want {
+			t.Errorf("%s: quiet after %s, want %s", name, got, c.want)
+		}
+	}
+}
