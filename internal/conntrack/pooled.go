@@ -37,15 +37,16 @@ func ClosePooled(ctx context.Context, watches []Watch, from time.Time) (closed i
 		if began := time.Now(); began.After(nextSearch) {
 			err = p.search(ctx)
 			nextSearch = time.Now().Add(max(searchInterval, restFactor*time.Since(began)))
+			p.interrupted = p.interrupted || time.Since(began) > burst
 			continue
 		}
-		began, before := time.Now(), p.closed
+		began := time.Now()
 		err = p.follow(ctx, began.After(from))
 		rest := max(followInterval, restFactor*time.Since(began))
 		if len(p.followed) == 0 {
 			rest = searchInterval / 10
 		}
-		if p.closed == before {
+		if !p.interrupted {
 			time.Sleep(rest)
 		}
 	}
@@ -60,6 +61,8 @@ type pool struct {
 	ender    ender
 	followed map[tuple]*exchanges
 	closed   int
+	// interrupted means that something else has taken up time since the last round.
+	interrupted bool
 }
 
 func (p *pool) search(ctx context.Context) error {
@@ -79,6 +82,8 @@ func (p *pool) search(ctx context.Context) error {
 
 func (p *pool) follow(ctx context.Context, mayClose bool) error {
 	var fresh flow
+	late := p.interrupted || !mayClose
+	p.interrupted = false
 	for key, x := range p.followed {
 		// Keep the wire's queue short, so that the answer to a reset is first in it.
 		if _, err := p.ender.answerWaiting(); err != nil {
@@ -93,11 +98,10 @@ func (p *pool) follow(ctx context.Context, mayClose bool) error {
 			continue
 		}
 		now := time.Now()
-		if x.observe(&fresh, now); mayClose && x.betweenRequests(now) {
+		if x.observe(&fresh, now, late); mayClose && x.betweenRequests(now) {
 			delete(p.followed, key)
-			if err := p.close(ctx, &x.flow); err != nil {
-				return err
-			}
+			p.interrupted = true
+			return p.close(ctx, &x.flow)
 		}
 	}
 	return nil

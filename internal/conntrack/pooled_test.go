@@ -14,7 +14,7 @@ func TestClosePooledSparesAllButPlainExchanges(t *testing.T) {
 
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
-		from := time.Now().Add(2 * time.Second)
+		from := time.Now().Add(4 * time.Second)
 		script := make(chan struct{})
 		go func() {
 			defer close(script)
@@ -37,11 +37,8 @@ func TestClosePooledSparesAllButPlainExchanges(t *testing.T) {
 			pause()
 			multiplexed.answer()
 			unproved.answer()
-			if time.Now().After(from) {
-				t.Error("the machine is too slow for this test's script")
-			}
 			wantReset(t, "pooled client", pooled.client)
-			pause()
+			time.Sleep(2 * disused) // the others have now been silent as long
 		}()
 		// This goroutine's thread is the one in the node's namespace.
 		closed, err := ClosePooled(ctx, []Watch{front(clusterPort)}, from)
@@ -60,9 +57,18 @@ func TestAnAnswerCountsAsLastOnlyIfItAcknowledgesEverything(t *testing.T) {
 	for flags, want := range map[uint8]bool{0: true, tcpFlagUnacked: false} {
 		now := time.Now()
 		x := exchanges{turn: answered, completed: exchangesOfProof}
-		x.observe(&flow{sent: counter{2, 301}, received: counter{1, 201}, tcpFlags: flags}, now)
+		x.observe(&flow{sent: counter{2, 301}, received: counter{1, 201}, tcpFlags: flags}, now, false)
 		if got := x.betweenRequests(now.Add(2 * burst)); got != want {
 			t.Errorf("with flags %#x, between requests: %t, want %t", flags, got, want)
 		}
+	}
+}
+
+func TestAnAnswerThatWasSeenLateIsNoMomentToClose(t *testing.T) {
+	now := time.Now()
+	x := exchanges{turn: asked, completed: exchangesOfProof}
+	x.observe(&flow{received: counter{1, 201}}, now, true)
+	if x.betweenRequests(now.Add(2*burst)) || !x.betweenRequests(now.Add(2*disused)) {
+		t.Error("want it closed only once it has fallen out of use")
 	}
 }
