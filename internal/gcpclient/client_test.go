@@ -3,7 +3,7 @@ package gcpclient_test
 import (
 	"context"
 	"errors"
-	"io"
+	"fmt"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -106,7 +106,7 @@ func TestThrottlingIsWaitedOut(t *testing.T) {
 
 func TestFailuresNameTheirCause(t *testing.T) {
 	answer := func(body string) http.HandlerFunc {
-		return func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, body) }
+		return func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, body) }
 	}
 	for want, c := range map[string]struct {
 		path   string

@@ -3,7 +3,6 @@ package gce
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
 	"net/netip"
@@ -141,10 +140,10 @@ func TestAFailedLookIsNoAnswer(t *testing.T) {
 		"time-out": gcpfake.Hang,
 		"503":      func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "FALSE", http.StatusServiceUnavailable) },
 		"404":      http.NotFound,
-		"too long": func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "FALSE"+strings.Repeat(" ", 1<<20)) },
+		"too long": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "FALSE"+strings.Repeat(" ", 1<<20)) },
 		"not Google": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Del("Metadata-Flavor")
-			io.WriteString(w, "FALSE")
+			fmt.Fprint(w, "FALSE")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -183,7 +182,7 @@ func TestAMalformedValueIsLoggedOnceAndChangesNothing(t *testing.T) {
 
 func TestAServerThatDoesNotWaitIsPolledEachSecond(t *testing.T) {
 	run(t, func(s *scene) {
-		s.cloud.Break("preempted", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "FALSE") })
+		s.cloud.Break("preempted", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "FALSE") })
 		s.watchIdle()
 		if polls := s.cloud.Requests("preempted"); polls != 3 {
 			s.t.Errorf("%d reads in 2 s", polls)
