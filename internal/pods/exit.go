@@ -18,7 +18,7 @@ func (mv *move) awaitExit() (waiting string) {
 	mv.released = true
 	mv.freeSlot()
 	switch deleted := mv.pod.DeletionTimestamp; {
-	case kube.IsFinished(mv.pod) || mv.gone && !mv.mayOutliveItsObject():
+	case mv.gone && (kube.IsFinished(mv.pod) || !mv.mayOutliveItsObject()), kube.IsFinished(mv.pod) && !mv.awaitsKubelet():
 		// A pod that had ended before the drain counts as staying. Its address may be another's by now.
 		if mv.plan.Method != Stay && !mv.pod.Spec.HostNetwork {
 			mv.Traffic.MarkGone(kube.PodAddrs(mv.pod))
@@ -30,6 +30,15 @@ func (mv *move) awaitExit() (waiting string) {
 	}
 	mv.Balancers.ForgetPod(mv.target())
 	return ""
+}
+
+// awaitsKubelet reports a pod whose object kubelet has yet to delete. If the machine went off first,
+// it would stay, and a StatefulSet would start no successor. After that only finalizers can hold it.
+func (mv *move) awaitsKubelet() bool {
+	if grace := mv.pod.DeletionGracePeriodSeconds; grace != nil {
+		return *grace > 0
+	}
+	return mv.evicted
 }
 
 // mayOutliveItsObject covers a deletion by force, which does not wait for the containers.

@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"context"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/step"
 	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
@@ -136,5 +138,27 @@ func TestPodThatWasTerminatingAlreadyIsMarkedGone(t *testing.T) {
 		w.remove("a")
 		w.move(5 * time.Second)
 		w.want(w.goneAddrs() == 1, "its address written off, and not that of the finished pod")
+	})
+}
+
+// A StatefulSet starts no successor while the old object exists, and only kubelet removes it.
+func TestAPodIsWaitedForUntilKubeletHasDeletedIt(t *testing.T) {
+	inWorld(t, func(w *world) {
+		stopped := func(grace int64) func(*corev1.Pod) {
+			return func(pod *corev1.Pod) {
+				pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds, pod.Status.Phase = new(metav1.Now()), &grace, corev1.PodFailed
+			}
+		}
+		w.add("a", here, stopped(30))
+		var answer step.Answer
+		move := func(m *Mover, ctx context.Context, budget step.Budget) step.Answer {
+			answer = m.Move(ctx, budget)
+			return answer
+		}
+		w.run(5*time.Second, move)
+		w.want(answer.IsWaiting(), "a wait for the object to go")
+		w.edit("a", stopped(0))
+		w.run(time.Second, move)
+		w.want(!answer.IsWaiting(), "no wait for a finalizer")
 	})
 }

@@ -47,7 +47,8 @@ type outages struct {
 // watchOutages follows every change to the pods until stop is called.
 func (s *stage) watchOutages() (stop func() outages) {
 	ctx, cancel := context.WithCancel(s.t.Context())
-	watch, err := s.Clientset.CoreV1().Pods("default").Watch(ctx, metav1.ListOptions{})
+	// Version 0 starts from the server's cache. With none, an older etcd can make the watch time out.
+	watch, err := s.Clientset.CoreV1().Pods("default").Watch(ctx, metav1.ListOptions{ResourceVersion: "0"})
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -58,6 +59,9 @@ func (s *stage) watchOutages() (stop func() outages) {
 		for event := range watch.ResultChan() {
 			pod, ok := event.Object.(*corev1.Pod)
 			if !ok {
+				if ctx.Err() == nil {
+					s.t.Errorf("the watch of the pods broke: %v", event.Object)
+				}
 				return
 			}
 			app := pod.Labels["app"]
@@ -103,6 +107,7 @@ func TestStatefulSetKeepsItsQuorum(t *testing.T) {
 		}
 		s.powerOff(s.Node(1), 3*time.Minute)
 		s.awaitReady("db", 4)
+		s.awaitReady("queue", 3)
 		seen := stop()
 
 		if !s.control {
