@@ -129,10 +129,12 @@ func (s *Shutdown) publish(status Status, problem error) {
 	}
 	s.mu.Lock()
 	old := s.status
+	// logind goes away in the shutdown that was let through, which is no cause for alarm.
+	expected := s.current != nil && s.current.Released
 	s.status = status
 	s.mu.Unlock()
 
-	if status.Problem != old.Problem && problem != nil {
+	if status.Problem != old.Problem && problem != nil && !expected {
 		s.log.Warn("protection against a shutdown is impaired", "problem", problem)
 	}
 	if status != old && s.onChange != nil {
