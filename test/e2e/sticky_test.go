@@ -51,7 +51,7 @@ defaults
   retries 0
   option http-server-close
   default-server check inter 1s fall 3 rise 1
-frontend web
+frontend front
   bind fd@3
   default_backend web
 backend web
