@@ -1,5 +1,5 @@
 # The lab scenarios that "make test" runs: a regular expression over test names.
-MAIN_SCENARIOS ?=
+MAIN_SCENARIOS ?= TestPoweroff(BehindNLB|EndsIdle|AndOnAgain)|TestASGWithOneIngress|TestSpotFits|TestSurgeLoses|TestStatefulSetKeeps|TestStickyRuntime|TestNEGPreemption|TestRolloutBehind|TestOtherDrainsWithOneReplica
 # The lab scenarios that "make e2e" runs.
 RUN ?= .
 # The benchmarks that "make bench" runs.

@@ -19,11 +19,11 @@ func healthChecks() *haproxy.Options {
 }
 
 // labelBalancer is a balancer that the agent cannot speak to. Its controller follows the label late.
-func (s *stage) labelBalancer(port uint16, lag time.Duration, options *haproxy.Options) *haproxy.Balancer {
+func (s *stage) labelBalancer(lag time.Duration, options *haproxy.Options) *haproxy.Balancer {
 	balancer := haproxy.Start(s.t, *options)
 	controller.FollowNodes(s.t, s.Clientset, controller.NodeOptions{
-		Add:    func(n controller.Node) { balancer.Add(n.Addr(port)) },
-		Remove: func(n controller.Node) { balancer.Remove(n.Addr(port)) },
+		Add:    func(n controller.Node) { balancer.Add(n.Addr(webPort)) },
+		Remove: func(n controller.Node) { balancer.Remove(n.Addr(webPort)) },
 		Lag:    lag,
 		Resync: 5 * time.Second,
 	})

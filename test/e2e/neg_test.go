@@ -180,7 +180,7 @@ func TestNEGMaintenanceBehindAnInstanceGroup(t *testing.T) {
 	compare(t, func(s *stage) load.Result {
 		gcp := s.startOnGCP()
 		s.deploy(web)
-		balancer := s.labelBalancer(webPort, gcpfake.Lag, healthChecks())
+		balancer := s.labelBalancer(gcpfake.Lag, healthChecks())
 		s.installAgent("", gcp.Env())
 		traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
 

@@ -38,7 +38,7 @@ func TestOtherDrainsWithOneReplicaAndABudget(t *testing.T) {
 		s.start(lab.Options{})
 		s.deploy(app{on: []int{1}, nodePorts: []int32{webPort}})
 		s.budget("web", "web", "minAvailable: 1")
-		balancer := s.labelBalancer(webPort, 3*time.Second, healthChecks())
+		balancer := s.labelBalancer(3*time.Second, healthChecks())
 		s.installAgent("triggers: {cordon: true}", nil)
 
 		traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
@@ -102,7 +102,7 @@ func TestOtherDrainsStartAndAreUndone(t *testing.T) {
 	s.start(lab.Options{})
 	s.deploy(app{on: []int{1}, nodePorts: []int32{webPort}, edit: func(d *appsv1.Deployment) { slowStart(&d.Spec.Template, 6*time.Second) }})
 	s.budget("web", "web", "minAvailable: 1")
-	balancer := s.labelBalancer(webPort, 2*time.Second, healthChecks())
+	balancer := s.labelBalancer(2*time.Second, healthChecks())
 	s.installAgent("triggers: {cordon: true, taints: ["+named+"]}", nil)
 	traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
 

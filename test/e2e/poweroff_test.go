@@ -106,7 +106,7 @@ func TestPoweroffWithOnlyTheLabel(t *testing.T) {
 	compare(t, func(s *stage) load.Result {
 		s.start(lab.Options{})
 		s.deploy(web)
-		balancer := s.labelBalancer(webPort, lag, healthChecks())
+		balancer := s.labelBalancer(lag, healthChecks())
 		// The agent gets no settings. The stand-in is there only to count the calls that must not come.
 		witness := awsfake.Start(s.t, awsfake.Options{Host: lab.HostIP})
 		s.installAgent("", witness.Env())
@@ -148,7 +148,7 @@ func TestPoweroffWithOneReplicaAndABudget(t *testing.T) {
 		s.start(lab.Options{})
 		s.deploy(app{on: []int{2}, nodePorts: []int32{webPort}})
 		s.budget("web", "web", "minAvailable: 1")
-		balancer := s.labelBalancer(webPort, lag, healthChecks())
+		balancer := s.labelBalancer(lag, healthChecks())
 		s.installAgent("", nil)
 
 		traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
@@ -188,7 +188,7 @@ func TestPoweroffWithHealthChecksThatGoOn(t *testing.T) {
 	compare(t, func(s *stage) load.Result {
 		s.start(lab.Options{})
 		s.deploy(web)
-		balancer := s.labelBalancer(webPort, lag, healthChecks())
+		balancer := s.labelBalancer(lag, healthChecks())
 		prober := haproxy.Start(s.t, haproxy.Options{Host: lab.HostIP, Check: haproxy.TCPCheck, CheckInterval: 200 * time.Millisecond})
 		leaving := netip.AddrPortFrom(netip.MustParseAddr(s.Node(1).IP), webPort)
 		prober.Probe(leaving)
@@ -209,7 +209,7 @@ func TestPoweroffEndsIdleConnections(t *testing.T) {
 		dualStack := web
 		dualStack.editService = preferDualStack
 		s.deploy(dualStack)
-		balancer := s.labelBalancer(webPort, lag, healthChecks())
+		balancer := s.labelBalancer(lag, healthChecks())
 		s.installAgent("traffic: {idleAfter: 10s}", nil)
 
 		traffic := s.startLoad(load.Options{Addr: balancer.Addr().String(), KeepAlive: true, MaxAge: 4 * time.Second})
@@ -250,7 +250,7 @@ func TestPoweroffCutsAStreamAtTheDeadline(t *testing.T) {
 		const timeout = 40 * time.Second
 		s.start(lab.Options{})
 		s.deploy(app{on: []int{2}, nodePorts: []int32{webPort}})
-		balancer := s.labelBalancer(webPort, lag, healthChecks())
+		balancer := s.labelBalancer(lag, healthChecks())
 		leaving := s.Node(1)
 		s.Kubectl("annotate", "node", leaving.Name, fmt.Sprint("nodeagent/timeout=", timeout))
 		s.installAgent("", nil)
@@ -279,7 +279,7 @@ func TestPoweroffAndOnAgain(t *testing.T) {
 		group := aws.targetGroup(awsfake.TargetGroupOptions{Lag: lag / 2, Initial: 3 * time.Second}, webPort)
 		classic := aws.AddClassic(awsfake.ClassicOptions{Listeners: []awsfake.Listener{{InstancePort: webPort}}, Draining: true})
 		classic.Seed(aws.instances...)
-		byLabel := s.labelBalancer(webPort, lag/2, healthChecks())
+		byLabel := s.labelBalancer(lag/2, healthChecks())
 		s.installAgent("", aws.Env())
 
 		n := s.Node(1)
