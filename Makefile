@@ -40,7 +40,7 @@ test: unit ## Run the unit tests and, as root, the main lab scenarios
 ifeq ($(MAIN_PATTERN),)
 	@echo 'Left out: the lab scenarios, because MAIN_SCENARIOS is empty.'
 else ifeq ($(IS_ROOT),)
-	@echo "Left out: the lab scenarios $$MAIN_PATTERN, which need root. Run: sudo make test"
+	@echo "Left out: the lab scenarios $$MAIN_PATTERN, which need root. Run it as root."
 else
 	$(MAKE) --no-print-directory image
 	$(LAB_TEST) -run "$$MAIN_PATTERN" ./test/e2e
