@@ -22,6 +22,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # Services give the ports by which traffic comes in.
   - apiGroups: [""]
     resources: [services]
     verbs: [list]
@@ -29,6 +30,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, list]
+  # The owner of a pod decides how it is moved.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
     verbs: [get]
@@ -36,6 +38,7 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, create, delete]
+  # A volume can tie a pod to its node, and must detach before the node goes.
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
@@ -58,6 +61,7 @@ rules:
   - apiGroups: [policy.networking.k8s.io]
     resources: [adminnetworkpolicies]
     verbs: [list]
+  # On AWS, bindings name the target groups of a Service.
   - apiGroups: [elbv2.k8s.aws]
     resources: [targetgroupbindings]
     verbs: [list]

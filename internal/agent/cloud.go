@@ -47,7 +47,10 @@ func (l *providerList) set(providers []lbderegister.Provider) {
 
 func (l *providerList) get(ctx context.Context) ([]lbderegister.Provider, error) {
 	if changed := l.changed.Next(); l.all.Load() == nil {
-		step.Pause(ctx, changed, subjectPatience)
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
 	}
 	if all := l.all.Load(); all != nil {
 		return *all, nil

@@ -92,7 +92,7 @@ func (a *agent) subject(ctx context.Context, localPods *kube.Mirror[corev1.Pod],
 		all, podsErr := localPods.Items()
 		services, servicesErr := listServices()
 		err := errors.Join(podsErr, servicesErr)
-		if !errors.Is(err, kube.ErrNotListed) || !step.Pause(ctx, woken, subjectPatience) {
+		if err == nil || !step.Pause(ctx, woken, subjectPatience) {
 			self, _ := a.self.Get()
 			return subjectOf(self, all, services), err
 		}

@@ -7,6 +7,8 @@ const (
 	burst = 5 * time.Millisecond
 	// disused is the silence after which a pool is taken to prefer its other connections.
 	disused = time.Second
+	// firstFlight is about what a server sends before it waits for an acknowledgement.
+	firstFlight = 12 << 10
 	// exchangesOfProof is how many plain exchanges show that a connection is a pooled one.
 	exchangesOfProof = 2
 )
@@ -17,8 +19,11 @@ type exchanges struct {
 	turn    turn
 	movedAt time.Time
 	// timely means that movedAt is close to when the payload really moved.
-	timely    bool
+	timely bool
+	// completed counts the answers that a new request has shown to be whole.
 	completed int
+	// size is that of the latest answer so far, and smallest that of any whole one.
+	size, smallest int64
 	// irregular flows stream or multiplex: an answer does not show that nothing is outstanding.
 	irregular bool
 }
@@ -35,6 +40,12 @@ func (x *exchanges) observe(fresh *flow, now time.Time, late bool) {
 	}
 	paused := now.Sub(x.movedAt) > burst
 	x.movedAt, x.timely = now, !late
+	if request {
+		x.noteWholeAnswer()
+	}
+	if answer {
+		x.size += int64(server.bytes) - int64(server.packets)*stampedSegment
+	}
 	switch {
 	case request && answer:
 		// The answer came last only if it was the server's one packet and acknowledged everything.
@@ -43,22 +54,31 @@ func (x *exchanges) observe(fresh *flow, now time.Time, late bool) {
 			return
 		}
 		x.turn = answered
-		x.completed++
 	case request:
 		x.irregular = x.irregular || x.turn == asked && paused
 		x.turn = asked
-	case x.turn == asked:
-		x.turn = answered
-		x.completed++
 	default:
 		x.irregular = x.irregular || x.turn == answered && paused
 		x.turn = answered
 	}
 }
 
+func (x *exchanges) noteWholeAnswer() {
+	if x.turn == answered && x.size != 0 {
+		if x.completed++; x.completed == 1 || x.size < x.smallest {
+			x.smallest = x.size
+		}
+	}
+	x.size = 0
+}
+
 // betweenRequests picks the moments at which a new request is least likely: just after an answer,
 // as most pools use their connections in turn, or once the flow has fallen out of use.
 func (x *exchanges) betweenRequests(now time.Time) bool {
+	// An answer smaller than any before may be headers whose body is yet to come.
+	if x.irregular || x.completed < exchangesOfProof || x.turn != answered || x.size < x.smallest {
+		return false
+	}
 	silence := now.Sub(x.movedAt)
-	return !x.irregular && x.completed >= exchangesOfProof && x.turn == answered && (x.timely && silence > burst || silence > disused)
+	return x.timely && silence > burst && x.size <= firstFlight || silence > disused
 }

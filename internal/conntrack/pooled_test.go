@@ -20,7 +20,7 @@ func TestClosePooledSparesAllButPlainExchanges(t *testing.T) {
 			defer close(script)
 			defer stop()
 			pause()
-			for range exchangesOfProof {
+			for range exchangesOfProof + 1 {
 				for _, do := range []func(connection) connection{connection.ask, connection.answer} {
 					for _, c := range []connection{pooled, waiting, stream, multiplexed} {
 						do(c)
@@ -70,5 +70,26 @@ func TestAnAnswerThatWasSeenLateIsNoMomentToClose(t *testing.T) {
 	x.observe(&flow{received: counter{1, 201}}, now, true)
 	if x.betweenRequests(now.Add(2*burst)) || !x.betweenRequests(now.Add(2*disused)) {
 		t.Error("want it closed only once it has fallen out of use")
+	}
+}
+
+func TestAnAnswerThatMayBeUnfinishedIsNotCut(t *testing.T) {
+	for size, want := range map[uint64]bool{101: false, 301: true, 901: true, 2 * firstFlight: false} {
+		now, f := time.Now(), flow{}
+		var x exchanges
+		exchange := func(answer uint64) {
+			f.sent = counter{f.sent.packets + 1, f.sent.bytes + 201}
+			x.observe(&f, now, false)
+			f.received = counter{f.received.packets + 1, f.received.bytes + answer}
+			x.observe(&f, now, false)
+		}
+		for range exchangesOfProof {
+			if exchange(301); x.betweenRequests(now.Add(2 * burst)) {
+				t.Fatal("an answer is known to be whole only once the next request has come")
+			}
+		}
+		if exchange(size); x.betweenRequests(now.Add(2*burst)) != want {
+			t.Errorf("after answers of 301 bytes, one of %d: want %t", size, want)
+		}
 	}
 }

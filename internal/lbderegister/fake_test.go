@@ -39,8 +39,9 @@ type balancer struct {
 	// faults are by method. errHang makes a call last until its deadline.
 	faults map[string]error
 	// deaf makes writes succeed and change nothing.
-	deaf  bool
-	calls []string
+	deaf       bool
+	unfindable bool
+	calls      []string
 	// onRemove runs before a removal lands.
 	onRemove func()
 }
@@ -75,7 +76,7 @@ func (*balancer) FindNew(context.Context, Subject, func(Group)) error { return n
 func (b *balancer) Find(ctx context.Context, _ Subject, found func(Group)) error {
 	var group Group
 	err := b.call(ctx, "Find", func() { group, group.Members = b.group, slices.Clone(b.group.Members) })
-	if len(group.Members) > 0 {
+	if len(group.Members) > 0 && !b.unfindable {
 		found(group)
 	}
 	return err

@@ -143,7 +143,7 @@ func (s *Set) NodeRemoval(port uint16) (at time.Time, settle time.Duration, leav
 		return time.Time{}, 0, false
 	case (byLabel || !known) && s.labeledAt.IsZero():
 		return time.Time{}, 0, true
-	case byLabel || !known || port == 0 && !s.labeledAt.IsZero():
+	case byLabel || !known || (port == 0 || s.search.err != nil) && !s.labeledAt.IsZero():
 		removal.add(s.labeledAt, s.options.LabelSettle)
 	}
 	return removal.at, removal.settle, true
@@ -160,4 +160,19 @@ func (l *latest) add(at time.Time, settle time.Duration) {
 		l.at = at
 	}
 	l.settle = max(l.settle, settle)
+}
+
+// nodeRecheck paces Recheck, as an account's calls are few.
+const nodeRecheck = 20 * time.Second
+
+// Recheck is for a port that still gets traffic long after its removal: a controller that had not
+// yet seen the label may have registered the node again.
+func (s *Set) Recheck(port uint16) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, g := range s.groups {
+		if slices.ContainsFunc(g.nodeTargets(), func(t Target) bool { return t.Port == port }) {
+			g.refreshAfter(nodeRecheck)
+		}
+	}
 }

@@ -131,3 +131,40 @@ func TestRestore(t *testing.T) {
 		})
 	}
 }
+
+func TestNothingIsTakenOnTrust(t *testing.T) {
+	withMembers(t, "a failed search may have missed a slower balancer on the same port", pair(), func(r *rig) {
+		r.leave(time.Minute, outlook)
+		r.update(func() { r.search.err = errDenied })
+		_, settle, _ := r.NodeRemoval(80)
+		r.want(settle == labelSettle, "the label's settle time")
+	})
+	withMembers(t, "a pod that could not be removed is a loss", []Member{thisPod()}, func(r *rig) {
+		r.fault("Remove", errDenied)
+		r.removePod()
+		r.want(r.options.Notes.AnyLoss(), "a loss")
+	})
+	withMembers(t, "a node that somebody registers again is removed again", pair(), func(r *rig) {
+		r.leave(time.Minute, outlook)
+		r.edit(0, func(m *Member) { m.State = Healthy })
+		time.Sleep(time.Minute)
+		r.Recheck(80)
+		time.Sleep(time.Second)
+		r.want(r.state(0) == Leaving, "the node removed")
+	})
+	withMembers(t, "a resumed removal is read even if the search fails", pair(), func(r *rig) {
+		r.fault("Remove", errHang)
+		r.leave(2*time.Second, outlook)
+		r.restart()
+		r.change(func(b *balancer) { b.faults["Remove"], b.unfindable = nil, true })
+		r.leave(time.Minute, outlook)
+		time.Sleep(time.Second)
+		r.want(r.state(0) == Leaving, "the node removed")
+	})
+	withMembers(t, "a target that was never removed needs no right to restore it", pair(), func(r *rig) {
+		r.fault("Remove", errDenied)
+		r.fault("Restore", errDenied)
+		r.leave(time.Minute, outlook)
+		r.wantAnswer(r.restore(0, false), step.StateDone, "")
+	})
+}

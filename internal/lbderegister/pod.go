@@ -135,6 +135,7 @@ func (s *Set) RemovePod(pod Pod) (at time.Time, waiting string) {
 			case !e.confirmedAt.IsZero():
 				removal.add(e.confirmedAt, g.Settle)
 			case g.err != nil:
+				s.options.Notes.Loss("a pod may still be a target of " + g.Name + " when it stops, as its removal failed")
 				removal.add(e.wantedAt, g.Settle)
 			default:
 				waiting = g.Name + " to confirm its removal"

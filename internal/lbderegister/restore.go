@@ -84,10 +84,13 @@ func (s *Set) restoreGroup(ctx context.Context, ref GroupRef, targets removed) e
 }
 
 func register(ctx context.Context, provider Provider, ref GroupRef, targets []Target) error {
-	if err := provider.Restore(ctx, ref, targets); err != nil {
-		return err
-	}
+	refused := provider.Restore(ctx, ref, targets)
 	members, err := provider.Members(ctx, ref)
+	// The removal may have been refused too, and then there is nothing to put back.
+	missing := func(target Target) bool { return !(&group{Group: Group{Members: members}}).holds(target) }
+	if refused != nil && (err != nil || slices.ContainsFunc(targets, missing)) {
+		return refused
+	}
 	if err != nil {
 		return err
 	}

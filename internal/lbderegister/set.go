@@ -107,6 +107,9 @@ func (s *Set) runSearch() {
 	if len(providers) > 0 {
 		subject, subjectErr := s.options.Subject(ctx)
 		s.update(func() { s.subject, s.search.partial = subject, subjectErr != nil })
+		if subjectErr != nil && s.ctx.Err() == nil {
+			s.options.Notes.Loss(fmt.Sprintf("balancers that send straight to pods may be missed: %v", subjectErr))
+		}
 
 		err = s.find(ctx, providers, subject, Provider.Find)
 		s.resume(providers)
@@ -172,6 +175,9 @@ func (s *Set) resume(providers []Provider) {
 				g.end(target) // its pod went while no agent was running
 			} else {
 				g.want(target, removal.Pod)
+			}
+			if len(g.Members) == 0 {
+				g.refreshAfter(0) // the search did not read it
 			}
 		})
 	}

@@ -25,6 +25,7 @@ import (
 
 // memoryAPI is an API server with one namespace and no controllers: a test plays those itself.
 type memoryAPI struct {
+	events  []corev1.Event
 	mu      sync.Mutex
 	pods    map[string]*corev1.Pod
 	budgets []*policyv1.PodDisruptionBudget
@@ -117,6 +118,8 @@ func (a *memoryAPI) RoundTrip(r *http.Request) (*http.Response, error) {
 	case call == "DELETE poddisruptionbudgets":
 		a.budgets = slices.DeleteFunc(a.budgets, func(b *policyv1.PodDisruptionBudget) bool { return b.Name == name })
 		return reply(http.StatusOK, struct{}{}), nil
+	case call == "GET events":
+		return listOf(a.events), nil
 	case name == "":
 		return listOf([]struct{}{}), nil
 	case a.others[path] != nil:

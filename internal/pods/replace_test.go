@@ -105,6 +105,17 @@ func TestLimitOnReplacementsSurvivesARestartAndYieldsToTheDeadline(t *testing.T)
 	})
 }
 
+func TestWaitsForANodeThatAnAutoscalerIsAdding(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(1, "a")
+		w.add("new", "", unschedulable)
+		w.api.events = []corev1.Event{{Reason: "TriggeredScaleUp"}}
+		w.move(time.Minute)
+		w.wantStopped()
+		w.want(w.inService("a"), "the pod still serving")
+	})
+}
+
 func TestFallsBackWhenThereIsNoRoom(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deployWeb(1, "a")

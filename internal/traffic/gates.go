@@ -64,7 +64,7 @@ func (n *Node) gatesOf(entrances []kubeproxy.Entrance) []Gate {
 		if !leaves {
 			continue
 		}
-		gate := Gate{Name: entrance.Name, RemovedAt: at, Settle: settle}
+		gate := Gate{Name: entrance.Name, RemovedAt: at, Settle: settle, port: entrance.Port}
 		for _, flows := range entrance.Flows {
 			gate.Flows = append(gate.Flows, conntrack.Watch{Entrance: flows})
 		}

@@ -19,6 +19,8 @@ type Balancers interface {
 	NodePorts() []uint16
 	// NodeRemoval gives Gate's RemovedAt and Settle. leaves is false for a port that stays in service.
 	NodeRemoval(port uint16) (at time.Time, settle time.Duration, leaves bool)
+	// Recheck has the balancers of a port read again.
+	Recheck(port uint16)
 }
 
 // Node is the entrances of the node itself, as opposed to those of its pods.
@@ -75,6 +77,9 @@ func (n *Node) judgeAll(ctx context.Context, budget step.Budget) step.Answer {
 		if verdict.Drained {
 			continue
 		}
+		if !gate.RemovedAt.IsZero() && verdict.QuietSince.IsZero() && verdict.LastUsed.Sub(gate.RemovedAt) > suspectAfter {
+			n.Balancers.Recheck(gate.port)
+		}
 		name := gate.Name
 		if len(waiting) < step.Listed {
 			name += " (" + verdict.Waiting + ")"
@@ -98,6 +103,9 @@ func (n *Node) judgeAll(ctx context.Context, budget step.Budget) step.Answer {
 	}
 	return step.Waiting(step.List(waiting)).With(step.List(details))
 }
+
+// suspectAfter is how long traffic may go on after a removal before that is checked again.
+const suspectAfter = 30 * time.Second
 
 // lullWindow is the last stretch before the deadline, in which kept-alive connections that are
 // still busy get closed between two requests, to spare them being cut in the middle of one.

@@ -133,3 +133,14 @@ func BenchmarkDrainWith5000Services(b *testing.B) {
 		}
 	})
 }
+
+func TestTrafficThatGoesOnHasTheRemovalCheckedAgain(t *testing.T) {
+	for lag, want := range map[float64]uint16{10: 0, 60: webPort} {
+		scenario(t, func(r *rig) {
+			r.arrivals(busy, 0, lag, 0)
+			if r.drain(r.budget(600, false)); r.rechecked != want {
+				r.t.Errorf("with a lag of %gs, port %d was checked again, want %d", lag, r.rechecked, want)
+			}
+		})
+	}
+}

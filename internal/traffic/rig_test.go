@@ -38,10 +38,11 @@ type rig struct {
 	targeted, staying                  []uint16
 	removedAt                          time.Time
 
-	reads   int
-	watches []conntrack.Watch
-	closes  []conntrack.Selection
-	gone    []netip.Addr
+	rechecked uint16
+	reads     int
+	watches   []conntrack.Watch
+	closes    []conntrack.Selection
+	gone      []netip.Addr
 }
 
 func newRig(ctx context.Context) *rig {
@@ -94,6 +95,7 @@ func (r *rig) Close(_ context.Context, _ []conntrack.Watch, which conntrack.Sele
 }
 
 func (r *rig) SetGone(addrs []netip.Addr) { r.gone = addrs }
+func (r *rig) Recheck(port uint16)        { r.rechecked = port }
 func (r *rig) NodePorts() []uint16        { return r.targeted }
 func (r *rig) NodeRemoval(port uint16) (time.Time, time.Duration, bool) {
 	return r.removedAt, settle, !slices.Contains(r.staying, port)

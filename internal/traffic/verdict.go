@@ -28,6 +28,9 @@ type Gate struct {
 	Settle time.Duration
 	// DrainedAt is when an earlier drain found it drained. That stands until something arrives.
 	DrainedAt time.Time
+
+	// port is the node's own, for one of its entrances.
+	port uint16
 }
 
 func (g Gate) settledAt() time.Time { return g.RemovedAt.Add(g.Settle) }
