@@ -182,7 +182,16 @@ func (mv *move) grace() time.Duration {
 	return corev1.DefaultTerminationGracePeriodSeconds * time.Second
 }
 
-func (mv *move) stopBy(p pass) time.Time { return p.budget.StopBy(mv.grace()) }
+// shortDrain is one with no time for both a balancer's lag and a grace period, as in a preemption.
+const shortDrain = 45 * time.Second
+
+// stopBy then favours the lag, as no grace period helps the requests that are still being sent.
+func (mv *move) stopBy(p pass) time.Time {
+	if !mv.leftServices.IsZero() && p.budget.Deadline.Sub(p.budget.Start) <= shortDrain {
+		return p.budget.StopBy(min(mv.grace(), time.Second))
+	}
+	return p.budget.StopBy(mv.grace())
+}
 
 func (mv *move) target() lbderegister.Pod { return targetOf(mv.pod) }
 

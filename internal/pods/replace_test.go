@@ -153,6 +153,19 @@ func TestShortDeadlineKeepsTheLastPodServingUntilItMustStop(t *testing.T) {
 	})
 }
 
+func TestShortDeadlineGivesTheGracePeriodToAPodsBalancer(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(1, "a")
+		w.add("new", there)
+		w.balancers.reach = lbderegister.Reach{Direct: true, Settle: time.Minute}
+		w.budget.Deadline = time.Now().Add(30 * time.Second)
+		w.move(24 * time.Second)
+		w.wantStopped()
+		w.move(2 * time.Second)
+		w.wantStopped("a")
+	})
+}
+
 func TestLongGracePeriodLeavesTimeToLeaveTheServices(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deployWeb(2)

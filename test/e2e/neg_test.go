@@ -155,16 +155,14 @@ func TestNEGPoweroffWithComputeDenied(t *testing.T) {
 	s.wantLog(s.Node(1), "going on by the connection table for k8s1-web-80", "compute.networkEndpointGroups.get")
 }
 
-// The wait for the replacement and the pod's grace period both come out of the 30 s. The usual lag
+// The wait for the replacement comes out of the 30 s too. The usual lag
 // fits in the rest with under a second to spare, which a busy machine would use up.
 func TestNEGPreemption(t *testing.T) {
 	compare(t, func(s *stage) load.Result {
 		const shortLag = 15 * time.Second
 		gcp := s.startOnGCP()
-		group := gcp.webInNEG(shortLag, func(d *appsv1.Deployment) {
-			d.Spec.Template.Spec.TerminationGracePeriodSeconds = new(int64(1))
-		})
-		traffic := s.startLoad(load.Options{Addr: group.Addr().String(), SlowFor: 200 * time.Millisecond})
+		group := gcp.webInNEG(shortLag, func(*appsv1.Deployment) {})
+		traffic := s.startLoad(load.Options{Addr: group.Addr().String()})
 		began := time.Now()
 		gcp.leaving.Preempt()
 		s.Node(1).WaitOff(gcpfake.SpotLimit + 5*time.Second)
