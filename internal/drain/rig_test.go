@@ -90,7 +90,7 @@ func (r *rig) Ended(ctx context.Context, d report.Drain) {
 
 // until lets the clock run to so many seconds after the start.
 func (r *rig) until(seconds float64) {
-	time.Sleep(time.Until(r.at(seconds)))
+	r.sleepUntil(r.at(seconds))
 	synctest.Wait()
 }
 
@@ -172,4 +172,11 @@ func (r *rig) wantInService() {
 	if left := r.journal.Record().Drain; left != nil {
 		r.t.Errorf("the journal still has %+v", left)
 	}
+}
+
+// sleepUntil takes the lock first. The test reads the world without it while all else is blocked,
+// and this tells the race detector that those reads came before whatever the clock now wakes.
+func (r *rig) sleepUntil(moment time.Time) {
+	r.with(func() {})
+	time.Sleep(time.Until(moment))
 }

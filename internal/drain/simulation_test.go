@@ -235,7 +235,7 @@ func (s *simulation) pass(d time.Duration) {
 		if step.Passed(end) {
 			return
 		}
-		time.Sleep(time.Until(next))
+		s.sleepUntil(next)
 	}
 }
 
