@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// callTimeout leaves a throttled call room to back off.
-	callTimeout = time.Minute
+	// callTimeout is a backstop. A provider gives up on a silent server by itself, and much sooner,
+	// but a throttled call must outlast the other nodes that are leaving.
+	callTimeout = 5 * time.Minute
 	// healthInterval paces the readings of a group whose health somebody waits for.
 	healthInterval = 2 * time.Second
 	// readBackTries allows for a balancer whose reads trail its writes.

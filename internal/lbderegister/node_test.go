@@ -74,7 +74,7 @@ func TestTheLabelStandsInForAProviderThatFails(t *testing.T) {
 				r.leave(patience+time.Second, outlook)
 				at, settle, leaves := r.NodeRemoval(80)
 				r.want(r.labelled && at.Equal(r.labeledAt) && settle == labelSettle && leaves, "the label's time and settle time")
-				r.wantAnswer(r.run(searchTimeout*2, func() step.Answer { return r.Deregister(r.budget, outlook) }), step.StateFailed, fault.Error())
+				r.wantAnswer(r.run(callTimeout*2, func() step.Answer { return r.Deregister(r.budget, outlook) }), step.StateFailed, fault.Error())
 				r.want(r.noted("going on by the label"), "a note")
 			})
 		}

@@ -16,8 +16,6 @@ import (
 const (
 	// patience is how long the label and the pods wait for a provider that does not answer.
 	patience = 15 * time.Second
-	// searchTimeout is enough to scan a large account that nothing was learned of.
-	searchTimeout = 2 * time.Minute
 )
 
 // Label is the exclusion label on the Node.
@@ -100,7 +98,7 @@ func (s *Set) update(change func()) {
 }
 
 func (s *Set) runSearch() {
-	ctx, cancel := context.WithTimeout(s.ctx, searchTimeout)
+	ctx, cancel := context.WithTimeout(s.ctx, callTimeout)
 	defer cancel()
 	removing := s.removing.Next()
 	providers, err := s.options.Providers(ctx)

@@ -11,9 +11,11 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/config"
+	"github.com/nodeagent/nodeagent/internal/journal"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/notice"
 	"github.com/nodeagent/nodeagent/internal/notice/ec2"
+	"github.com/nodeagent/nodeagent/internal/step"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 )
 
@@ -54,28 +56,32 @@ func (w *world) limit() {
 	w.cloud.ClearRecords()
 }
 
-// drain is Find, then Remove and Members for each group, and FindNew once the removals are sent.
+// drain runs the drain's own steps check and deregister over the provider.
 func (w *world) drain(p *Provider) {
-	var removals, readings sync.WaitGroup
-	check := func(err error) {
-		if err != nil {
-			w.Error(err)
+	ctx, cancel := context.WithCancel(w.Context())
+	defer cancel()
+	var wake step.Signal
+	log := slog.New(slog.DiscardHandler)
+	set := lbderegister.NewSet(ctx, lbderegister.Options{
+		Providers: func(context.Context) ([]lbderegister.Provider, error) { return []lbderegister.Provider{p}, nil },
+		Subject:   func(context.Context) (lbderegister.Subject, error) { return w.subject, nil },
+		Journal:   journal.InMemory(), Notes: &step.Notes{Log: log}, Log: log, Changed: wake.Wake,
+	})
+	budget := step.Budget{Start: time.Now(), Deadline: time.Now().Add(5 * time.Minute)}
+	outlook := lbderegister.Outlook{Hopeless: func(uint16) bool { return false }}
+	for _, do := range []func(step.Budget, lbderegister.Outlook) step.Answer{set.Check, set.Deregister} {
+		for woken := wake.Next(); ; woken = wake.Next() {
+			answer := do(budget, outlook)
+			if answer.State == step.StateFailed || step.Passed(budget.Deadline) {
+				w.Errorf("%s: %s", answer.State, answer.Text)
+				return
+			}
+			if !answer.IsWaiting() {
+				break
+			}
+			step.Pause(ctx, woken, time.Second)
 		}
 	}
-	leave := func(g lbderegister.Group) {
-		removals.Go(func() {
-			check(p.Remove(w.Context(), g.GroupRef, own(g)))
-			readings.Go(func() {
-				_, err := p.Members(w.Context(), g.GroupRef)
-				check(err)
-			})
-		})
-	}
-	check(p.Find(w.Context(), w.subject, leave))
-	removals.Wait()
-	check(p.FindNew(w.Context(), w.subject, leave))
-	removals.Wait()
-	readings.Wait()
 }
 
 // removals returns when the first and the last were accepted.
@@ -105,6 +111,16 @@ func TestADrainInALargeAccountKeepsToItsCalls(t *testing.T) {
 		if w.removals(time.Now(), 10); w.elbCalls() > 40 {
 			w.Errorf("%d calls", w.elbCalls())
 		}
+	})
+}
+
+func TestThrottlingIsOutlasted(t *testing.T) {
+	scenario(t, func(w *world) {
+		agents, _ := w.largeAccount(3)
+		w.scanAtOnce(agents)
+		w.cloud.SetThrottle(awsfake.Throttle{Burst: 1, PerSecond: 0.2, Shared: true})
+		w.drain(agents[1])
+		w.removals(time.Now(), 10)
 	})
 }
 
