@@ -49,6 +49,7 @@ func newRunCommand() *cobra.Command {
 			if options.Client, err = connect(kubeconfig); err != nil {
 				return err
 			}
+			options.Version = version
 			options.Log.Info("starting", "version", version, "node", options.Node)
 			return agent.Run(cmd.Context(), options)
 		},

@@ -19,7 +19,6 @@ import (
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/node"
 	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/pods"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
 
@@ -29,6 +28,7 @@ type Options struct {
 	Client *kube.Client
 	// Node is the name of this node, and Namespace is where agents keep what they share.
 	Node, Namespace string
+	Version         string
 	// StateDir outlives a reboot. RunDir does not.
 	StateDir, RunDir string
 	// LogindDirs are the host's logind.conf.d directories, which the agent only reads.
@@ -45,13 +45,18 @@ type agent struct {
 	// shutdownChanged is woken when the lock's status changes.
 	shutdownChanged step.Signal
 	providers       providerList
-	// mover is that of the latest drain.
-	mover atomic.Pointer[pods.Mover]
 	// localPods starts a lasting watch of the node's pods, for the listeners that need one.
 	localPods   func() *kube.Mirror[corev1.Pod]
 	podsChanged step.Signal
 	// draining is true from a drain's start until it has been undone.
 	draining atomic.Bool
+	drainer  *drain.Drainer
+	// latest is the parts of the latest drain, or nil once it has been undone.
+	latest atomic.Pointer[drainParts]
+
+	conditions conditionState
+	control    controlState
+	signals    signalState
 }
 
 // Run returns once stop has ended and no shutdown is being held.
@@ -76,25 +81,17 @@ func Run(stop context.Context, options Options) error {
 		return err
 	}
 
-	boot := journal.BootID(a.RunDir)
-	if earlier := a.journal.Record().Drain; earlier != nil && earlier.Boot == boot && earlier.Ended {
-		a.draining.Store(len(earlier.Notices) > 0)
-	}
-	drainer := drain.New(drain.Options{
-		NewParts: a.newParts,
-		Timeout:  a.timeout,
-		Exempt:   a.exempt,
-		Journal:  a.journal,
-		Boot:     boot,
-		Observer: observer{a},
-		Log:      a.Log,
-	})
+	a.drainer = a.newDrainer()
+	drainer := a.drainer
 	held := &shutdownHold{Inbox: drainer}
 	background.Go(func() { a.watchShutdown(ctx, held) })
 	background.Go(func() { node.Trigger{Self: a.self, Settings: a.Config.Triggers}.Watch(ctx, drainer) })
 	background.Go(func() { a.watchCloud(ctx, drainer) })
 	background.Go(func() { a.followTimeout(ctx) })
 	background.Go(func() { a.warnOfKubelet(ctx) })
+	background.Go(func() { a.publishConditions(ctx) })
+	background.Go(func() { a.serveControl(ctx, drainer) })
+	background.Go(func() { a.runSignals(ctx) })
 	background.Go(func() {
 		// The lock is being taken meanwhile. The Node has the timeout, so it is worth a moment.
 		wait, cancel := context.WithTimeout(ctx, 2*time.Second)

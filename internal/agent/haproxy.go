@@ -44,8 +44,8 @@ func (a *agent) judgeServer(addr netip.Addr) agentcheck.Verdict {
 	world := agentcheck.World{Draining: a.draining.Load(), Unsettled: a.journal.Record().Drain != nil}
 	world.Node, _ = a.self.Get()          // what cannot be read is Unknown
 	world.Pods, _ = a.localPods().Items() // likewise
-	if mover := a.mover.Load(); mover != nil {
-		world.IsLeaving = mover.IsLeaving
+	if latest := a.latest.Load(); latest != nil {
+		world.IsLeaving = latest.mover.IsLeaving
 	}
 	return world.Judge(addr)
 }

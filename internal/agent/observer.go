@@ -17,6 +17,7 @@ type observer struct{ *agent }
 func (o observer) Planned(drain report.Drain) {
 	o.draining.Store(o.exempt() == "")
 	o.shutdown.PublishDeadline(drain.Deadline)
+	o.signalPlanned(drain)
 	o.events.OnNode(corev1.EventTypeNormal, "Draining",
 		fmt.Sprintf("Draining within %s, as %s", time.Until(drain.Deadline).Round(time.Second), drain.Reason))
 }
@@ -28,12 +29,14 @@ func (o observer) Ended(ctx context.Context, drain report.Drain) {
 		kind = corev1.EventTypeWarning
 	}
 	o.events.OnNode(kind, "DrainEnded", "The drain has ended: "+drain.Summary())
+	o.signalEnded(ctx, drain)
 	o.events.Flush(ctx)
 }
 
 func (o observer) Undone() {
 	o.draining.Store(false)
-	o.mover.Store(nil)
+	o.latest.Store(nil)
+	o.signalUndone()
 	o.events.OnNode(corev1.EventTypeNormal, "DrainUndone", "The node is back in service")
 	debug.FreeOSMemory()
 }

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
-	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
@@ -17,8 +16,15 @@ import (
 	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
-// newParts builds the real parts of one drain.
-func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func()) drain.Parts {
+// drainParts are the real parts of one drain. They change nothing until a step asks them to.
+type drainParts struct {
+	balancers *lbderegister.Set
+	watcher   *traffic.Watcher
+	entrances *traffic.Node
+	mover     *pods.Mover
+}
+
+func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func()) *drainParts {
 	var listed step.Signal
 	onListed := func() {
 		listed.Wake()
@@ -59,8 +65,7 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func())
 		Log:           a.Log,
 		Changed:       changed,
 	})
-	a.mover.Store(mover)
-	return drain.Parts{Node: a.self, Balancers: balancers, Pods: mover, Entrances: entrances}
+	return &drainParts{balancers: balancers, watcher: watcher, entrances: entrances, mover: mover}
 }
 
 func (a *agent) watchTraffic(ctx context.Context, notes *step.Notes, changed func()) *traffic.Watcher {

@@ -20,6 +20,7 @@ func (a *agent) serve(ctx context.Context, background *sync.WaitGroup) error {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	routes.HandleFunc("GET /readyz", a.serveReady)
+	routes.HandleFunc("GET /metrics", a.serveMetrics)
 	server := &http.Server{Handler: routes, ReadTimeout: 5 * time.Second, WriteTimeout: 5 * time.Second, MaxHeaderBytes: 8 << 10}
 	background.Go(func() { _ = server.Serve(listener) }) // it ends only by Close
 	context.AfterFunc(ctx, func() { _ = server.Close() })

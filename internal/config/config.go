@@ -8,17 +8,23 @@ type Config struct {
 	Timeout    time.Duration `yaml:"timeout"`
 	NodeGroups []NodeGroup   `yaml:"nodeGroups"`
 	// ControlPlane lets the agent drain control-plane nodes too.
-	ControlPlane bool      `yaml:"controlPlane"`
-	Listen       string    `yaml:"listen"`
-	Log          Log       `yaml:"log"`
-	Triggers     Triggers  `yaml:"triggers"`
-	Balancers    Balancers `yaml:"balancers"`
-	Traffic      Traffic   `yaml:"traffic"`
-	Pods         Pods      `yaml:"pods"`
-	AWS          AWS       `yaml:"aws"`
-	GCP          GCP       `yaml:"gcp"`
-	HAProxy      HAProxy   `yaml:"haproxy"`
-	PreStop      PreStop   `yaml:"preStop"`
+	ControlPlane bool `yaml:"controlPlane"`
+	// ObserveOnly reports what the agent would do, and changes and holds nothing.
+	ObserveOnly bool      `yaml:"observeOnly"`
+	Listen      string    `yaml:"listen"`
+	Log         Log       `yaml:"log"`
+	Triggers    Triggers  `yaml:"triggers"`
+	Turns       Turns     `yaml:"turns"`
+	Kubelet     Kubelet   `yaml:"kubelet"`
+	Metrics     Metrics   `yaml:"metrics"`
+	Webhook     Webhook   `yaml:"webhook"`
+	Balancers   Balancers `yaml:"balancers"`
+	Traffic     Traffic   `yaml:"traffic"`
+	Pods        Pods      `yaml:"pods"`
+	AWS         AWS       `yaml:"aws"`
+	GCP         GCP       `yaml:"gcp"`
+	HAProxy     HAProxy   `yaml:"haproxy"`
+	PreStop     PreStop   `yaml:"preStop"`
 }
 
 // NodeGroup sets the timeout of the nodes that a label selector matches. The first match wins.
@@ -59,6 +65,8 @@ type Traffic struct {
 
 // Pods sets how pods are moved.
 type Pods struct {
+	// Move is off for an agent that may not write to pods.
+	Move            bool          `yaml:"move"`
 	ReplaceFirst    bool          `yaml:"replaceFirst"`
 	MaxReplacements int           `yaml:"maxReplacements"`
 	StreamGrace     time.Duration `yaml:"streamGrace"`
@@ -102,7 +110,9 @@ func Default() Config {
 		Triggers:  Triggers{Shutdown: true},
 		Balancers: Balancers{Settle: 2 * time.Minute, HealthyAfter: 30 * time.Second},
 		Traffic:   Traffic{IdleAfter: time.Minute, QuietFloor: 5 * time.Second, KubeProxy: "127.0.0.1:10249"},
-		Pods:      Pods{ReplaceFirst: true, MaxReplacements: 10, StreamGrace: 30 * time.Second},
+		Pods:      Pods{Move: true, ReplaceFirst: true, MaxReplacements: 10, StreamGrace: 30 * time.Second},
+		Turns:     Turns{AtOnce: "25%"},
+		Webhook:   Webhook{Format: WebhookJSON},
 		GCP:       defaultGCP(),
 		HAProxy:   defaultHAProxy(),
 		PreStop:   defaultPreStop(),

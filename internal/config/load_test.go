@@ -69,7 +69,7 @@ func TestProblemsNameTheLineTheKeyAndTheFix(t *testing.T) {
 		"pods:\n  replace_first: no":        `line 2: pods: unknown key "replace_first"; did you mean "replaceFirst"?`,
 		"idleAfter: 5m":                     `did you mean "idleAfter" indented under traffic?`,
 		"log.level: warn":                   `did you mean "level" indented under log?`,
-		"log:\n  listen: :80":               `did you mean "listen" at the top level?`,
+		"log:\n  listen: :80":               `did you mean "listen" at the top level, or "listen" indented under metrics?`,
 		"log:\n  zebra: 1":                  `the keys here are level, format`,
 		"timeout: 300":                      `line 1: timeout: "300" has no unit: write 300s`,
 		"timeout: 5 minutes":                `timeout: found "5 minutes", want a duration such as`,

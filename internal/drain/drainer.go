@@ -41,6 +41,7 @@ type Drainer struct {
 	inbox   chan func(context.Context)
 	// exited is closed once Run has returned.
 	exited chan struct{}
+	view   view
 
 	// The rest belongs to the goroutine in Run.
 	notices notices
@@ -72,6 +73,26 @@ func (d *Drainer) Notify(n notice.Notice) {
 func (d *Drainer) Withdraw(source notice.Source) {
 	d.post(func(ctx context.Context) { d.withdraw(ctx, source) })
 }
+
+// Release ends the running drain's waiting now, and lets go of whatever holds the machine.
+// why completes "the drain was cut short, as ...". It reports whether a drain was running.
+func (d *Drainer) Release(why string) bool {
+	_, running := d.Current()
+	d.post(func(context.Context) {
+		if d.draining() {
+			d.session.notes.Add("the drain was cut short, as " + why)
+			d.notices.hurry(time.Now().Add(releaseWithin))
+			d.replan()
+		}
+	})
+	return running
+}
+
+// Current returns the running drain as it stands.
+func (d *Drainer) Current() (drain report.Drain, running bool) { return d.view.current() }
+
+// Changed returns a channel that is closed when Current has changed in more than a step's detail.
+func (d *Drainer) Changed() <-chan struct{} { return d.view.changed.Next() }
 
 func (d *Drainer) post(handle func(context.Context)) {
 	select {

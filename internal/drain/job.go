@@ -16,6 +16,8 @@ const (
 	settleTimeout = 3 * time.Minute
 	// reportTimeout is how long the machine may be held for the result to be sent.
 	reportTimeout = time.Second
+	// releaseWithin is what a drain that is cut short still gets, to give pods back and close flows.
+	releaseWithin = 2 * time.Second
 	// stuckAfter is how long a drain waits for a cancelled step of the job before it.
 	stuckAfter = 2 * time.Second
 )
@@ -78,11 +80,13 @@ func (d *Drainer) drain(ctx context.Context) {
 	d.openSession(ctx)
 	j := &job{report: report.Drain{Started: d.state.Started}}
 	d.job = j
+	d.view.begin(d.session.notes)
 	d.replan()
 	d.options.Log.Info("draining the node", "trigger", j.report.Trigger, "reason", j.report.Reason,
 		"within", time.Until(j.report.Deadline).Round(time.Second).String())
 
 	r := &runner{session: d.session, entries: d.session.leave(), log: d.options.Log, longestBackOff: 2 * time.Second}
+	r.progressed = d.view.setSteps
 	if why := d.options.Exempt(); why != "" {
 		d.session.notes.Add("not draining, as " + why)
 		r.entries = nil
@@ -101,6 +105,7 @@ func (d *Drainer) replan() {
 	d.session.setBudget(budget)
 	if r := &d.job.report; !r.Deadline.Equal(budget.Deadline) || r.Trigger != list[0].Source {
 		r.Trigger, r.Reason, r.Deadline = list[0].Source, list[0].Reason, budget.Deadline
+		d.view.setPlan(*r)
 		d.options.Observer.Planned(*r)
 	}
 	d.save() // last, as a slow disk must not keep the deadline from anybody
@@ -170,6 +175,7 @@ func outcome(steps []report.Step, forced, anyLoss bool) report.Outcome {
 func (d *Drainer) conclude(ctx context.Context, result report.Drain) {
 	result.Ended, result.Notes = time.Now(), d.session.notes.Lines()
 	d.options.Journal.Update(func(r *journal.Record) { r.Last = &result })
+	d.view.end()
 	level := slog.LevelInfo
 	if result.Outcome == report.Incomplete || result.Outcome == report.Failed {
 		level = slog.LevelWarn

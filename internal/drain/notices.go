@@ -85,6 +85,16 @@ func (all notices) renewIfAllAnswered(timeout func(notice.Source) time.Duration)
 	}
 }
 
+// hurry brings every deadline forward to the moment.
+func (all notices) hurry(moment time.Time) {
+	for source, n := range all {
+		if n.Deadline.After(moment) {
+			n.Deadline = moment
+			all[source] = n
+		}
+	}
+}
+
 func (all notices) markAnswered() {
 	for source, n := range all {
 		all[source] = held{Notice: n.Notice, answered: true}

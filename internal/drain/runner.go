@@ -31,6 +31,8 @@ type runner struct {
 	// endless means that the budget's deadline stops nothing.
 	endless        bool
 	longestBackOff time.Duration
+	// progressed, if set, gets a copy of the steps whenever one may have changed.
+	progressed func([]report.Step)
 
 	steps   []report.Step
 	answers chan answered
@@ -81,6 +83,9 @@ func (r *runner) run(ctx context.Context) (steps []report.Step, awaitSteps func(
 				}
 				running.Go(func() { r.repeat(stepCtx, i) })
 			}
+		}
+		if r.progressed != nil {
+			r.progressed(slices.Clone(r.steps))
 		}
 		timer := time.NewTimer(next)
 		select {

@@ -21,6 +21,7 @@ const (
 	Maintenance    Source = "maintenance"
 	Cordon         Source = "cordon"
 	Taint          Source = "taint"
+	Request        Source = "request"
 )
 
 // Notice asks for a drain.

@@ -1,0 +1,7 @@
+package agent
+
+import "context"
+
+type conditionState struct{}
+
+func (a *agent) publishConditions(context.Context) { _ = a.conditions }

@@ -1,0 +1,31 @@
+package agent
+
+import (
+	"context"
+
+	"github.com/nodeagent/nodeagent/internal/drain"
+	"github.com/nodeagent/nodeagent/internal/journal"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+func (a *agent) newDrainer() *drain.Drainer {
+	boot := journal.BootID(a.RunDir)
+	if earlier := a.journal.Record().Drain; earlier != nil && earlier.Boot == boot && earlier.Ended {
+		a.draining.Store(len(earlier.Notices) > 0)
+	}
+	return drain.New(drain.Options{
+		NewParts: a.partsToDrain,
+		Timeout:  a.timeout,
+		Exempt:   a.exempt,
+		Journal:  a.journal,
+		Boot:     boot,
+		Observer: observer{a},
+		Log:      a.Log,
+	})
+}
+
+func (a *agent) partsToDrain(ctx context.Context, notes *step.Notes, changed func()) drain.Parts {
+	parts := a.newParts(ctx, notes, changed)
+	a.latest.Store(parts)
+	return drain.Parts{Node: a.self, Balancers: parts.balancers, Pods: parts.mover, Entrances: parts.entrances}
+}
