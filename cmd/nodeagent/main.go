@@ -14,6 +14,9 @@ import (
 // version is set by the build.
 var version = "dev"
 
+// extraCommands lets a file add its command to the root, from an init function.
+var extraCommands []func() *cobra.Command
+
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	err := newRootCommand().ExecuteContext(ctx)
@@ -33,5 +36,8 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.AddCommand(newRunCommand(), newKeeperCommand(), newFlowsCommand(), newConfigCommand(), newVersionCommand())
+	for _, newCommand := range extraCommands {
+		root.AddCommand(newCommand())
+	}
 	return root
 }
