@@ -25,7 +25,7 @@ export MAIN_PATTERN  := $(value MAIN_SCENARIOS)
 export BENCH_PATTERN := $(value BENCH)
 unexport RUN MAIN_SCENARIOS BENCH
 
-.PHONY: build image test unit e2e demo bench lint clean help prerequisites
+.PHONY: build image manifest test unit e2e demo bench lint clean help prerequisites
 # Only one lab can run at a time.
 .NOTPARALLEL:
 
@@ -35,6 +35,10 @@ build: ## Build bin/nodeagent, static, for Linux (ARCH=arm64 to cross-compile)
 
 image: build ## Write dist/nodeagent.tar for "ctr images import" or "docker load"
 	$(GO) run -trimpath ./build/image -binary bin/nodeagent -certs '$(CA_CERTS)' -name '$(IMAGE)' -out dist/nodeagent.tar
+
+manifest: ## Render deploy/daemonset.yaml from the Helm chart
+	sh build/manifest.sh >deploy/daemonset.yaml.new || { rm deploy/daemonset.yaml.new; exit 1; }
+	mv deploy/daemonset.yaml.new deploy/daemonset.yaml
 
 test: unit ## Run the unit tests and, as root, the main lab scenarios
 ifeq ($(MAIN_PATTERN),)
@@ -66,9 +70,10 @@ clean: ## Remove bin/ and dist/
 	rm -rf bin dist
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 prerequisites:
+	@sh build/helm.sh version >/dev/null
 ifneq ($(IS_ROOT),)
 	$(GO) run -trimpath ./test/lab/install
 endif

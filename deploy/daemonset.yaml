@@ -1,10 +1,18 @@
 # The whole install: kubectl apply -f deploy/daemonset.yaml
 # Settings are optional, and go in the ConfigMap kube-system/nodeagent under the key config.yaml.
+# "make manifest" renders this file from deploy/helm/nodeagent.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: nodeagent
-  namespace: kube-system
+  namespace: "kube-system"
+---
+# On AWS, one agent scans the account's load balancers and shares what it finds here.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: nodeagent-aws
+  namespace: "kube-system"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -15,13 +23,25 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
+  # The conditions that say whether the node is protected, draining or drained.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  # Pods give the addresses at which traffic ends.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
   # Detach and relabel pods; delete those that a budget still blocks when the machine must go.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch, patch, delete]
+    verbs: [patch, delete]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # A budget of the agent's own keeps other tools from evicting a pod in its last requests.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create, delete]
   # Services give the ports by which traffic comes in.
   - apiGroups: [""]
     resources: [services]
@@ -34,10 +54,10 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
     verbs: [get]
-  # A budget of the agent's own keeps other tools from evicting a pod in its last requests.
+  # Budgets say when a pod may go.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [list, create, delete]
+    verbs: [list]
   # A volume can tie a pod to its node, and must detach before the node goes.
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
@@ -72,40 +92,38 @@ metadata:
   name: nodeagent
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeagent}
 subjects:
-  - {kind: ServiceAccount, name: nodeagent, namespace: kube-system}
----
-# On AWS, one agent scans the account's load balancers and shares what it finds here.
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: nodeagent-aws
-  namespace: kube-system
+  - {kind: ServiceAccount, name: nodeagent, namespace: "kube-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: nodeagent
-  namespace: kube-system
+  namespace: "kube-system"
 rules:
+  # On AWS, the load balancers that one agent has found for all.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [nodeagent-aws]
     verbs: [get, patch]
+  # Nodes take turns by Leases, and leave a drain's outcome in one.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: nodeagent
-  namespace: kube-system
+  namespace: "kube-system"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeagent}
 subjects:
-  - {kind: ServiceAccount, name: nodeagent, namespace: kube-system}
+  - {kind: ServiceAccount, name: nodeagent, namespace: "kube-system"}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: nodeagent
-  namespace: kube-system
+  namespace: "kube-system"
   labels:
     app.kubernetes.io/name: nodeagent
 spec:
@@ -130,7 +148,7 @@ spec:
       terminationGracePeriodSeconds: 330
       containers:
         - name: agent
-          image: nodeagent:latest
+          image: "nodeagent:latest"
           imagePullPolicy: IfNotPresent
           args: [run, "--logind-dirs=/host/etc/systemd/logind.conf.d"]
           env:
@@ -142,11 +160,14 @@ spec:
             privileged: true
             readOnlyRootFilesystem: true
           readinessProbe:
-            httpGet: {host: 127.0.0.1, port: 10286, path: /readyz}
+            httpGet: {path: /readyz, host: "127.0.0.1", port: 10286}
             periodSeconds: 10
           resources:
-            requests: {cpu: 10m, memory: 48Mi}
-            limits: {memory: 256Mi}
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 10m
+              memory: 48Mi
           volumeMounts:
             - {name: config, mountPath: /etc/nodeagent, readOnly: true}
             - {name: state, mountPath: /var/lib/nodeagent}
@@ -156,15 +177,18 @@ spec:
             - {name: systemd-settings, mountPath: /host/etc/systemd, readOnly: true}
         # Holds a second lock, so that the machine stays on if the agent crashes in a drain.
         - name: keeper
-          image: nodeagent:latest
+          image: "nodeagent:latest"
           imagePullPolicy: IfNotPresent
           args: [keeper]
           securityContext:
             privileged: true
             readOnlyRootFilesystem: true
           resources:
-            requests: {cpu: 1m, memory: 16Mi}
-            limits: {memory: 64Mi}
+            limits:
+              memory: 64Mi
+            requests:
+              cpu: 1m
+              memory: 16Mi
           volumeMounts:
             - {name: run, mountPath: /run/nodeagent}
             - {name: dbus, mountPath: /run/dbus, readOnly: true}

@@ -1,0 +1,114 @@
+{{- if .Values.daemonSet }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nodeagent
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    app.kubernetes.io/name: nodeagent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nodeagent
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: nodeagent
+      {{- with include "nodeagent.config" . }}
+      annotations:
+        checksum/config: {{ sha256sum . | quote }}
+      {{- end }}
+    spec:
+      serviceAccountName: nodeagent
+      priorityClassName: system-node-critical
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      # The host's network has the connection table, and its resolver outlives any drain.
+      hostNetwork: true
+      dnsPolicy: Default
+      # The agent exits at once, unless it is holding a shutdown.
+      terminationGracePeriodSeconds: 330
+      containers:
+        - name: agent
+          image: {{ include "nodeagent.image" . }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [run, "--logind-dirs=/host/etc/systemd/logind.conf.d"]
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          securityContext:
+            {{- include "nodeagent.securityContext" . | nindent 12 }}
+          readinessProbe:
+            httpGet: {path: /readyz, {{ include "nodeagent.probeAddress" . }}}
+            periodSeconds: 10
+          resources:
+            {{- toYaml .Values.resources.agent | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/nodeagent, readOnly: true}
+            - {name: state, mountPath: /var/lib/nodeagent}
+            - {name: run, mountPath: /run/nodeagent}
+            - {name: dbus, mountPath: /run/dbus, readOnly: true}
+            - {name: logind-drop-ins, mountPath: /run/systemd/logind.conf.d}
+            - {name: systemd-settings, mountPath: /host/etc/systemd, readOnly: true}
+            {{- with .Values.kubelet.configDir }}
+            - {name: kubelet-settings, mountPath: {{ print "/host" . | quote }}}
+            {{- end }}
+            {{- if .Values.webhook.secretName }}
+            - {name: webhook, mountPath: /etc/nodeagent-webhook, readOnly: true}
+            {{- end }}
+        # Holds a second lock, so that the machine stays on if the agent crashes in a drain.
+        - name: keeper
+          image: {{ include "nodeagent.image" . }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [keeper]
+          securityContext:
+            {{- include "nodeagent.securityContext" . | nindent 12 }}
+          resources:
+            {{- toYaml .Values.resources.keeper | nindent 12 }}
+          volumeMounts:
+            - {name: run, mountPath: /run/nodeagent}
+            - {name: dbus, mountPath: /run/dbus, readOnly: true}
+      volumes:
+        - name: config
+          configMap: {name: nodeagent, optional: true}
+        - name: state
+          hostPath: {path: /var/lib/nodeagent, type: DirectoryOrCreate}
+        - name: run
+          hostPath: {path: /run/nodeagent, type: DirectoryOrCreate}
+        # The directory, since a mounted socket goes stale when the bus restarts.
+        - name: dbus
+          hostPath: {path: /run/dbus, type: DirectoryOrCreate}
+        - name: logind-drop-ins
+          hostPath: {path: /run/systemd/logind.conf.d, type: DirectoryOrCreate}
+        - name: systemd-settings
+          hostPath: {path: /etc/systemd}
+        {{- with .Values.kubelet.configDir }}
+        - name: kubelet-settings
+          hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- with .Values.webhook.secretName }}
+        # Optional, so that a missing Secret leaves no node without its agent.
+        - name: webhook
+          secret:
+            secretName: {{ quote . }}
+            optional: true
+            items: [{key: {{ quote $.Values.webhook.key }}, path: url}]
+        {{- end }}
+{{- end }}

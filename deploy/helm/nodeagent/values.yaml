@@ -1,0 +1,57 @@
+image:
+  repository: nodeagent
+  # Empty means the chart's appVersion. It may end in @sha256:...
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+# The settings file (docs/settings.md). The pods roll when it changes.
+# While the chart has no setting to write, the agent reads a ConfigMap of yours named nodeagent, if there is one.
+config: {}
+
+# full, or labelOnly: the agent may write to no pod and no cloud. It labels its node and watches the traffic leave.
+profile: full
+
+# More variables for the agent, as in a container's env.
+env: []
+
+serviceAccount:
+  # Such as eks.amazonaws.com/role-arn.
+  annotations: {}
+
+resources:
+  agent:
+    requests: {cpu: 10m, memory: 48Mi}
+    limits: {memory: 256Mi}
+  keeper:
+    requests: {cpu: 1m, memory: 16Mi}
+    limits: {memory: 64Mi}
+
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+
+# Runs with the SELinux type that Bottlerocket lets speak to logind, and not privileged. See docs/install.md.
+bottlerocket: false
+
+kubelet:
+  # kubelet's --config-dir on the host. It is mounted for config.kubelet.turnOffGracefulShutdown.
+  configDir: ""
+
+# A Secret in the release's namespace that holds the webhook's URL.
+webhook:
+  secretName: ""
+  key: url
+
+# For the Prometheus Operator. It scrapes config.metrics.listen, which then defaults to :10287.
+podMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+
+# Gives the agent's permissions to the group nodeagent too, for agents that run as systemd units.
+hostMode: false
+# false installs only the permissions, for a cluster where all agents run in host mode.
+daemonSet: true
