@@ -1,7 +1,104 @@
 package agent
 
-import "context"
+import (
+	"context"
+	"time"
 
-type conditionState struct{}
+	corev1 "k8s.io/api/core/v1"
 
-func (a *agent) publishConditions(context.Context) { _ = a.conditions }
+	"github.com/nodeagent/nodeagent/internal/node"
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+const (
+	// progressInterval spaces out what a drain waits for, as each write reaches every watcher of Nodes.
+	progressInterval = 5 * time.Second
+	// alarmAfter keeps a start, or a restart of logind, from showing as a loss of protection.
+	alarmAfter = 3 * time.Second
+)
+
+// conditionState belongs to publishConditions.
+type conditionState struct {
+	progressDue      step.Pace
+	unprotectedSince time.Time
+}
+
+// publishConditions keeps the Node's conditions true until ctx ends. It writes only what has changed.
+func (a *agent) publishConditions(ctx context.Context) {
+	defer a.publishStop(ctx)
+	for backOff := time.Second; ctx.Err() == nil; {
+		drainChanged, lockChanged, nodeChanged := a.drainer.Changed(), a.shutdownChanged.Next(), a.self.Changed.Next()
+		var later <-chan time.Time
+		if self, err := a.self.Get(); err == nil {
+			due, heldBack := a.conditionsDue(self)
+			if heldBack {
+				later = time.After(time.Second)
+			}
+			if err := a.self.SetConditions(ctx, due...); err == nil {
+				backOff = time.Second
+			} else if ctx.Err() == nil {
+				if backOff == time.Second {
+					a.Log.Warn("the Node's conditions cannot be written", "cause", err)
+				}
+				later, backOff = time.After(backOff), min(2*backOff, 2*time.Minute)
+			}
+		}
+		select {
+		case <-drainChanged:
+		case <-lockChanged:
+		case <-nodeChanged:
+		case <-later:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// conditionsDue leaves out what can wait, and then says so.
+func (a *agent) conditionsDue(self *corev1.Node) (due []corev1.NodeCondition, heldBack bool) {
+	state, standing := &a.conditions, a.drainer.Standing()
+	progress, drained := node.DrainConditions(standing)
+	due = append(due, drained)
+	shown := node.Condition(self, progress.Type)
+	if !standing.Running || shown.Status != progress.Status || shown.Message == progress.Message || state.progressDue.Due(progressInterval) {
+		due = append(due, progress)
+	} else {
+		heldBack = true
+	}
+
+	switch protection := a.protection(); {
+	case standing.Forced: // the lock goes at the end, which is no fault
+	case protection.Protected:
+		state.unprotectedSince = time.Time{}
+		due = append(due, node.ProtectionCondition(protection))
+	case state.unprotectedSince.IsZero():
+		state.unprotectedSince, heldBack = time.Now(), true
+	case time.Since(state.unprotectedSince) < alarmAfter:
+		heldBack = true
+	default:
+		due = append(due, node.ProtectionCondition(protection))
+	}
+	return due, heldBack
+}
+
+// awaitConditions returns once the Node shows how the drain has ended, or when ctx ends.
+func (a *agent) awaitConditions(ctx context.Context) {
+	want, _ := node.DrainConditions(a.drainer.Standing())
+	a.self.Follow(ctx, func(self *corev1.Node) bool {
+		shown := node.Condition(self, want.Type)
+		return shown.Status != want.Status || shown.Message != want.Message
+	})
+}
+
+// publishStop keeps a node whose agent was removed from looking protected.
+func (a *agent) publishStop(ctx context.Context) {
+	self, err := a.self.Get()
+	if err != nil || a.drainer.Standing().Forced || node.Condition(self, report.ConditionProtected).Status != corev1.ConditionTrue {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	stopped := node.ProtectionCondition(report.Protection{Reason: report.ReasonAgentStopped, Message: "the agent was stopped"})
+	stopped.Status = corev1.ConditionUnknown
+	_ = a.self.SetConditions(ctx, stopped) // its permissions may have gone first
+}

@@ -15,6 +15,7 @@ func (a *agent) newDrainer() *drain.Drainer {
 	}
 	return drain.New(drain.Options{
 		NewParts: a.partsToDrain,
+		Uptime:   journal.Uptime,
 		Timeout:  a.timeout,
 		Exempt:   a.exempt,
 		Journal:  a.journal,
@@ -27,5 +28,9 @@ func (a *agent) newDrainer() *drain.Drainer {
 func (a *agent) partsToDrain(ctx context.Context, notes *step.Notes, changed func()) drain.Parts {
 	parts := a.newParts(ctx, notes, changed)
 	a.latest.Store(parts)
-	return drain.Parts{Node: a.self, Balancers: parts.balancers, Pods: parts.mover, Entrances: parts.entrances}
+	forDrain := drain.Parts{Node: a.self, Turns: a.newTurns(ctx), Balancers: parts.balancers, Entrances: parts.entrances}
+	if a.Config.Pods.Move {
+		forDrain.Pods = parts.mover
+	}
+	return forDrain
 }

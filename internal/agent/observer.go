@@ -31,6 +31,7 @@ func (o observer) Ended(ctx context.Context, drain report.Drain) {
 	o.events.OnNode(kind, "DrainEnded", "The drain has ended: "+drain.Summary())
 	o.signalEnded(ctx, drain)
 	o.events.Flush(ctx)
+	o.awaitConditions(ctx)
 }
 
 func (o observer) Undone() {

@@ -19,9 +19,11 @@ type Options struct {
 	// Timeout is the longest that a drain for this trigger may take.
 	Timeout func(notice.Source) time.Duration
 	// Exempt says why this node is not to be drained, or returns nothing.
-	Exempt   func() string
-	Journal  *journal.Journal
-	Boot     string
+	Exempt  func() string
+	Journal *journal.Journal
+	Boot    string
+	// Uptime is journal.Uptime.
+	Uptime   func() time.Duration
 	Observer Observer
 	Log      *slog.Logger
 }
@@ -58,10 +60,12 @@ type Drainer struct {
 func New(options Options) *Drainer {
 	nothingRuns := make(chan struct{})
 	close(nothingRuns)
-	return &Drainer{
+	d := &Drainer{
 		options: options, inbox: make(chan func(context.Context), 256), exited: make(chan struct{}),
 		notices: notices{}, lastStopped: nothingRuns,
 	}
+	d.view.recall(options.Journal.Record(), options.Boot)
+	return d
 }
 
 // Notify implements notice.Inbox.
@@ -91,7 +95,10 @@ func (d *Drainer) Release(why string) bool {
 // Current returns the running drain as it stands.
 func (d *Drainer) Current() (drain report.Drain, running bool) { return d.view.current() }
 
-// Changed returns a channel that is closed when Current has changed in more than a step's detail.
+// Standing says where the node stands.
+func (d *Drainer) Standing() Standing { return d.view.standing() }
+
+// Changed returns a channel that is closed when Current or Standing has changed in more than a step's detail.
 func (d *Drainer) Changed() <-chan struct{} { return d.view.changed.Next() }
 
 func (d *Drainer) post(handle func(context.Context)) {
@@ -141,9 +148,15 @@ func (d *Drainer) resume(ctx context.Context) {
 		return
 	}
 	d.state = *earlier
-	d.state.Started = time.Now().Add(-time.Since(earlier.Started))
+	// The journal's times count from when it was saved, as the clock may have been set since.
+	now := time.Now()
+	nowByJournal := now
+	if earlier.Uptime != 0 {
+		nowByJournal = earlier.Saved.Add(d.options.Uptime() - earlier.Uptime)
+	}
+	d.state.Started = now.Add(earlier.Started.Sub(nowByJournal))
 	for _, n := range earlier.Notices {
-		n.Deadline = time.Now().Add(time.Until(n.Deadline))
+		n.Deadline = now.Add(n.Deadline.Sub(nowByJournal))
 		d.notices[n.Source] = held{Notice: n, answered: slices.Contains(earlier.Answered, n.Source)}
 	}
 	if !earlier.Ended {
@@ -208,10 +221,13 @@ func (d *Drainer) withdraw(ctx context.Context, source notice.Source) {
 }
 
 func (d *Drainer) save() {
-	state := d.state
+	state, now := d.state, time.Now()
+	// Counting from now writes each moment as today's clock would show it.
+	state.Saved, state.Uptime, state.Started = now, d.options.Uptime(), now.Add(state.Started.Sub(now))
+	d.view.setForced(d.notices.anyForced())
 	state.Notices, state.Answered = nil, nil
 	for _, n := range d.notices.byDeadline() {
-		n.Release = nil
+		n.Release, n.Deadline = nil, now.Add(n.Deadline.Sub(now))
 		state.Notices = append(state.Notices, n.Notice)
 		if n.answered {
 			state.Answered = append(state.Answered, n.Source)

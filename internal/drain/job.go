@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/journal"
@@ -37,6 +38,9 @@ func (d *Drainer) openSession(ctx context.Context) {
 	ctx, end := context.WithCancel(ctx)
 	s := newSession(d.options.Log, end)
 	s.Parts = d.options.NewParts(ctx, s.notes, s.wake.Wake)
+	if s.labelOnly = s.Pods == nil; s.labelOnly {
+		s.Pods = podsStay{}
+	}
 	d.session = s
 }
 
@@ -80,7 +84,6 @@ func (d *Drainer) drain(ctx context.Context) {
 	d.openSession(ctx)
 	j := &job{report: report.Drain{Started: d.state.Started}}
 	d.job = j
-	d.view.begin(d.session.notes)
 	d.replan()
 	d.options.Log.Info("draining the node", "trigger", j.report.Trigger, "reason", j.report.Reason,
 		"within", time.Until(j.report.Deadline).Round(time.Second).String())
@@ -92,6 +95,9 @@ func (d *Drainer) drain(ctx context.Context) {
 		r.entries = nil
 	} else if d.closing() {
 		d.session.notes.Add("not draining, as no time is left before the deadline")
+	} else if d.session.labelOnly {
+		d.session.notes.Add("the pods stay, as the setting pods.move is off")
+		r.entries = withoutPods(r.entries)
 	}
 	d.start(ctx, j, r, min(stuckAfter, time.Until(j.report.Deadline)/10))
 }
@@ -103,9 +109,10 @@ func (d *Drainer) replan() {
 	d.stopFailSafe()
 	d.failSafe = time.AfterFunc(time.Until(budget.Deadline), func() { release(list) })
 	d.session.setBudget(budget)
+	d.view.setForced(budget.Forced)
 	if r := &d.job.report; !r.Deadline.Equal(budget.Deadline) || r.Trigger != list[0].Source {
 		r.Trigger, r.Reason, r.Deadline = list[0].Source, list[0].Reason, budget.Deadline
-		d.view.setPlan(*r)
+		d.view.setPlan(*r, d.session.notes)
 		d.options.Observer.Planned(*r)
 	}
 	d.save() // last, as a slow disk must not keep the deadline from anybody
@@ -119,6 +126,8 @@ func (d *Drainer) stopFailSafe() {
 
 func (d *Drainer) undo(ctx context.Context) {
 	d.stopFailSafe()
+	d.view.end(report.Drain{})
+	d.view.setForced(false)
 	d.state.Ended, d.state.Final, d.state.DrainedAt = false, false, time.Time{}
 	if d.session == nil {
 		d.openSession(ctx)
@@ -175,7 +184,7 @@ func outcome(steps []report.Step, forced, anyLoss bool) report.Outcome {
 func (d *Drainer) conclude(ctx context.Context, result report.Drain) {
 	result.Ended, result.Notes = time.Now(), d.session.notes.Lines()
 	d.options.Journal.Update(func(r *journal.Record) { r.Last = &result })
-	d.view.end()
+	d.view.end(result)
 	level := slog.LevelInfo
 	if result.Outcome == report.Incomplete || result.Outcome == report.Failed {
 		level = slog.LevelWarn
@@ -183,5 +192,9 @@ func (d *Drainer) conclude(ctx context.Context, result report.Drain) {
 	d.options.Log.Log(ctx, level, "the drain has ended: "+result.Summary(), "outcome", result.Outcome)
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
+	var passing sync.WaitGroup
+	turns := d.session.Turns
+	passing.Go(func() { turns.Pass(ctx) })
 	d.options.Observer.Ended(ctx, result)
+	passing.Wait()
 }

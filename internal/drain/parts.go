@@ -13,7 +13,9 @@ import (
 type Parts struct {
 	Node      Node
 	Balancers Balancers
+	// Pods is nil for an agent that leaves them where they are.
 	Pods      Pods
+	Turns     Turns
 	Entrances Entrances
 }
 
@@ -34,6 +36,15 @@ type Peers struct {
 	TrafficInZone bool
 	// ControlPlane is true when this node serves the API.
 	ControlPlane bool
+}
+
+// Turns limit how many nodes leave at once.
+type Turns interface {
+	// Take returns nothing once this node has a turn, and until then the nodes that have one.
+	Take(ctx context.Context) (holders []string, err error)
+	// WhyNotWait says why waiting for a turn would gain nothing, if so.
+	WhyNotWait() string
+	Pass(ctx context.Context)
 }
 
 // Balancers are those that hold the node.

@@ -24,8 +24,8 @@ type rig struct {
 	exempt, boot string
 	journal      *journal.Journal
 	// observer replaces the rig's own.
-	observer    Observer
-	reportHangs bool
+	observer               Observer
+	reportHangs, labelOnly bool
 
 	drainer *Drainer
 	// crash ends the agent, if one runs.
@@ -63,10 +63,14 @@ func (r *rig) start() {
 	r.drainer = New(Options{
 		NewParts: func(_ context.Context, notes *step.Notes, _ func()) Parts {
 			p := &fakeParts{world: r.world, process: ctx, notes: notes}
-			return Parts{Node: p, Balancers: p, Pods: p, Entrances: p}
+			if r.labelOnly {
+				return Parts{Node: p, Turns: p, Balancers: p, Entrances: p}
+			}
+			return Parts{Node: p, Turns: p, Balancers: p, Pods: p, Entrances: p}
 		},
 		Timeout: func(notice.Source) time.Duration { return r.timeout },
 		Exempt:  func() string { return r.exempt },
+		Uptime:  func() time.Duration { return time.Hour + time.Since(r.began) },
 		Journal: r.journal, Boot: r.boot, Observer: r.observer, Log: slog.New(slog.DiscardHandler),
 	})
 	drainer := r.drainer

@@ -111,7 +111,7 @@ func (r *runner) repeat(ctx context.Context, index int) {
 	backOff := tick
 	for {
 		woken := r.session.wake.Next()
-		answer := r.entries[index].do(ctx, *r.session.budget.Load())
+		answer := r.entries[index].do(ctx, r.session.currentBudget())
 		if ctx.Err() != nil {
 			return
 		}

@@ -4,6 +4,7 @@ package drain
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -13,12 +14,13 @@ import (
 func (s *session) leave() []entry {
 	return []entry{
 		{name: "cordon", do: s.cordon},
-		{name: "check", do: s.check},
+		{name: "turn", do: s.takeTurn},
+		{name: "check", do: s.check, after: []string{"turn"}},
 		{name: "label", do: s.Balancers.SetLabel, after: []string{"check"}},
 		{name: "deregister", do: s.deregister, after: []string{"check"}},
-		{name: "pods", do: s.movePods, after: []string{"cordon"}},
+		{name: "pods", do: s.movePods, after: []string{"cordon", "turn"}},
 		{name: "volumes", do: s.Pods.AwaitVolumes, after: []string{"pods"}},
-		{name: "traffic", do: s.Entrances.Drain},
+		{name: "traffic", do: s.awaitTraffic},
 		{name: "tidy", do: s.tidy, after: []string{"pods"}, closing: true},
 		{name: "close", do: s.close, after: []string{"label", "deregister", "volumes", "traffic"}, closing: true},
 	}
@@ -34,7 +36,12 @@ func (s *session) comeBack() []entry {
 	}
 }
 
-const nowhereToRun = "no other node can run the pods"
+const (
+	nowhereToRun  = "no other node can run the pods"
+	nowhereToSend = "no other node can take the traffic"
+	// uncordonPatience is short because what refuses the write may be on a node that has gone off.
+	uncordonPatience = 10 * time.Second
+)
 
 // cordon leaves a last node alone: the cluster must be able to boot again by itself.
 func (s *session) cordon(ctx context.Context, budget step.Budget) step.Answer {
@@ -58,8 +65,9 @@ func (s *session) check(ctx context.Context, budget step.Budget) step.Answer {
 	outlook := s.outlook(ctx, budget)
 	answer := s.Balancers.Check(budget, outlook)
 	if outlook.Alone && !answer.IsWaiting() {
-		s.notes.Loss("the node stays in its balancers, as no other node can take the traffic")
+		s.notes.Loss("the node stays in its balancers, as " + nowhereToSend)
 	}
+	s.hadPeers.Store(!outlook.Alone && !answer.IsWaiting())
 	if answer.IsWaiting() || step.Passed(budget.PeerBy()) || !s.peers(ctx, budget).Pods {
 		return answer
 	}
@@ -77,15 +85,33 @@ func (s *session) movePods(ctx context.Context, budget step.Budget) step.Answer 
 	// Without a cordon the pods would come straight back, even if a peer has turned up since.
 	if !s.lastNode.Load() && s.peers(ctx, budget).Pods {
 		// Asking for peers takes time, in which a forced notice may have been withdrawn.
-		return s.Pods.Move(ctx, *s.budget.Load())
+		return s.Pods.Move(ctx, s.currentBudget())
 	}
 	// The other nodes may have started to leave since this one was cordoned.
 	s.lastNode.Store(true)
-	if err := s.Node.Uncordon(ctx); err != nil {
+	s.notes.Loss("the pods stay, as " + nowhereToRun)
+	if s.uncordonBy.IsZero() {
+		s.uncordonBy = time.Now().Add(uncordonPatience)
+	}
+	switch err := s.Node.Uncordon(ctx); {
+	case err == nil:
+		return step.Done("not moved, as " + nowhereToRun)
+	case budget.Forced && step.Passed(s.uncordonBy):
+		return step.Failed(fmt.Errorf("take the cordon back: %w", err))
+	default:
 		return step.WaitingForAPI(err)
 	}
-	s.notes.Loss("the pods stay, as " + nowhereToRun)
-	return step.Done("not moved, as " + nowhereToRun)
+}
+
+// awaitTraffic stops waiting for the label to work if every other node has started to leave since.
+func (s *session) awaitTraffic(ctx context.Context, budget step.Budget) step.Answer {
+	if budget.Forced && s.hadPeers.Load() {
+		if outlook := s.outlook(ctx, budget); outlook.Alone {
+			s.Balancers.Check(budget, outlook)
+			s.notes.Loss("not waiting for the label to work, as " + nowhereToSend)
+		}
+	}
+	return s.Entrances.Drain(ctx, budget)
 }
 
 // tidy leaves no pod detached whose move did not finish.

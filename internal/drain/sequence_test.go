@@ -117,9 +117,21 @@ func TestCordonIsTakenBackWhenTheOtherNodesLeaveToo(t *testing.T) {
 		r.notify(shutdown)
 		r.until(2)
 		r.with(func() { r.alone = true })
-		r.wantReleased(shutdown, 10, 10.5)
+		r.wantReleased(shutdown, 2, 4.5)
 		r.wantMarks(marks{labeled: true, removed: true})
 		r.wantOutcomes(report.Incomplete)
+	})
+}
+
+func TestCordonThatCannotBeTakenBackHoldsNoShutdown(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.moveTakes = forEver
+		r.fault("uncordon", fault{fails: true})
+		r.notify(shutdown)
+		r.until(2)
+		r.with(func() { r.alone = true })
+		r.wantReleased(shutdown, 12, 17)
+		r.wantSaid("take the cordon back")
 	})
 }
 

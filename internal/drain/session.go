@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	peersInterval = 5 * time.Second
+	// The interval between looks at the peers grows, as nodes that leave together start together.
+	firstPeersInterval, peersInterval = 250 * time.Millisecond, 5 * time.Second
 	// peersTimeout is short because the balancers can be left without the API server.
 	peersTimeout = 2 * time.Second
 	// replacedWithin is how long a promised machine is believed in. A scale-in promises one too.
@@ -29,14 +30,25 @@ type session struct {
 	// end stops the parts' watches.
 	end context.CancelFunc
 
+	// labelOnly means that the settings leave the pods where they are.
+	labelOnly bool
 	// lastNode means that the node stays uncordoned and keeps its pods.
 	lastNode atomic.Bool
+	// uncordonBy ends the tries at taking the cordon back. Only movePods touches it.
+	uncordonBy time.Time
+	// queued means that the node has had to wait for its turn. Only takeTurn touches it.
+	queued bool
+	turnAt atomic.Pointer[time.Time]
+	// hadPeers means that the check found somewhere else for the traffic to go.
+	hadPeers atomic.Bool
 	// lastLook is what the closing step last heard of the entrances.
 	lastLook step.Answer
 
 	// peersTurn is no mutex, as a step that waits for it must still stop when it is told to.
 	peersTurn  *semaphore.Weighted
-	peersDue   step.Pace
+	peersAt    time.Time
+	peersPause time.Duration
+	peersStale atomic.Bool
 	lastPeers  atomic.Pointer[Peers]
 	apiAnswers atomic.Bool
 }
@@ -50,6 +62,14 @@ func newSession(log *slog.Logger, end context.CancelFunc) *session {
 func (s *session) setBudget(budget step.Budget) {
 	s.budget.Store(&budget)
 	s.wake.Wake()
+}
+
+func (s *session) currentBudget() step.Budget {
+	budget := *s.budget.Load()
+	if at := s.turnAt.Load(); at != nil {
+		budget.TurnAt = *at
+	}
+	return budget
 }
 
 // peers assumes that there are some until the API server says otherwise.
@@ -67,15 +87,18 @@ func (s *session) askForPeers(ctx context.Context) {
 		return
 	}
 	defer s.peersTurn.Release(1)
-	if !s.peersDue.Due(peersInterval) {
+	if !s.peersStale.Swap(false) && !step.Passed(s.peersAt) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, peersTimeout)
 	defer cancel()
 	peers, err := s.Node.Peers(ctx)
-	if err == nil {
+	if s.peersPause = min(max(2*s.peersPause, firstPeersInterval), peersInterval); err == nil {
 		s.lastPeers.Store(&peers)
+	} else {
+		s.peersPause = peersInterval // each look holds up the steps that ask
 	}
+	s.peersAt = time.Now().Add(s.peersPause)
 	s.apiAnswers.Store(err == nil)
 }
 

@@ -74,7 +74,7 @@ type hold struct {
 
 var (
 	triggers = []notice.Notice{shutdown, hook, cordon, {Source: notice.Spot, Forced: true, ForGood: true}, {Source: notice.Rebalance}}
-	calls    = strings.Fields("cordon uncordon peers label deregister unlabel restore move volumes settle giveBack traffic close")
+	calls    = strings.Fields("cordon uncordon turn peers label deregister unlabel restore move volumes settle giveBack traffic close")
 )
 
 func (s *simulation) oneIn(n int) bool { return s.random.IntN(n) == 0 }
@@ -91,6 +91,9 @@ func (s *simulation) setUp() {
 	s.wanted, s.told = map[notice.Source]notice.Notice{}, map[notice.Source]*hold{}
 	s.timeout, s.lag, s.moveTakes = time.Second+s.upTo(15), time.Second+s.upTo(5), s.upTo(4)
 	s.alone, s.budgetBlocks, s.latePort = s.oneIn(10), s.oneIn(6), s.oneIn(4)
+	if s.oneIn(4) {
+		s.othersLeaveUntil = s.began.Add(s.upTo(20))
+	}
 	if s.oneIn(30) {
 		s.exempt = "it is special"
 	}

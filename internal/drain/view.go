@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/nodeagent/nodeagent/internal/journal"
+	"github.com/nodeagent/nodeagent/internal/notice"
 	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -15,19 +17,56 @@ type view struct {
 	mu    sync.Mutex
 	drain report.Drain
 	notes *step.Notes // nil when none runs
+	// resuming means that the journal has a drain that is about to go on.
+	resuming, forced bool
 }
 
-func (v *view) begin(notes *step.Notes) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.drain, v.notes = report.Drain{}, notes
+// Standing is where the node stands.
+type Standing struct {
+	// Drain is the one that runs, or has ended and is still wanted. It is zero for a node in service.
+	Drain   report.Drain
+	Running bool
+	// Forced means that the machine goes whatever happens.
+	Forced bool
 }
 
-func (v *view) setPlan(plan report.Drain) {
+// recall keeps a restarted agent from showing the node as in service for a moment.
+func (v *view) recall(record journal.Record, boot string) {
+	earlier := record.Drain
+	if earlier == nil || earlier.Boot != boot || len(earlier.Notices) == 0 {
+		return
+	}
+	v.forced = slices.ContainsFunc(earlier.Notices, func(n notice.Notice) bool { return n.Forced })
+	if first := earlier.Notices[0]; !earlier.Ended {
+		v.resuming, v.drain = true, report.Drain{Trigger: first.Source, Reason: first.Reason, Started: earlier.Started, Deadline: first.Deadline}
+	} else if record.Last != nil {
+		v.drain = *record.Last
+	}
+}
+
+func (v *view) standing() Standing {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	plan.Steps = v.drain.Steps
-	v.drain = plan
+	return Standing{Drain: v.drain, Running: v.notes != nil || v.resuming, Forced: v.forced}
+}
+
+func (v *view) setForced(forced bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.forced != forced {
+		v.forced = forced
+		v.changed.Wake()
+	}
+}
+
+// setPlan starts a new drain if notes are new.
+func (v *view) setPlan(plan report.Drain, notes *step.Notes) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if notes == v.notes {
+		plan.Steps = v.drain.Steps
+	}
+	v.drain, v.notes, v.resuming = plan, notes, false
 	v.changed.Wake()
 }
 
@@ -40,10 +79,10 @@ func (v *view) setSteps(steps []report.Step) {
 	v.drain.Steps = steps
 }
 
-func (v *view) end() {
+func (v *view) end(result report.Drain) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.drain, v.notes = report.Drain{}, nil
+	v.drain, v.notes, v.resuming = result, nil, false
 	v.changed.Wake()
 }
 
@@ -51,7 +90,7 @@ func (v *view) current() (report.Drain, bool) {
 	v.mu.Lock()
 	drain, notes := v.drain, v.notes
 	v.mu.Unlock()
-	if notes == nil || drain.Trigger == "" {
+	if notes == nil {
 		return report.Drain{}, false
 	}
 	drain.Notes = notes.Lines()

@@ -29,6 +29,9 @@ type world struct {
 	lag, moveTakes time.Duration
 	// latePort means that there is no entrance until the balancers have been asked.
 	latePort bool
+	// othersLeaveUntil is when a turn comes free.
+	othersLeaveUntil time.Time
+	hasTurn          bool
 
 	marks
 	labeledAt         time.Time
@@ -113,6 +116,18 @@ func (p *fakeParts) Peers(ctx context.Context) (peers Peers, err error) {
 	err = p.call(ctx, "peers", func() { peers = Peers{Pods: !p.alone, Traffic: !p.alone, TrafficInZone: !p.alone} })
 	return peers, err
 }
+
+func (p *fakeParts) Take(ctx context.Context) (holders []string, err error) {
+	err = p.call(ctx, "turn", func() {
+		if p.hasTurn = step.Passed(p.othersLeaveUntil); !p.hasTurn {
+			holders = []string{"n2"}
+		}
+	})
+	return holders, err
+}
+
+func (p *fakeParts) WhyNotWait() string       { return "" }
+func (p *fakeParts) Pass(ctx context.Context) { _ = p.call(ctx, "pass", func() { p.hasTurn = false }) }
 
 func (p *fakeParts) NodePorts() []uint16             { return nil }
 func (p *fakeParts) AwaitSuccessors([]uint16) string { return "" }

@@ -30,6 +30,9 @@ type Drain struct {
 	// Boot tells a restart of the agent from a restart of the machine.
 	Boot    string    `json:"boot"`
 	Started time.Time `json:"started"`
+	// Saved and Uptime are the same moment on two clocks, so that a change of the time can be told.
+	Saved  time.Time     `json:"saved,omitzero"`
+	Uptime time.Duration `json:"uptime,omitempty"`
 	// Notices carry the deadlines in force, with the timeout applied.
 	Notices []notice.Notice `json:"notices,omitempty"`
 	// Answered are the notices that were there when a drain ended.

@@ -11,6 +11,14 @@ const (
 	ConditionDrained = "Drained"
 )
 
+// The reasons of ConditionDrained, and of ConditionDraining while it is True or the node is in service.
+const (
+	ReasonInService = "InService"
+	// ReasonMachineLeaving means that the machine goes whatever happens, so no other node counts on it.
+	ReasonMachineLeaving = "MachineLeaving"
+	ReasonRequested      = "Requested"
+)
+
 // Protection says whether a power-off would be held and drained.
 type Protection struct {
 	Protected bool `json:"protected"`

@@ -15,6 +15,8 @@ type Budget struct {
 	Contested bool
 	// DrainedAt is when an earlier drain ended cleanly, if nothing has been undone since.
 	DrainedAt time.Time
+	// TurnAt is when the wait for a turn ended, if there was one.
+	TurnAt time.Time
 }
 
 func (b Budget) total() time.Duration { return b.Deadline.Sub(b.Start) }
@@ -33,7 +35,16 @@ func (b Budget) StopBy(grace time.Duration) time.Time {
 // PeerBy ends the wait for a replacement pod or a healthy peer, and leaves the larger share of the
 // time for the balancers to stop sending.
 func (b Budget) PeerBy() time.Time {
+	if b.TurnAt.After(b.Start) && b.TurnAt.Before(b.Deadline) {
+		b.Start = b.TurnAt
+	}
 	return b.Start.Add(max(b.total()*2/5, b.total()-5*time.Minute))
+}
+
+// TurnBy ends a forced drain's wait for other nodes. What it leaves is enough for the slowest
+// balancer to stop sending, so a drain that is short to begin with does not wait at all.
+func (b Budget) TurnBy() time.Time {
+	return b.Deadline.Add(-max(150*time.Second, min(b.total()*2/3, 10*time.Minute)))
 }
 
 // Passed reports whether the moment has come.

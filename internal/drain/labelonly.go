@@ -1,0 +1,24 @@
+package drain
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// podsStay is the Pods of an agent that may not write to them. Its drain has no step for pods.
+type podsStay struct{}
+
+func (podsStay) AwaitSuccessors([]uint16) string                       { return "" }
+func (podsStay) Hopeless(uint16) bool                                  { return false }
+func (podsStay) Move(context.Context, step.Budget) step.Answer         { return step.Done("") }
+func (podsStay) AwaitVolumes(context.Context, step.Budget) step.Answer { return step.Done("") }
+func (podsStay) Settle(context.Context, step.Budget) step.Answer       { return step.Done("") }
+func (podsStay) GiveBack(context.Context) step.Answer                  { return step.Done("") }
+func (podsStay) Serving(string, netip.Addr) bool                       { return false }
+
+func withoutPods(entries []entry) []entry {
+	return slices.DeleteFunc(entries, func(e entry) bool { return slices.Contains([]string{"cordon", "pods", "volumes", "tidy"}, e.name) })
+}

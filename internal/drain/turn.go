@@ -1,0 +1,54 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// takeTurn waits while too many other nodes are leaving. A forced drain waits only while it can afford to.
+func (s *session) takeTurn(ctx context.Context, budget step.Budget) step.Answer {
+	if peers := s.peers(ctx, budget); !peers.Pods && !peers.Traffic {
+		return step.Done("none needed, as no other node stays")
+	}
+	if budget.Forced && !s.apiAnswers.Load() && !s.queued {
+		return s.outOfTurn("the API server does not answer")
+	}
+	callCtx, cancel := context.WithTimeout(ctx, peersTimeout)
+	defer cancel()
+	holders, err := s.Turns.Take(callCtx)
+	if err == nil && len(holders) == 0 {
+		s.endQueueing()
+		return step.Done("")
+	}
+	switch why := s.Turns.WhyNotWait(); {
+	case why != "":
+		return s.outOfTurn(why)
+	case apierrors.IsForbidden(err), err != nil && budget.Forced && !s.queued:
+		return s.outOfTurn(fmt.Sprint("none can be taken: ", err))
+	case budget.Forced && step.Passed(budget.TurnBy()):
+		s.notes.Add("leaving out of turn, as the deadline allows no more waiting")
+		return s.outOfTurn("the deadline allows no more waiting")
+	case err != nil:
+		return step.WaitingForAPI(err)
+	}
+	s.queued = true
+	return step.Waiting("its turn, after " + step.List(holders))
+}
+
+func (s *session) outOfTurn(why string) step.Answer {
+	s.endQueueing()
+	return step.Done("not waited for, as " + why)
+}
+
+// endQueueing has the later steps start afresh: other nodes have left meanwhile, and time has passed.
+func (s *session) endQueueing() {
+	if s.queued {
+		s.peersStale.Store(true)
+		s.turnAt.Store(new(time.Now()))
+	}
+}

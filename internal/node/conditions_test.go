@@ -1,0 +1,45 @@
+package node
+
+import (
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/drain"
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+func TestConditionsSayWhereTheNodeStands(t *testing.T) {
+	waiting := report.Drain{Steps: []report.Step{{Name: "pods", State: step.StateWaiting, Text: strings.Repeat("é", 2000)}}}
+	for want, standing := range map[string]drain.Standing{
+		"False InService, False InService":          {},
+		"True Requested, False Requested":           {Running: true, Drain: waiting},
+		"True MachineLeaving, False MachineLeaving": {Running: true, Forced: true, Drain: waiting},
+		"False Drained, True Requested":             {Drain: report.Drain{Outcome: report.Drained}},
+		"False Failed, False Requested":             {Drain: report.Drain{Outcome: report.Failed}},
+		"False Incomplete, False MachineLeaving":    {Forced: true, Drain: report.Drain{Outcome: report.Incomplete}},
+	} {
+		progress, drained := DrainConditions(standing)
+		if got := string(progress.Status) + " " + progress.Reason + ", " + string(drained.Status) + " " + drained.Reason; got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+		if len(progress.Message) > maxMessage+3 || !utf8.ValidString(progress.Message) ||
+			standing.Running != strings.Contains(progress.Message, "pods: waiting for é") {
+			t.Errorf("%s: the message is %q", want, progress.Message)
+		}
+	}
+}
+
+func TestOnlyANodeWhoseMachineGoesIsNoPeer(t *testing.T) {
+	for _, forced := range []bool{false, true} {
+		_, drained := DrainConditions(drain.Standing{Running: true, Forced: forced})
+		other := readyNode("n2", func(n *corev1.Node) { n.Status.Conditions = append(n.Status.Conditions, drained) })
+		api := &nodeAPI{own: readyNode("n1"), others: []*corev1.Node{other}}
+		if peers, err := api.start(t).Peers(t.Context()); err != nil || peers.Traffic == forced || peers.Pods == forced {
+			t.Errorf("forced %t: got %+v, %v", forced, peers, err)
+		}
+	}
+}

@@ -1,0 +1,249 @@
+package turn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeagent/nodeagent/internal/config"
+	"github.com/nodeagent/nodeagent/internal/kube"
+)
+
+// store keeps Leases with the API server's rules on names and versions.
+type store struct {
+	mu              sync.Mutex
+	leases          map[string]*coordinationv1.Lease
+	version         int
+	calls, listed   int
+	loseNextReplyOf string
+}
+
+var resource = coordinationv1.Resource("leases")
+
+func (s *store) enter() func() {
+	time.Sleep(time.Millisecond)
+	s.mu.Lock()
+	s.calls++
+	return s.mu.Unlock
+}
+
+func (s *store) Get(_ context.Context, _, name string) (*coordinationv1.Lease, error) {
+	defer s.enter()()
+	if s.leases[name] == nil {
+		return nil, apierrors.NewNotFound(resource, name)
+	}
+	return s.leases[name].DeepCopy(), nil
+}
+
+func (s *store) List(context.Context, kube.Query) (all []*coordinationv1.Lease, _ error) {
+	defer s.enter()()
+	for _, lease := range s.leases {
+		all = append(all, lease.DeepCopy())
+		s.listed++
+	}
+	return all, nil
+}
+
+func (s *store) put(lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
+	s.version++
+	lease = lease.DeepCopy()
+	lease.ResourceVersion = strconv.Itoa(s.version)
+	s.leases[lease.Name] = lease
+	if s.loseNextReplyOf == holderOf(lease) {
+		s.loseNextReplyOf = "nobody"
+		return nil, errors.New("the reply was lost")
+	}
+	return lease.DeepCopy(), nil
+}
+
+func (s *store) Create(_ context.Context, _ string, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
+	defer s.enter()()
+	if s.leases[lease.Name] != nil {
+		return nil, apierrors.NewAlreadyExists(resource, lease.Name)
+	}
+	return s.put(lease)
+}
+
+func (s *store) Update(_ context.Context, _, name string, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
+	defer s.enter()()
+	if old := s.leases[name]; old == nil || old.ResourceVersion != lease.ResourceVersion {
+		return nil, apierrors.NewConflict(resource, name, errors.New("changed"))
+	}
+	return s.put(lease)
+}
+
+func (s *store) Delete(_ context.Context, _, name string, options metav1.DeleteOptions) error {
+	defer s.enter()()
+	if old := s.leases[name]; old == nil || old.ResourceVersion != *options.Preconditions.ResourceVersion {
+		return apierrors.NewConflict(resource, name, errors.New("changed"))
+	}
+	delete(s.leases, name)
+	return nil
+}
+
+type cluster struct {
+	store
+	t      *testing.T
+	nodes  int
+	atOnce string
+}
+
+func inCluster(t *testing.T, nodes int, atOnce string, play func(*cluster)) {
+	synctest.Test(t, func(t *testing.T) {
+		play(&cluster{store: store{leases: map[string]*coordinationv1.Lease{}}, t: t, nodes: nodes, atOnce: atOnce})
+	})
+}
+
+// agent is on a control-plane node if its name starts with c.
+func (c *cluster) agent(name string) (taker *Taker, crash func()) {
+	ctx, crash := context.WithCancel(c.t.Context())
+	return New(ctx, Options{
+		Leases: &c.store, Node: name, Limit: config.Turns{AtOnce: c.atOnce}.Limit, Log: slog.New(slog.DiscardHandler),
+		CountNodes:   func(context.Context) (int, error) { return c.nodes, nil },
+		ControlPlane: func() bool { return name[0] == 'c' },
+	}), crash
+}
+
+// wait returns how long it took to get a turn, or the limit.
+func (c *cluster) wait(taker *Taker, limit time.Duration) time.Duration {
+	began := time.Now()
+	for ; time.Since(began) < limit; time.Sleep(100 * time.Millisecond) {
+		if holders, err := taker.Take(c.t.Context()); err == nil && len(holders) == 0 {
+			return time.Since(began)
+		}
+	}
+	return limit
+}
+
+func (c *cluster) wantWait(taker *Taker, least, most time.Duration) {
+	c.t.Helper()
+	if took := c.wait(taker, time.Hour); took < least || took > most {
+		c.t.Errorf("%s waited %s, want %s to %s", taker.options.Node, took, least, most)
+	}
+}
+
+func TestNoMoreThanTheLimitLeaveAtOnceAndAllGetThere(t *testing.T) {
+	for _, c := range []struct {
+		nodes, leaving, want int
+		atOnce               string
+	}{{3, 3, 1, "25%"}, {12, 12, 3, "25%"}, {12, 12, 5, "5"}, {200, 120, 50, "25%"}} {
+		inCluster(t, c.nodes, c.atOnce, func(cluster *cluster) {
+			var mu sync.Mutex
+			var all sync.WaitGroup
+			out, most := 0, 0
+			count := func(change int) {
+				mu.Lock()
+				defer mu.Unlock()
+				out += change
+				most = max(most, out)
+			}
+			for i := range c.leaving {
+				taker, _ := cluster.agent(fmt.Sprint("n", i))
+				all.Go(func() {
+					cluster.wantWait(taker, 0, 4*time.Minute)
+					count(1)
+					time.Sleep(time.Minute) // longer than a Lease lasts
+					count(-1)
+					taker.Pass(cluster.t.Context())
+				})
+			}
+			all.Wait()
+			if most != c.want || len(cluster.leases) > 0 {
+				t.Errorf("%+v: %d left at once, and %d Leases remain", c, most, len(cluster.leases))
+			}
+		})
+	}
+}
+
+func TestWaitingNamesTheHolder(t *testing.T) {
+	inCluster(t, 3, "25%", func(c *cluster) {
+		first, _ := c.agent("n1")
+		second, _ := c.agent("n2")
+		c.wantWait(first, 0, time.Second)
+		if c.calls != 1 {
+			t.Errorf("a node that leaves alone made %d calls", c.calls)
+		}
+		if holders, err := second.Take(c.t.Context()); !slices.Equal(holders, []string{"n1"}) {
+			t.Errorf("got %v, %v", holders, err)
+		}
+	})
+}
+
+func TestDeadHoldersTurnRunsOut(t *testing.T) {
+	for name, c := range map[string]struct{ deadFor, least, most time.Duration }{
+		"just now": {0, lasts, lasts + 3*time.Second},
+		"long ago": {time.Hour, 0, time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inCluster(t, 3, "1", func(cluster *cluster) {
+				first, crash := cluster.agent("n1")
+				cluster.wantWait(first, 0, time.Second)
+				crash()
+				time.Sleep(c.deadFor)
+				second, _ := cluster.agent("n2")
+				cluster.wantWait(second, c.least, c.most)
+				if first.Pass(cluster.t.Context()); len(cluster.leases) != 1 {
+					t.Error("the old holder took the new one's turn away")
+				}
+			})
+		})
+	}
+}
+
+func TestHolderKeepsItsTurnOverARestartAndALostReply(t *testing.T) {
+	inCluster(t, 3, "1", func(c *cluster) {
+		first, crash := c.agent("n1")
+		c.wantWait(first, 0, time.Second)
+		crash()
+		again, _ := c.agent("n1")
+		c.wantWait(again, 0, time.Second)
+		unlock := c.enter()
+		c.loseNextReplyOf = "n1"
+		unlock()
+		second, _ := c.agent("n2")
+		if took := c.wait(second, 5*time.Minute); took < 5*time.Minute {
+			t.Errorf("the turn was taken after %s", took)
+		}
+		again.Pass(c.t.Context())
+		c.wantWait(second, 0, 2*time.Second)
+	})
+}
+
+func TestControlPlaneNodesGoOneAtATime(t *testing.T) {
+	inCluster(t, 100, "100%", func(c *cluster) {
+		first, _ := c.agent("c1")
+		second, _ := c.agent("c2")
+		worker, _ := c.agent("n1")
+		c.wantWait(first, 0, time.Second)
+		c.wantWait(worker, 0, time.Second)
+		if took := c.wait(second, time.Minute); took < time.Minute {
+			t.Errorf("the second went after %s", took)
+		}
+	})
+}
+
+func TestACrowdUnderTheLimitDoesNotListItself(t *testing.T) {
+	const leaving = 500
+	inCluster(t, 5000, "25%", func(c *cluster) {
+		var all sync.WaitGroup
+		for i := range leaving {
+			taker, _ := c.agent(fmt.Sprint("n", i))
+			all.Go(func() { c.wantWait(taker, 0, time.Second) })
+		}
+		all.Wait()
+		if c.calls > 4*leaving || c.listed > leaving*leaving/10 {
+			t.Errorf("%d calls, which listed %d Leases", c.calls, c.listed)
+		}
+	})
+}
