@@ -1,0 +1,90 @@
+// Package wall writes to the terminals of those who are logged in on the node.
+package wall
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/godbus/dbus/v5"
+)
+
+const (
+	program = "/usr/bin/wall"
+	timeout = 5 * time.Second
+
+	systemdName = "org.freedesktop.systemd1"
+	manager     = systemdName + ".Manager"
+)
+
+type property struct {
+	Name  string
+	Value dbus.Variant
+}
+
+type command struct {
+	Path          string
+	Args          []string
+	IgnoreFailure bool
+}
+
+// Send has systemd run the host's wall, as a pod sees neither the host's terminals nor who is on them.
+func Send(ctx context.Context, text string) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	conn, err := dbus.ConnectSystemBus(dbus.WithContext(ctx))
+	if err != nil {
+		return fmt.Errorf("cannot reach the system bus: %w", err)
+	}
+	defer conn.Close()
+	signals := make(chan *dbus.Signal, 16)
+	conn.Signal(signals)
+	unit := fmt.Sprintf("nodeagent-wall-%d.service", time.Now().UnixMicro())
+	if err := conn.AddMatchSignalContext(ctx, dbus.WithMatchSender(systemdName), dbus.WithMatchMember("JobRemoved")); err != nil {
+		return fmt.Errorf("cannot subscribe to systemd's signals: %w", err)
+	}
+
+	var noOthers []struct {
+		Name       string
+		Properties []property
+	}
+	systemd := conn.Object(systemdName, "/org/freedesktop/systemd1")
+	if err := systemd.CallWithContext(ctx, manager+".StartTransientUnit", 0, unit, "fail", properties(text), noOthers).Err; err != nil {
+		return fmt.Errorf("systemd did not run %s: %w", program, err)
+	}
+	return awaitJob(signals, unit)
+}
+
+func properties(text string) []property {
+	// There is no shell, but systemd itself expands variables in arguments.
+	wall := command{Path: program, Args: []string{program, strings.ReplaceAll(text, "$", "$$")}}
+	return []property{
+		{"Description", dbus.MakeVariant("Say why nodeagent holds the shutdown")},
+		{"Type", dbus.MakeVariant("oneshot")},
+		{"ExecStart", dbus.MakeVariant([]command{wall})},
+		{"DefaultDependencies", dbus.MakeVariant(false)},
+		// A terminal that takes no output must leave nothing behind, nor hold up the shutdown.
+		{"TimeoutStartUSec", dbus.MakeVariant(uint64((timeout - time.Second).Microseconds()))},
+		{"KillSignal", dbus.MakeVariant(int32(9))},
+		{"CollectMode", dbus.MakeVariant("inactive-or-failed")},
+	}
+}
+
+// awaitJob relies on the connection's end, at the timeout, to close signals.
+func awaitJob(signals <-chan *dbus.Signal, unit string) error {
+	for signal := range signals {
+		var id uint32
+		var job dbus.ObjectPath
+		var name, result string
+		if dbus.Store(signal.Body, &id, &job, &name, &result) != nil || name != unit {
+			continue
+		}
+		if result != "done" {
+			return fmt.Errorf("the host's %s is missing or has failed: see journalctl -u %s", program, unit)
+		}
+		return nil
+	}
+	return errors.New("systemd did not say in time whether " + program + " has run")
+}
