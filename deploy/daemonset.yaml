@@ -130,6 +130,9 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: nodeagent
+  # The old pod stops only once the new one holds a lock, and the new one acts only after that.
+  updateStrategy:
+    rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
   template:
     metadata:
       labels:
@@ -150,7 +153,7 @@ spec:
         - name: agent
           image: "nodeagent:latest"
           imagePullPolicy: IfNotPresent
-          args: [run, "--logind-dirs=/host/etc/systemd/logind.conf.d"]
+          args: [run, "--logind-dirs=/host/etc/systemd/logind.conf.d", "--probe-file=/dev/shm/started"]
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -159,6 +162,20 @@ spec:
           securityContext:
             privileged: true
             readOnlyRootFilesystem: true
+          # In an update the old pod answers on the port, so only this probe tells the two apart.
+          # No port is declared, or the two could not share a node.
+          startupProbe:
+            exec: {command: [/nodeagent, probe, /dev/shm/started]}
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 150
+          # A hung agent would hold a shutdown for the whole timeout, and drain nothing.
+          livenessProbe:
+            httpGet: {path: /healthz, host: "127.0.0.1", port: 10286}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 4
+            terminationGracePeriodSeconds: 2
           readinessProbe:
             httpGet: {path: /readyz, host: "127.0.0.1", port: 10286}
             periodSeconds: 10

@@ -4,8 +4,10 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
 	"github.com/nodeagent/nodeagent/internal/inhibit"
@@ -25,7 +27,9 @@ func newKeeperCommand() *cobra.Command {
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, os.Interrupt)
 			defer stop()
 			log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-			return inhibit.Keep(ctx, inhibit.KeeperOptions{RunDir: runDir, Log: log})
+			// Once systemctl start has returned, the agent can be restarted with no gap.
+			ready := sync.OnceFunc(func() { _, _ = daemon.SdNotify(false, daemon.SdNotifyReady) })
+			return inhibit.Keep(ctx, inhibit.KeeperOptions{RunDir: runDir, Log: log, AfterLook: func(bool, error) { ready() }})
 		},
 	}
 	cmd.Flags().StringVar(&runDir, "run-dir", inhibit.DefaultRunDir, "directory shared with the agent; it must not outlive a reboot")

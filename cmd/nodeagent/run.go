@@ -24,46 +24,67 @@ import (
 const defaultConfigFile = "/etc/nodeagent/config.yaml"
 
 func newRunCommand() *cobra.Command {
-	var options agent.Options
-	var configFile, kubeconfig string
+	var flags agentFlags
+	var logindDirs []string
 	command := &cobra.Command{
 		Use:   "run",
 		Short: "Run the agent on this node",
 		Long: "Holds a shutdown lock, watches for notices, and drains the node when one comes.\n" +
-			"It needs root, the host's network and the host's system bus, as deploy/daemonset.yaml gives it.",
+			"It needs root, the host's network and the host's system bus, as deploy/daemonset.yaml gives it.\n" +
+			"While another agent runs on the node, it stands by.",
 		Example: "  nodeagent run --node \"$(hostname)\" --kubeconfig /etc/nodeagent/kubeconfig",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			options.Config, err = config.Load(configFile)
-			if errors.Is(err, fs.ErrNotExist) && !cmd.Flags().Changed("config") {
-				options.Config, err = config.Default(), nil
-			}
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			options, err := flags.options(cmd)
 			if err != nil {
 				return err
 			}
-			if len(validation.IsDNS1123Subdomain(options.Node)) > 0 {
-				return fmt.Errorf("%.80q is not the name of a Node: set --node or NODE_NAME", options.Node)
-			}
-			options.Log = newLogger(cmd.ErrOrStderr(), options.Config.Log)
-			klog.SetSlogLogger(options.Log)
-			if options.Client, err = connect(kubeconfig); err != nil {
-				return err
-			}
-			options.Version = version
+			options.LogindDirs = logindDirs
 			options.Log.Info("starting", "version", version, "node", options.Node)
 			return agent.Run(cmd.Context(), options)
 		},
 	}
-	flags := command.Flags()
-	flags.StringVar(&configFile, "config", defaultConfigFile, "the settings; the default file may be absent")
-	flags.StringVar(&kubeconfig, "kubeconfig", "", "how to reach the API server (default: $KUBECONFIG, or the pod's service account)")
-	flags.StringVar(&options.Node, "node", os.Getenv("NODE_NAME"), "the name of this Node (default: $NODE_NAME)")
-	flags.StringVar(&options.Namespace, "namespace", cmp.Or(os.Getenv("POD_NAMESPACE"), "kube-system"), "where agents keep what they share")
-	flags.StringVar(&options.StateDir, "state-dir", "/var/lib/nodeagent", "where the journal is kept")
-	flags.StringVar(&options.RunDir, "run-dir", inhibit.DefaultRunDir, "a directory that a reboot empties, shared with the keeper")
-	flags.StringSliceVar(&options.LogindDirs, "logind-dirs", []string{"/etc/systemd/logind.conf.d", "/usr/lib/systemd/logind.conf.d"},
+	flags.add(command)
+	command.Flags().StringSliceVar(&logindDirs, "logind-dirs", []string{"/etc/systemd/logind.conf.d", "/usr/lib/systemd/logind.conf.d"},
 		"where others may have set logind's delay cap")
 	return command
+}
+
+// agentFlags are those of the commands that act as the node's agent.
+type agentFlags struct {
+	given                  agent.Options
+	configFile, kubeconfig string
+}
+
+func (f *agentFlags) add(command *cobra.Command) {
+	flags := command.Flags()
+	flags.StringVar(&f.configFile, "config", defaultConfigFile, "the settings; the default file may be absent")
+	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "how to reach the API server (default: $KUBECONFIG, or the pod's service account)")
+	flags.StringVar(&f.given.Node, "node", os.Getenv("NODE_NAME"), "the name of this Node (default: $NODE_NAME)")
+	flags.StringVar(&f.given.Namespace, "namespace", cmp.Or(os.Getenv("POD_NAMESPACE"), "kube-system"), "where agents keep what they share")
+	flags.StringVar(&f.given.StateDir, "state-dir", "/var/lib/nodeagent", "where the journal is kept")
+	flags.StringVar(&f.given.RunDir, "run-dir", inhibit.DefaultRunDir, "a directory that a reboot empties, shared with the keeper")
+	flags.StringVar(&f.given.KubeletConfigDir, "kubelet-config-dir", os.Getenv("KUBELET_CONFIG_DIR"),
+		"kubelet's --config-dir, for the setting kubelet.turnOffGracefulShutdown (default: $KUBELET_CONFIG_DIR)")
+	flags.StringVar(&f.given.ProbeFile, "probe-file", "", "a file of the pod's own, for its startup probe")
+}
+
+func (f *agentFlags) options(cmd *cobra.Command) (options agent.Options, err error) {
+	options = f.given
+	options.Config, err = config.Load(f.configFile)
+	if errors.Is(err, fs.ErrNotExist) && !cmd.Flags().Changed("config") {
+		options.Config, err = config.Default(), nil
+	}
+	if err != nil {
+		return options, err
+	}
+	if len(validation.IsDNS1123Subdomain(options.Node)) > 0 {
+		return options, fmt.Errorf("%.80q is not the name of a Node: set --node or NODE_NAME", options.Node)
+	}
+	options.Version, options.Log = version, newLogger(cmd.ErrOrStderr(), options.Config.Log)
+	klog.SetSlogLogger(options.Log)
+	options.Client, err = connect(f.kubeconfig)
+	return options, err
 }
 
 func connect(kubeconfig string) (*kube.Client, error) {

@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/config"
-	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/drain"
+	"github.com/nodeagent/nodeagent/internal/duty"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
 	"github.com/nodeagent/nodeagent/internal/journal"
 	"github.com/nodeagent/nodeagent/internal/kube"
@@ -33,7 +33,13 @@ type Options struct {
 	StateDir, RunDir string
 	// LogindDirs are the host's logind.conf.d directories, which the agent only reads.
 	LogindDirs []string
-	Log        *slog.Logger
+	// DropInDir is the one that it writes to, if not the usual one.
+	DropInDir string
+	// KubeletConfigDir is kubelet's --config-dir, or empty.
+	KubeletConfigDir string
+	// ProbeFile is read by the pod's startup probe, or empty.
+	ProbeFile string
+	Log       *slog.Logger
 }
 
 type agent struct {
@@ -42,6 +48,7 @@ type agent struct {
 	events   *node.Events
 	journal  *journal.Journal
 	shutdown *inhibit.Shutdown
+	probe    probe
 	// shutdownChanged is woken when the lock's status changes.
 	shutdownChanged step.Signal
 	providers       providerList
@@ -59,62 +66,81 @@ type agent struct {
 	signals    signalState
 }
 
-// Run returns once stop has ended and no shutdown is being held.
-func Run(stop context.Context, options Options) error {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
-	var background sync.WaitGroup
-	defer background.Wait()
-	defer cancel()
+func newAgent(options Options) *agent {
+	a := &agent{Options: options, probe: probe{file: options.ProbeFile, log: options.Log}}
+	a.shutdown = inhibit.New(inhibit.Options{
+		RunDir: a.RunDir, DropInDir: a.DropInDir, ConfigDirs: a.LogindDirs, Observe: a.Config.ObserveOnly,
+		Log: a.Log, OnChange: a.shutdownChanged.Wake,
+	})
+	return a
+}
 
-	a := &agent{Options: options, journal: journal.Open(options.StateDir, options.Log)}
+// connect is for the agent on duty: until then the journal is another's.
+func (a *agent) connect(ctx context.Context) {
+	a.journal = journal.Open(a.StateDir, a.Log)
 	a.self = node.Watch(ctx, a.Client, a.Node)
 	a.localPods = sync.OnceValue(func() *kube.Mirror[corev1.Pod] {
 		return a.Client.Pods.Mirror(ctx, kube.PodsOn(a.Node), a.podsChanged.Wake)
 	})
 	a.events = node.StartEvents(ctx, a.Client, a.Node, a.Log)
-	a.shutdown = inhibit.New(inhibit.Options{RunDir: a.RunDir, ConfigDirs: a.LogindDirs, Log: a.Log, OnChange: a.shutdownChanged.Wake})
-	// Counters reach only the flows that start after this.
-	if err := conntrack.EnableAccounting(); err != nil {
-		a.Log.Warn("drains will be slower, as connections cannot be timed", "cause", err)
+}
+
+// Run returns once stop has ended and no shutdown is being held.
+func Run(stop context.Context, options Options) error {
+	a, post := newAgent(options), duty.At(options.RunDir)
+	defer post.Leave() // last, so that the next agent finds the ports free
+	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
+	cover, endCover := context.WithCancel(ctx)
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer cancel()
+	defer endCover()
+
+	background.Go(func() { a.feedWatchdog(ctx) })
+	if !a.awaitDuty(stop, cover, post, &background) {
+		return nil
 	}
+	a.connect(ctx)
+	a.drainer = a.newDrainer()
 	if err := errors.Join(a.serve(ctx, &background), a.serveAgentCheck(ctx, &background), a.servePreStop(ctx, &background)); err != nil {
 		return err
 	}
 
-	a.drainer = a.newDrainer()
-	drainer := a.drainer
-	held := &shutdownHold{Inbox: drainer}
-	background.Go(func() { a.watchShutdown(ctx, held) })
-	background.Go(func() { node.Trigger{Self: a.self, Settings: a.Config.Triggers}.Watch(ctx, drainer) })
-	background.Go(func() { a.watchCloud(ctx, drainer) })
-	background.Go(func() { a.followTimeout(ctx) })
-	background.Go(func() { a.warnOfKubelet(ctx) })
-	background.Go(func() { a.publishConditions(ctx) })
-	background.Go(func() { a.serveControl(ctx, drainer) })
-	background.Go(func() { a.runSignals(ctx) })
-	background.Go(func() {
-		// The lock is being taken meanwhile. The Node has the timeout, so it is worth a moment.
-		wait, cancel := context.WithTimeout(ctx, 2*time.Second)
-		defer cancel()
-		if _, err := a.self.Await(wait); err != nil {
-			a.Log.Warn("the Node cannot be read yet", "node", a.Node, "cause", err)
+	held := &shutdownHold{Inbox: a.drainer}
+	var inbox, shutdownInbox notice.Inbox = a.drainer, held
+	if a.Config.ObserveOnly {
+		inbox = a.observe(ctx)
+		shutdownInbox = inbox
+		if a.journal.Record().Drain != nil {
+			a.Log.Warn("an earlier agent's drain stays as it is, as the setting observeOnly is on")
 		}
-		drainer.Run(ctx)
-	})
+	} else {
+		background.Go(func() { a.keepAccountingOn(ctx) })
+		background.Go(func() { a.runDrainer(ctx) })
+	}
+	background.Go(func() { a.watchShutdown(ctx, shutdownInbox) })
+	background.Go(func() { a.followLock(ctx, post, endCover) })
+	background.Go(func() { node.Trigger{Self: a.self, Settings: a.Config.Triggers}.Watch(ctx, inbox) })
+	background.Go(func() { a.watchCloud(ctx, inbox) })
+	background.Go(func() { a.followTimeout(ctx) })
+	background.Go(func() { a.watchKubelet(ctx) })
+	background.Go(func() { a.publishConditions(ctx) })
+	background.Go(func() { a.serveControl(ctx, inbox) })
+	background.Go(func() { a.runSignals(ctx) })
+	a.awaitFirstLook(stop)
+	a.probe.set(nil)
 
 	<-stop.Done()
 	held.outlast(a.Log)
 	return nil
 }
 
-func (a *agent) watchShutdown(ctx context.Context, inbox notice.Inbox) {
-	if a.Config.Triggers.Shutdown {
-		a.shutdown.SetTimeout(a.timeout(notice.Shutdown))
-		a.shutdown.Watch(ctx, inbox)
-		return
+func (a *agent) runDrainer(ctx context.Context) {
+	// The lock is being taken meanwhile. The Node has the timeout, so it is worth a moment.
+	wait, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if _, err := a.self.Await(wait); err != nil {
+		a.Log.Warn("the Node cannot be read yet", "node", a.Node, "cause", err)
 	}
-	inbox.Withdraw(notice.Shutdown)
-	if err := inhibit.StandDown(a.RunDir); err != nil {
-		a.Log.Warn("the keeper may still hold a shutdown", "cause", err)
-	}
+	a.drainer.Run(ctx)
 }

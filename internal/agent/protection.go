@@ -21,7 +21,7 @@ func (a *agent) protection() report.Protection {
 	case !lock.Held:
 		return report.Protection{Reason: report.ReasonNoLock, Message: cmp.Or(lock.Problem, "the shutdown lock is not held yet")}
 	case lock.KubeletInhibits:
-		return report.Protection{Reason: report.ReasonKubeletGracefulShutdown, Message: kubeletWarning}
+		return report.Protection{Reason: report.ReasonKubeletGracefulShutdown, Message: a.kubeletWarning()}
 	case lock.Cap < timeout:
 		message := fmt.Sprintf("logind holds a shutdown for only %s of the %s that a drain may take", lock.Cap, timeout)
 		return report.Protection{Reason: report.ReasonCapTooLow, Message: cmp.Or(lock.Problem, message)}

@@ -6,8 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
+	"github.com/nodeagent/nodeagent/internal/inhibit"
 	"github.com/nodeagent/nodeagent/internal/notice"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -50,18 +49,28 @@ func (h *shutdownHold) outlast(log *slog.Logger) {
 	}
 }
 
-const kubeletWarning = "kubelet's graceful node shutdown is on, and stops pods on a power-off before their traffic has left: " +
-	"set shutdownGracePeriod and shutdownGracePeriodCriticalPods to 0s in kubelet's configuration"
+func (a *agent) watchShutdown(ctx context.Context, inbox notice.Inbox) {
+	if a.holdsShutdowns() {
+		a.shutdown.SetTimeout(a.timeout(notice.Shutdown))
+	} else if err := inhibit.StandDown(a.RunDir); err != nil {
+		a.Log.Warn("the keeper may still hold a shutdown", "cause", err)
+	}
+	if a.Config.Triggers.Shutdown {
+		a.shutdown.Watch(ctx, inbox)
+	} else {
+		inbox.Withdraw(notice.Shutdown)
+	}
+}
 
-func (a *agent) warnOfKubelet(ctx context.Context) {
-	for warned := false; ; {
-		changed := a.shutdownChanged.Next()
-		inhibits := a.shutdown.Status().KubeletInhibits
-		if inhibits && !warned {
-			a.Log.Warn(kubeletWarning)
-			a.events.OnNode(corev1.EventTypeWarning, "KubeletGracefulShutdown", kubeletWarning)
-		}
-		if warned = inhibits; !step.Pause(ctx, changed, time.Hour) {
+// triedForLock is true once the agent has the lock, knows why not, or wants none.
+func (a *agent) triedForLock() bool {
+	status := a.shutdown.Status()
+	return !a.holdsShutdowns() || status.Held || status.Pending || status.Problem != ""
+}
+
+func (a *agent) awaitFirstLook(ctx context.Context) {
+	for {
+		if changed := a.shutdownChanged.Next(); a.triedForLock() || !step.Pause(ctx, changed, time.Hour) {
 			return
 		}
 	}

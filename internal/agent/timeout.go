@@ -46,7 +46,7 @@ func (a *agent) followTimeout(ctx context.Context) {
 	var lastProblem string
 	a.self.Follow(ctx, func(self *corev1.Node) bool {
 		timeout, err := timeoutOf(self, a.Config, notice.Shutdown)
-		if timeout != last && a.Config.Triggers.Shutdown {
+		if timeout != last && a.holdsShutdowns() {
 			a.shutdown.SetTimeout(timeout)
 			a.Log.Info("a shutdown will be held for up to " + timeout.String())
 		}
@@ -55,8 +55,7 @@ func (a *agent) followTimeout(ctx context.Context) {
 			problem = err.Error()
 		}
 		if problem != "" && problem != lastProblem {
-			a.Log.Warn(problem)
-			a.events.OnNode(corev1.EventTypeWarning, "BadAnnotation", problem)
+			a.warn("BadAnnotation", problem)
 		}
 		last, lastProblem = timeout, problem
 		return true

@@ -13,6 +13,10 @@ type KeeperOptions struct {
 	// RunDir is shared with the agent.
 	RunDir string
 	Log    *slog.Logger
+	// Name is the lock's, and KeeperName by default.
+	Name string
+	// AfterLook hears whether the lock is held, and if something is wrong, what. It must not block.
+	AfterLook func(held bool, problem error)
 
 	address string
 	pace    pace
@@ -30,7 +34,7 @@ type keeper struct {
 // The only error is a run directory that cannot be made.
 func Keep(ctx context.Context, o KeeperOptions) error {
 	k := &keeper{tracker: tracker{
-		address: o.address, who: KeeperName, why: "Keep the node on if nodeagent restarts in a drain",
+		address: o.address, who: cmp.Or(o.Name, KeeperName), why: "Keep the node on if nodeagent restarts in a drain",
 		dir: runDir(cmp.Or(o.RunDir, DefaultRunDir)), pace: o.pace.orDefault(), log: cmp.Or(o.Log, slog.Default()),
 	}}
 	if err := k.dir.create(); err != nil {
@@ -69,6 +73,9 @@ func Keep(ctx context.Context, o KeeperOptions) error {
 		} else if err.Error() != problem {
 			problem = err.Error()
 			k.log.Warn("cannot cover for the agent", "problem", err)
+		}
+		if o.AfterLook != nil {
+			o.AfterLook(k.lock.held(), err)
 		}
 		k.wait(done, wake, k.nextLook(err, idle))
 	}

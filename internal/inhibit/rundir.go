@@ -9,11 +9,12 @@ import (
 	"sync"
 )
 
-// The files through which the agent and the keeper talk. Each has one writer.
+// The files through which the agent, the keeper and Hold talk. Each has one kind of writer.
 const (
 	presenceFile = "agent-present"
 	agentFile    = "agent-shutdown.json"
 	keeperFile   = "keeper-shutdown.json"
+	stoppingFile = "stopping.json" // nodeagent-stop.service names it too
 )
 
 // bootID guards against a run directory that outlives a reboot.

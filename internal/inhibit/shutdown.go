@@ -9,14 +9,17 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"os"
 	"sync"
 	"time"
 )
 
-// The names under which the two locks show in systemd-inhibit --list.
+// The names under which the locks show in systemd-inhibit --list.
 const (
 	AgentName  = "nodeagent"
 	KeeperName = "nodeagent-keeper"
+	// StandbyName is that of an agent that waits for another to stop.
+	StandbyName = "nodeagent-standby"
 )
 
 const (
@@ -43,6 +46,8 @@ type Options struct {
 	Log    *slog.Logger
 	// OnChange is called from Watch when Status has changed. It must not block.
 	OnChange func()
+	// Observe only listens: no lock is taken and no file is written.
+	Observe bool
 
 	address string
 	pace    pace
@@ -56,6 +61,8 @@ type Status struct {
 	Cap time.Duration
 	// KubeletInhibits means that kubelet's own graceful shutdown is on.
 	KubeletInhibits bool
+	// Pending means that a shutdown has begun.
+	Pending bool
 	// Problem is empty when all is well.
 	Problem string
 }
@@ -68,6 +75,7 @@ type Shutdown struct {
 	log      *slog.Logger
 	onChange func()
 	wake     alarm
+	observe  bool
 
 	mu       sync.Mutex
 	status   Status
@@ -81,7 +89,7 @@ func New(o Options) *Shutdown {
 	return &Shutdown{
 		tracker: tracker{address: o.address, who: AgentName, why: "Drain the node's traffic and pods", dir: dir, pace: pace, log: log},
 		raiser:  capRaiser{files: dropIns{cmp.Or(o.DropInDir, DefaultDropInDir), o.ConfigDirs}, pace: pace, log: log},
-		dir:     dir, log: log, onChange: o.OnChange, wake: newAlarm(),
+		dir:     dir, log: log, onChange: o.OnChange, wake: newAlarm(), observe: o.Observe,
 	}
 }
 
@@ -123,6 +131,7 @@ func (s *Shutdown) Status() Status {
 // leaves the cap alone until the next SetTimeout.
 func (s *Shutdown) Cleanup() error {
 	removed, err := s.raiser.remove()
+	_ = os.Remove(s.raiser.files.dir) // It goes only if it is empty.
 	if err != nil || !removed {
 		return err
 	}
@@ -153,6 +162,9 @@ func (s *Shutdown) release(r *record) {
 
 // save needs s.mu.
 func (s *Shutdown) save() bool {
+	if s.observe {
+		return true
+	}
 	err := s.dir.write(agentFile, *s.current)
 	if err != nil {
 		s.log.Warn("cannot tell the keeper about the shutdown", "error", err)

@@ -24,19 +24,26 @@ func (s *Shutdown) Watch(ctx context.Context, inbox notice.Inbox) {
 	defer files.close()
 
 	for reported := false; ctx.Err() == nil; {
+		files.add(string(s.dir))
 		err := t.look(ctx)
 		if ctx.Err() != nil {
 			break
 		}
 		status, next := s.status, t.pace.check // Only this goroutine writes s.status.
-		status.Held, status.Cap = err == nil, t.delayCap
+		pending := cmp.Or(t.pending, s.heldByUnit())
+		status.Held, status.Cap, status.Pending = err == nil, t.delayCap, pending != nil
 		switch {
-		case t.pending != nil:
-			if n, changed := s.begin(*t.pending); changed {
+		case pending != nil:
+			if n, changed := s.begin(*pending); changed {
 				inbox.Notify(n)
 			}
 			reported = true
-		case err == nil:
+		case err != nil || s.observe:
+			if s.end() || (err == nil && !reported) {
+				inbox.Withdraw(notice.Shutdown)
+				reported = true
+			}
+		default:
 			wasPending := s.end()
 			err = t.hold()
 			if wasPending || !reported {
@@ -57,7 +64,7 @@ func (s *Shutdown) Watch(ctx context.Context, inbox notice.Inbox) {
 		if status.Held {
 			if inhibits, err := t.bus.kubeletInhibits(ctx); err == nil {
 				// kubelet drops its lock in a shutdown, once it has killed the pods.
-				status.KubeletInhibits = inhibits || (status.KubeletInhibits && t.pending != nil)
+				status.KubeletInhibits = inhibits || (status.KubeletInhibits && status.Pending)
 			}
 		}
 		if ctx.Err() == nil {
@@ -105,6 +112,10 @@ func (s *Shutdown) begin(e episode) (n notice.Notice, changed bool) {
 		Deadline: time.Now().Add(e.Ends.until() - margin),
 		Forced:   true,
 		Release:  func() { s.release(r) },
+	}
+	if s.observe {
+		n.Deadline, n.Release = time.Time{}, nil // The cap is not the one that a drain would have had.
+		return n, true
 	}
 	s.log.Info(n.Reason, "timeLeft", time.Until(n.Deadline).Round(time.Second), "locked", s.tracker.lock.held())
 	return n, true

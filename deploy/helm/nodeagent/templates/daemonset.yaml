@@ -10,6 +10,9 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: nodeagent
+  # The old pod stops only once the new one holds a lock, and the new one acts only after that.
+  updateStrategy:
+    rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
   template:
     metadata:
       labels:
@@ -44,17 +47,34 @@ spec:
         - name: agent
           image: {{ include "nodeagent.image" . }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [run, "--logind-dirs=/host/etc/systemd/logind.conf.d"]
+          args: [run, "--logind-dirs=/host/etc/systemd/logind.conf.d", "--probe-file=/dev/shm/started"]
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            {{- with .Values.kubelet.configDir }}
+            - {name: KUBELET_CONFIG_DIR, value: {{ print "/host" . | quote }}}
+            {{- end }}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           securityContext:
             {{- include "nodeagent.securityContext" . | nindent 12 }}
+          # In an update the old pod answers on the port, so only this probe tells the two apart.
+          # No port is declared, or the two could not share a node.
+          startupProbe:
+            exec: {command: [/nodeagent, probe, /dev/shm/started]}
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 150
+          # A hung agent would hold a shutdown for the whole timeout, and drain nothing.
+          livenessProbe:
+            httpGet: {path: /healthz, {{ include "nodeagent.probeAddress" . }}}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 4
+            terminationGracePeriodSeconds: 2
           readinessProbe:
             httpGet: {path: /readyz, {{ include "nodeagent.probeAddress" . }}}
             periodSeconds: 10
