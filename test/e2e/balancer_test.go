@@ -44,11 +44,14 @@ func instanceID(number int) string { return fmt.Sprintf("i-%017x", number) }
 // startOnAWS boots the cluster. The stand-in allows only what the shipped IAM policy does.
 func (s *stage) startOnAWS(nodes int) *account {
 	s.t.Helper()
-	s.start(lab.Options{
-		Nodes:      nodes,
-		ProviderID: func(n int) string { return "aws:///" + zone + "/" + instanceID(n) },
-		Labels:     func(int) map[string]string { return map[string]string{"topology.kubernetes.io/zone": zone} },
-	})
+	return s.startOnAWSWith(lab.Options{Nodes: nodes})
+}
+
+func (s *stage) startOnAWSWith(options lab.Options) *account {
+	s.t.Helper()
+	options.ProviderID = func(n int) string { return "aws:///" + zone + "/" + instanceID(n) }
+	options.Labels = func(int) map[string]string { return map[string]string{"topology.kubernetes.io/zone": zone} }
+	s.start(options)
 	a := &account{Cloud: awsfake.Start(s.t, awsfake.Options{Host: lab.HostIP, Policy: s.readFile("../../deploy/aws/iam-policy.json")}), stage: s}
 	for _, n := range s.Nodes() {
 		a.adopt(n)

@@ -10,9 +10,9 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 
+	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 	"github.com/nodeagent/nodeagent/test/lab"
-	"github.com/nodeagent/nodeagent/test/load"
 )
 
 // kill sends SIGKILL to one container of the agent's pod, through the node's own runtime.
@@ -23,85 +23,78 @@ func (s *stage) kill(n *lab.Node, container string) {
 	n.Run("ctr", "-n", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", strings.TrimPrefix(id, "containerd://"))
 }
 
-// The agent dies with a target deregistered and a pod out of its Services. TestPoweroffBehindNLB
-// has the control for this scenario and the next.
+// The agent dies with a target deregistered and a pod out of its Services.
 func TestFaultAgentKilledInADrain(t *testing.T) {
-	s := &stage{t: t}
-	aws, group := s.webOnAWS("")
-	traffic := s.startLoad(load.Options{Addr: group.Addr().String()})
+	s := startFaultStage(t, faultOptions{})
 	n := s.Node(1)
 	n.Poweroff()
 	s.awaitLog(n, time.Minute, "took a pod out of its Services")
 	s.kill(n, "agent")
-	n.WaitOff(time.Minute)
-	time.Sleep(aftermath)
-	s.wantLog(n, "resuming the drain from the journal", "evicted a pod", drainedCleanly)
-	s.wantNoDetachedPod()
-
-	n.Boot()
-	aws.awaitHealth(group, aws.instance(1).Target(webPort), awsfake.Healthy)
-	s.awaitNoMarks(n)
-	wantNoLoss(t, traffic.Stop())
+	s.awaitOff(n)
+	s.wantLog(n, "resuming the drain from the journal", "evicted a pod")
+	s.wantPromises(n, promises{})
 }
 
 func TestFaultShutdownCancelled(t *testing.T) {
-	s := &stage{t: t}
-	aws, group := s.webOnAWS("")
-	traffic := s.startLoad(load.Options{Addr: group.Addr().String()})
+	s := startFaultStage(t, faultOptions{})
 	n := s.Node(1)
 	n.Poweroff()
 	s.awaitLog(n, time.Minute, "took a pod out of its Services")
 	n.Run("shutdown", "-c")
 	s.awaitLog(n, time.Minute, "the node is back in service")
-	aws.awaitHealth(group, aws.instance(1).Target(webPort), awsfake.Healthy)
-	s.awaitNoMarks(n)
-	s.awaitAgents(n)
+	s.wantPromises(n, promises{outcome: report.Cancelled})
 
 	// The keeper is not needed while the agent lives.
 	n.Poweroff()
 	s.kill(n, "keeper")
-	n.WaitOff(time.Minute)
-	time.Sleep(aftermath)
-	s.wantLog(n, "outcome=cancelled", drainedCleanly)
-	wantNoLoss(t, traffic.Stop())
+	s.awaitOff(n)
+	s.wantPromises(n, promises{})
 }
 
-func TestFaultPowerCutInADrain(t *testing.T) {
-	s := &stage{t: t}
-	aws := s.startOnAWS(2)
-	s.deploy(app{on: []int{1}, nodePorts: []int32{webPort}, edit: func(d *appsv1.Deployment) { slowStart(&d.Spec.Template, 5*time.Second) }})
-	group := aws.targetGroup(awsfake.TargetGroupOptions{}, webPort)
-	s.installAgent("", aws.Env())
-	n, target := s.Node(1), aws.instance(1).Target(webPort)
-	aws.awaitHealth(group, target, awsfake.Healthy)
+func TestFaultPowerCutInADrainAndReboot(t *testing.T) {
+	s := startFaultStage(t, faultOptions{web: app{on: []int{1}, edit: func(d *appsv1.Deployment) { slowStart(&d.Spec.Template, 3*time.Second) }}})
+	n := s.Node(1)
 	s.Kubectl("label", "node", n.Name, "node.kubernetes.io/exclude-from-external-load-balancers=theirs")
-
 	n.Poweroff()
 	s.awaitLog(n, time.Minute, "started a replacement")
-	aws.awaitHealth(group, target, awsfake.Draining)
+	s.aws.awaitHealth(s.group, s.target(n), awsfake.Draining)
 	n.CutPower()
-	n.Boot()
-
-	s.awaitLog(n, time.Minute, "the node is back in service")
-	aws.awaitHealth(group, target, awsfake.Healthy)
+	s.wantPromises(n, promises{unreported: true, offBy: time.Now(), lossy: "the only pod lost its power", theirLabel: "theirs"})
 	s.awaitReady("web", 1)
-	s.wantNoDetachedPod()
-	if node := s.node(n); node.Spec.Unschedulable || node.Labels["node.kubernetes.io/exclude-from-external-load-balancers"] != "theirs" {
-		t.Errorf("want the agent's cordon gone and the other's label kept, got %t and %v", node.Spec.Unschedulable, node.Labels)
+
+	s.Kubectl("label", "node", n.Name, "node.kubernetes.io/exclude-from-external-load-balancers-")
+	s.takeTraffic()
+	n = s.nodeOf("web")
+	s.Kubectl("cordon", n.Name)
+	n.Run("systemctl", "reboot")
+	s.awaitOff(n)
+	if drain := s.wantPromises(n, promises{theirCordon: true}); !strings.Contains(drain.Reason, "reboot") {
+		t.Errorf("the reason is %q", drain.Reason)
 	}
 }
 
+// nodeOf returns a node that runs a pod of the app.
+func (s *stage) nodeOf(app string) *lab.Node {
+	s.t.Helper()
+	for _, n := range s.Nodes() {
+		for _, pod := range s.pods("app=" + app) {
+			if pod.Spec.NodeName == n.Name {
+				return n
+			}
+		}
+	}
+	s.t.Fatalf("no node runs %s", app)
+	return nil
+}
+
 func TestFaultSingleNodeDoesNotWait(t *testing.T) {
-	s := &stage{t: t}
-	s.start(lab.Options{Nodes: 1, KubeletExtra: "shutdownGracePeriod: 4s\nshutdownGracePeriodCriticalPods: 2s"})
-	s.deploy(app{on: []int{1}, nodePorts: []int32{webPort}})
-	s.installAgent("", nil)
+	s := startFaultStage(t, faultOptions{cluster: lab.Options{Nodes: 1, KubeletExtra: "shutdownGracePeriod: 4s\nshutdownGracePeriodCriticalPods: 2s"}})
 	n := s.Node(1)
 	s.awaitLog(n, time.Minute, "kubelet's graceful node shutdown is on")
 
-	s.wantOffWithin(s.powerOff(n, time.Minute), 10*time.Second)
-	s.wantLog(n, "not cordoned, as no other node can run the pods", "not set, as no other node can take the traffic")
-	n.Boot()
-	s.awaitServing(n.IP + ":30080")
-	s.awaitNoMarks(n)
+	offBy := time.Now().Add(7 * time.Second)
+	n.Poweroff()
+	s.awaitOff(n)
+	drain := s.wantPromises(n, promises{outcome: report.Incomplete, offBy: offBy, lossy: "there is no other node"})
+	s.wantSaid(drain, "not cordoned, as no other node can run the pods", "not set, as no other node can take the traffic")
 }

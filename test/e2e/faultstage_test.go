@@ -1,0 +1,108 @@
+//go:build lab
+
+package e2e
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"testing"
+	"time"
+
+	"github.com/nodeagent/nodeagent/test/awsfake"
+	"github.com/nodeagent/nodeagent/test/lab"
+	"github.com/nodeagent/nodeagent/test/load"
+)
+
+// faultOptions vary the fault stage. The zero value is two nodes with a replica on each.
+type faultOptions struct {
+	// cluster defaults to two nodes. Its provider IDs and labels are those of the AWS stand-in.
+	cluster lab.Options
+	// web gets a NodePort, and a budget that lets no replica go before its replacement is Ready.
+	web app
+	// lag and quietFloor default to 2 s, and timeout to a minute.
+	lag, quietFloor, timeout time.Duration
+	// settings are further lines of config.yaml, for any key but timeout, traffic and balancers.
+	settings string
+	// env is added to the agent's environment.
+	env map[string]string
+	// beforeAgent runs when all but the agent and the load is there.
+	beforeAgent func(*faultStage)
+}
+
+// faultSettle is the fault stage's balancers.settle.
+const faultSettle = 8 * time.Second
+
+// faultStage is the main job with short waits: web behind an NLB, the agent, and a running load.
+// One drain takes about 6 s. TestFaultControl is the control of every scenario on it.
+type faultStage struct {
+	*stage
+	aws     *account
+	group   *awsfake.TargetGroup
+	traffic *load.Generator
+	timeout time.Duration
+
+	breaches *breaches
+	// checked has, by node, when its promises were last checked. An older report is another drain's.
+	checked map[string]time.Time
+}
+
+func startFaultStage(t *testing.T, options faultOptions) *faultStage {
+	t.Helper()
+	return (&stage{t: t}).forFaults(options)
+}
+
+func (s *stage) forFaults(o faultOptions) *faultStage {
+	s.t.Helper()
+	f := &faultStage{stage: s, timeout: cmp.Or(o.timeout, time.Minute), checked: map[string]time.Time{}}
+	f.aws = s.startOnAWSWith(o.cluster)
+	if o.web.on == nil {
+		o.web.on = web.on[:min(len(web.on), len(s.Nodes()))]
+	}
+	o.web.nodePorts = web.nodePorts
+	s.deploy(o.web)
+	s.budget("web", "web", fmt.Sprint("minAvailable: ", len(o.web.on)))
+	f.group = f.aws.targetGroup(awsfake.TargetGroupOptions{Lag: cmp.Or(o.lag, 2*time.Second)}, webPort)
+	f.breaches = s.watchBudgets()
+	if o.beforeAgent != nil {
+		o.beforeAgent(f)
+	}
+	env := f.aws.Env()
+	maps.Copy(env, o.env)
+	s.installAgent(fmt.Sprintf("timeout: %s\ntraffic: {quietFloor: %s}\nbalancers: {settle: %s}\n%s",
+		f.timeout, cmp.Or(o.quietFloor, 2*time.Second), faultSettle, o.settings), env)
+	f.traffic = s.startLoad(f.loadOptions())
+	s.t.Cleanup(func() { f.traffic.Stop() })
+	return f
+}
+
+func (s *faultStage) loadOptions() load.Options {
+	return load.Options{Addr: s.group.Addr().String(), Rate: 60, SlowFor: time.Second}
+}
+
+// takeTraffic returns the requests since the last call. The load goes on without a gap.
+func (s *faultStage) takeTraffic() load.Result {
+	earlier := s.traffic
+	s.traffic = load.Start(s.loadOptions())
+	return earlier.Stop()
+}
+
+func (s *faultStage) target(n *lab.Node) awsfake.Target {
+	return s.aws.instance(n.Number).Target(webPort)
+}
+
+// awaitOff allows more than any promise does, so that wantPromises can say by how much it was late.
+func (s *faultStage) awaitOff(n *lab.Node) time.Time {
+	s.t.Helper()
+	return n.WaitOff(s.timeout + 30*time.Second)
+}
+
+func TestFaultControl(t *testing.T) {
+	s := (&stage{t: t, control: true}).forFaults(faultOptions{})
+	s.powerOff(s.Node(1), time.Minute)
+	result := s.traffic.Stop()
+	t.Logf("without the agent: %s", result)
+	if result.Failed == 0 {
+		t.Error("the control lost no request, so the fault scenarios prove nothing")
+	}
+}
