@@ -57,7 +57,8 @@ func (s *stage) budgets() []policyv1.PodDisruptionBudget {
 func (s *stage) watchBudgets() *breaches {
 	s.t.Helper()
 	ctx, found := s.t.Context(), new(breaches)
-	events, err := s.Clientset.CoreV1().Pods("default").Watch(ctx, metav1.ListOptions{})
+	// Without a version, the server waits for its cache to catch up with etcd, and may give up.
+	events, err := s.Clientset.CoreV1().Pods("default").Watch(ctx, metav1.ListOptions{ResourceVersion: "0"})
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -67,6 +68,7 @@ func (s *stage) watchBudgets() *breaches {
 		for event := range events.ResultChan() {
 			pod, ok := event.Object.(*corev1.Pod)
 			if !ok {
+				found.add("the watch of the pods failed: %v", event.Object)
 				return
 			}
 			before := pods[pod.UID]
