@@ -7,6 +7,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/nodeagent/nodeagent/internal/awsclient"
+	"github.com/nodeagent/nodeagent/internal/doctor"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/lbderegister/elb"
@@ -25,6 +26,7 @@ func (a *agent) onAWS(ctx context.Context, self *corev1.Node) (platform, error) 
 	}
 	settings := a.Config.AWS
 	aws := platform{triggers: ec2.Triggers(client, settings, a.Log)}
+	checks := doctor.AWS{Client: client, Settings: settings, ObserveOnly: a.Config.ObserveOnly}
 	for source, on := range map[notice.Source]bool{
 		notice.LifecycleHook:  settings.AutoScaling,
 		notice.Spot:           settings.Spot,
@@ -38,7 +40,13 @@ func (a *agent) onAWS(ctx context.Context, self *corev1.Node) (platform, error) 
 	if settings.LoadBalancers {
 		provider := elb.New(client, settings, awsCluster{a.Client, a.Namespace}, a.Log)
 		aws.providers, aws.learn = []lbderegister.Provider{provider}, provider.Learn
+		checks.Balancers = provider
 	}
+	if a.Config.ObserveOnly {
+		// Learning writes the shared record, and the hook's trigger sends heartbeats.
+		aws.triggers, aws.learn = ec2.Listeners(client, settings, a.Log), nil
+	}
+	aws.checks = []doctor.Checker{checks.Metadata, checks.IAM, checks.Hook}
 	return aws, nil
 }
 

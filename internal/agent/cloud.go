@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/doctor"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/notice"
 	"github.com/nodeagent/nodeagent/internal/step"
@@ -22,6 +23,8 @@ type platform struct {
 	sources []notice.Source
 	// learn runs in the background until its ctx ends.
 	learn func(context.Context)
+	// checks are the doctor's.
+	checks []doctor.Checker
 }
 
 // clouds each return nothing for a Node that is not theirs, and call nothing to find that out.
@@ -37,6 +40,7 @@ var cloudSources = []notice.Source{
 // providerList holds the providers, which are known only once the Node has been read.
 type providerList struct {
 	all     atomic.Pointer[[]lbderegister.Provider]
+	checks  atomic.Pointer[[]doctor.Checker]
 	changed step.Signal
 }
 
@@ -65,11 +69,14 @@ func (a *agent) watchCloud(ctx context.Context, inbox notice.Inbox) {
 	providers := a.haproxyProviders()
 	a.self.Follow(ctx, func(self *corev1.Node) bool {
 		var watched []notice.Source
+		var checks []doctor.Checker
 		for _, cloud := range clouds {
 			found, err := cloud(a, ctx, self)
 			if err != nil {
 				a.Log.Error("going on without the cloud's notices and balancers", "cause", err)
+				found.checks = []doctor.Checker{doctor.Known(doctor.NoCloud(err))}
 			}
+			checks = append(checks, found.checks...)
 			providers, watched = append(providers, found.providers...), append(watched, found.sources...)
 			for _, trigger := range found.triggers {
 				background.Go(func() { trigger.Watch(ctx, inbox) })
@@ -78,6 +85,7 @@ func (a *agent) watchCloud(ctx context.Context, inbox notice.Inbox) {
 				background.Go(func() { found.learn(ctx) })
 			}
 		}
+		a.providers.checks.Store(&checks)
 		a.providers.set(providers)
 		if self.Spec.ProviderID == "" {
 			return true

@@ -3,15 +3,35 @@ package agent
 import (
 	"context"
 
+	"github.com/nodeagent/nodeagent/internal/doctor"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/lbderegister/elb"
+	"github.com/nodeagent/nodeagent/internal/notice"
 	"github.com/nodeagent/nodeagent/internal/report"
 )
 
 // doctor checks what a drain depends on, and changes nothing.
-func (a *agent) doctor(context.Context) report.Doctor {
-	protection := a.protection()
-	check := report.Check{Name: "lock", Result: report.CheckFailed, Message: protection.Message}
-	if protection.Protected {
-		check.Result = report.CheckPassed
+func (a *agent) doctor(ctx context.Context) report.Doctor {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	self, _ := a.self.Get() // the check of RBAC says why not
+	shutdown := doctor.Shutdown{Settings: a.Config, Status: a.shutdown.Status(), Timeout: a.timeout(notice.Shutdown), Exempt: a.exempt(), Node: self}
+	traffic := doctor.Traffic{Settings: a.Config}
+	rbac := doctor.RBAC{Client: a.Client, Settings: a.Config, Node: a.Node, Namespace: a.Namespace}
+	journal := doctor.Journal{Dir: a.StateDir, LastErr: a.journal.Err(), ObserveOnly: a.Config.ObserveOnly}
+	balancers := doctor.Balancers{Client: a.Client, Search: func(ctx context.Context) ([]lbderegister.Group, error) {
+		parts := a.pretendedParts(ctx)
+		return parts.Balancers.Search(ctx, parts.Changed)
+	}}
+	var cloud []doctor.Checker
+	if providers := a.providers.all.Load(); providers != nil {
+		cloud = *a.providers.checks.Load()
+		for _, provider := range *providers {
+			if aws, ok := provider.(*elb.Provider); ok {
+				rbac.SharedRecord, balancers.Misnamed = sharedRecordName, aws.Misnamed()
+			}
+		}
 	}
-	return report.Doctor{Node: a.Node, Checks: []report.Check{check}}
+	checkers := append([]doctor.Checker{shutdown.Check, traffic.Conntrack, traffic.Proxy, rbac.Check}, cloud...)
+	return doctor.Run(ctx, a.Node, append(checkers, balancers.Check, journal.Check)...)
 }

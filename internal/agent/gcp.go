@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/doctor"
 	"github.com/nodeagent/nodeagent/internal/gcpclient"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/lbderegister/neg"
@@ -19,6 +20,9 @@ func (a *agent) onGCP(_ context.Context, self *corev1.Node) (platform, error) {
 	client := gcpclient.New(instance)
 	var gcp platform
 	gcp.triggers, gcp.sources = gce.Triggers(client, a.Config.GCP, a.Log)
+	if len(gcp.triggers) > 0 {
+		gcp.checks = []doctor.Checker{doctor.GCP{Client: client}.Metadata}
+	}
 	if a.Config.GCP.EndpointGroups {
 		gcp.providers = []lbderegister.Provider{neg.New(client)}
 	}

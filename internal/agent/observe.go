@@ -3,16 +3,13 @@ package agent
 import (
 	"context"
 
+	"github.com/nodeagent/nodeagent/internal/forecast"
 	"github.com/nodeagent/nodeagent/internal/notice"
 )
 
 // observe returns the inbox of an agent that only reports. It does not block, and works until ctx ends.
-func (a *agent) observe(context.Context) notice.Inbox { return onlooker{a} }
-
-type onlooker struct{ *agent }
-
-func (o onlooker) Notify(n notice.Notice) {
-	o.Log.Info("observing only: would drain the node", "trigger", n.Source, "reason", n.Reason)
+func (a *agent) observe(ctx context.Context) notice.Inbox {
+	return forecast.Observe(ctx, forecast.Onlooker{
+		Plan: a.planFor, CountNodes: a.Client.Nodes.Count, Event: a.events.OnNode, Log: a.Log,
+	})
 }
-
-func (onlooker) Withdraw(notice.Source) {}

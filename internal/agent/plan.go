@@ -3,34 +3,87 @@ package agent
 import (
 	"context"
 	"fmt"
-	"slices"
+	"log/slog"
+	"runtime/debug"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"golang.org/x/sync/errgroup"
 
-	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/doctor"
+	"github.com/nodeagent/nodeagent/internal/forecast"
+	"github.com/nodeagent/nodeagent/internal/kubelet"
 	"github.com/nodeagent/nodeagent/internal/notice"
 	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/step"
 )
+
+// lookTimeout bounds a plan, and the doctor's checks.
+const lookTimeout = 20 * time.Second
 
 // plan says what a requested drain would do, and changes nothing.
 func (a *agent) plan(ctx context.Context) (report.Plan, error) {
-	plan := report.Plan{Node: a.Node, Made: time.Now(), Skipped: a.exempt(), TimeoutSeconds: int(a.timeout(notice.Request).Seconds())}
-	err := a.Client.Pods.Each(ctx, kube.PodsOn(a.Node), func(pod *corev1.Pod) bool {
-		planned := report.PlannedPod{Namespace: pod.Namespace, Name: pod.Name, Method: report.MethodStay, Finished: kube.IsFinished(pod)}
-		planned.EmptyDir = slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })
-		if owner := metav1.GetControllerOf(pod); owner != nil {
-			planned.Controller = owner.Kind
-		}
-		if !planned.Finished && !slices.Contains([]string{"", "DaemonSet", "Node"}, planned.Controller) {
-			planned.Method, planned.Order = report.MethodEvict, 1
-		}
-		plan.Pods = append(plan.Pods, planned)
-		return true
-	})
-	if err != nil {
-		return report.Plan{}, fmt.Errorf("list the node's pods: %w", err)
+	return a.planFor(ctx, notice.Notice{Source: notice.Request})
+}
+
+func (a *agent) planFor(ctx context.Context, n notice.Notice) (report.Plan, error) {
+	// An idle agent would otherwise keep the memory of all the cluster's Services for minutes.
+	defer func() { go debug.FreeOSMemory() }()
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	if _, err := a.self.Await(ctx); err != nil {
+		return report.Plan{}, fmt.Errorf("read the Node: %w", err)
 	}
-	return plan, nil
+	now, timeout := time.Now(), a.timeout(n.Source)
+	if !n.Deadline.IsZero() {
+		timeout = max(min(timeout, n.Deadline.Sub(now)), 0)
+	}
+	if why := a.exempt(); why != "" {
+		return forecast.Skipped(a.Node, why), nil
+	}
+
+	in := a.pretendedParts(ctx)
+	in.Budget = step.Budget{Start: now, Deadline: now.Add(timeout), Forced: n.Forced, ForGood: n.ForGood, Replaced: n.Replaced}
+	var plan report.Plan
+	var metalLB []string
+	var all errgroup.Group
+	all.Go(func() (err error) {
+		plan, err = forecast.Make(ctx, in)
+		return err
+	})
+	all.Go(func() error {
+		metalLB, _ = doctor.OnMetalLB(ctx, a.Client) // the plan fails too without the Services
+		return nil
+	})
+	if err := all.Wait(); err != nil {
+		return report.Plan{}, err
+	}
+	if len(metalLB) > 0 && plan.Label {
+		plan.Risks = append(plan.Risks, doctor.MetalLBRisk(metalLB))
+	}
+	plan.Risks = append(a.risksOfState(n), plan.Risks...)
+	return plan.Fit(), nil
+}
+
+// pretendedParts are a drain's own parts, with balancers that only pretend to change.
+func (a *agent) pretendedParts(ctx context.Context) forecast.Input {
+	notes, changed := &step.Notes{Log: slog.New(slog.DiscardHandler)}, new(step.Signal)
+	parts := a.newParts(ctx, notes, changed.Wake)
+	parts.balancers.Pretend()
+	return forecast.Input{
+		Node: a.Node, MovePods: a.Config.Pods.Move, Peers: a.self.Peers,
+		Balancers: parts.balancers, Mover: parts.mover, Entrances: parts.entrances, Notes: notes, Changed: changed,
+	}
+}
+
+func (a *agent) risksOfState(n notice.Notice) (risks []string) {
+	if a.draining.Load() {
+		risks = append(risks, "a drain has begun already, and this plan is for what it has left")
+	}
+	if n.Source == notice.Shutdown && a.shutdown.Status().KubeletInhibits {
+		risks = append(risks, kubelet.Problem)
+	}
+	if err := a.journal.Err(); err != nil {
+		risks = append(risks, err.Error())
+	}
+	return risks
 }

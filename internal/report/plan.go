@@ -1,9 +1,13 @@
 package report
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 // Plan is what a requested drain would do if it began now. Making one changes nothing.
@@ -30,6 +34,8 @@ type Plan struct {
 	Pods []PlannedPod `json:"pods"`
 	// Risks are those of the node and its balancers. Each pod has its own.
 	Risks []string `json:"risks"`
+	// Shortened means that texts, risks or balancers were cut to make the plan fit.
+	Shortened bool `json:"shortened,omitempty"`
 }
 
 // PlannedBalancer is a group of targets that holds the node or some of its pods.
@@ -64,8 +70,9 @@ type PlannedPod struct {
 	Method string `json:"method"`
 	// Why completes "as ...": why it stays, or why it is not replaced first.
 	Why string `json:"why,omitempty"`
-	// Order counts from 1. Pods of the same order go side by side, and one that stays has none.
-	Order int `json:"order,omitempty"`
+	// Order counts from 1, and a pod that stays has none. After is what it waits for to go first.
+	Order int    `json:"order,omitempty"`
+	After string `json:"after,omitempty"`
 	// LeavesServices means that it is taken out of its Services before it gets SIGTERM.
 	LeavesServices bool `json:"leavesServices,omitempty"`
 	// Controller is the kind of its controller, and is empty if it has none. A static pod's is Node.
@@ -100,6 +107,24 @@ func (p Plan) Duration() string {
 	return fmt.Sprintf("%s; its timeout is %s", text, seconds(p.TimeoutSeconds))
 }
 
+// Summary completes "the agent would ...".
+func (p Plan) Summary() string {
+	if p.Skipped != "" {
+		return "do nothing, as " + p.Skipped
+	}
+	var acts []string
+	if p.Cordon {
+		acts = append(acts, "cordon the node")
+	}
+	if p.Label {
+		acts = append(acts, "set the exclusion label")
+	}
+	left := slices.DeleteFunc(slices.Clone(p.Balancers), func(b PlannedBalancer) bool { return b.Stays })
+	moved := slices.DeleteFunc(slices.Clone(p.Pods), func(pod PlannedPod) bool { return pod.Method == MethodStay })
+	acts = append(acts, "leave "+step.Count(len(left), "balancer"), fmt.Sprintf("move %d of %s", len(moved), step.Count(len(p.Pods), "pod")))
+	return fmt.Sprintf("%s and wait for %s; that %s", strings.Join(acts, ", "), step.Count(len(p.Entrances)+p.MoreEntrances, "entrance"), p.Duration())
+}
+
 // AllRisks returns the node's risks and then the pods', each as a sentence.
 func (p Plan) AllRisks() []string {
 	risks := slices.Clone(p.Risks)
@@ -109,4 +134,44 @@ func (p Plan) AllRisks() []string {
 		}
 	}
 	return risks
+}
+
+// MaxPlanSize is the JSON that fits in an annotation of the Node, with room to spare.
+const MaxPlanSize = 56 << 10
+
+// Fit returns the plan with its texts and lists cut as far as MaxPlanSize needs. It keeps every
+// pod, so that of a node with many hundreds can still be larger.
+func (p Plan) Fit() Plan {
+	for _, limit := range []struct{ chars, items int }{{600, 200}, {200, 40}, {60, 20}, {0, 10}} {
+		if encoded, _ := json.Marshal(p); len(encoded) <= MaxPlanSize {
+			break
+		}
+		p.Shortened = true
+		p.Balancers, p.Risks = p.Balancers[:min(len(p.Balancers), 2*limit.items)], clipAll(p.Risks, limit.items, max(limit.chars, 200))
+		p.Pods = slices.Clone(p.Pods)
+		for i := range p.Pods {
+			pod := &p.Pods[i]
+			pod.Why, pod.Risks = clip(pod.Why, limit.chars), clipAll(pod.Risks, limit.chars, limit.chars)
+			pod.After = clip(pod.After, limit.chars)
+		}
+	}
+	return p
+}
+
+func clipAll(texts []string, items, chars int) []string {
+	clipped := slices.Clone(texts[:min(len(texts), items)])
+	for i := range clipped {
+		clipped[i] = clip(clipped[i], chars)
+	}
+	return clipped
+}
+
+func clip(text string, chars int) string {
+	switch runes := []rune(text); {
+	case len(runes) <= chars:
+		return text
+	case chars > 0:
+		return string(runes[:chars]) + "..."
+	}
+	return ""
 }

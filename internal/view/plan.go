@@ -34,8 +34,11 @@ func Plan(w io.Writer, p report.Plan) {
 	for _, risk := range risks {
 		s.put("  - ", risk)
 	}
-	if len(risks) == 0 {
+	if len(risks) == 0 && !p.Shortened {
 		s.put("  ", "none found")
+	}
+	if p.Shortened {
+		s.heading("The plan was too long to send, so some of its texts, risks or balancers are cut.")
 	}
 }
 
@@ -80,11 +83,14 @@ func (s *sheet) entrances(p report.Plan) {
 }
 
 func (s *sheet) pods(p report.Plan) {
-	s.heading("Pods, in order; those of one number go side by side")
+	s.heading("Pods, in order")
 	for _, pod := range p.Pods {
 		order, text := "-", pod.Key()
 		if pod.Order > 0 {
 			order = strconv.Itoa(pod.Order)
+		}
+		if pod.After != "" {
+			text += ", after " + pod.After
 		}
 		if pod.Why != "" {
 			text += ", as " + pod.Why

@@ -16,7 +16,8 @@ type sheet struct{ text strings.Builder }
 // put writes the lead, and then the text with its further lines under its first.
 func (s *sheet) put(lead, text string) {
 	line := []rune(s.harmless(lead))
-	indent := min(len(line), sheetWidth/2)
+	line = line[:min(len(line), sheetWidth/2)]
+	indent := len(line)
 	fresh := true
 	flush := func() {
 		s.text.WriteString(strings.TrimRight(string(line), " ") + "\n")
@@ -31,7 +32,7 @@ func (s *sheet) put(lead, text string) {
 			line = append(line, ' ')
 		}
 		for len(line)+len(word) > sheetWidth {
-			room := max(sheetWidth-len(line), 0)
+			room := sheetWidth - len(line)
 			line, word = append(line, word[:room]...), word[room:]
 			flush()
 		}

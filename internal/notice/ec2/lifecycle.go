@@ -13,6 +13,8 @@ import (
 type lifecycle struct {
 	poller
 	hookName string
+	// listenOnly leaves the hook alone.
+	listenOnly bool
 }
 
 // heading is what a target lifecycle state means for the node.
@@ -81,6 +83,9 @@ func (l *lifecycle) depart(ctx context.Context, inbox notice.Inbox, to heading, 
 	if certain {
 		d.announce()
 	}
+	if l.listenOnly {
+		return func() {}
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	background.Go(func() {
@@ -94,6 +99,9 @@ func (l *lifecycle) depart(ctx context.Context, inbox notice.Inbox, to heading, 
 }
 
 func (l *lifecycle) authenticate(ctx context.Context) {
+	if l.listenOnly {
+		return
+	}
 	if err := l.client.Authenticate(ctx); err != nil && ctx.Err() == nil {
 		l.log.Warn("the lifecycle hook cannot be completed without credentials", "err", err)
 	}

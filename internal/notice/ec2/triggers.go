@@ -21,6 +21,17 @@ func Triggers(client *awsclient.Client, settings config.AWS, log *slog.Logger) [
 	return triggers(client, settings, log, bootTime())
 }
 
+// Listeners returns the same triggers, but they only read the metadata: none touches the hook.
+func Listeners(client *awsclient.Client, settings config.AWS, log *slog.Logger) []notice.Trigger {
+	all := Triggers(client, settings, log)
+	for _, trigger := range all {
+		if l, ok := trigger.(*lifecycle); ok {
+			l.listenOnly = true
+		}
+	}
+	return all
+}
+
 func triggers(client *awsclient.Client, settings config.AWS, log *slog.Logger, booted time.Time) []notice.Trigger {
 	var all []notice.Trigger
 	watch := func(path string, every time.Duration) poller {

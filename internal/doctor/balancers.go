@@ -1,0 +1,112 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// listedFaults keeps the answer short on a node with many balancers that share one fault.
+const listedFaults = 10
+
+// Balancers are those that send to the node or its pods.
+type Balancers struct {
+	Client *kube.Client
+	// Search reads afresh those that the agent can speak to.
+	Search func(context.Context) ([]lbderegister.Group, error)
+	// Misnamed are warnings about balancers that are named somewhere, and cannot be reached.
+	Misnamed []string
+}
+
+// Check looks for balancers that lose requests however well a drain goes.
+func (b Balancers) Check(ctx context.Context) (checks []report.Check) {
+	groups, err := b.Search(ctx)
+	if err != nil {
+		checks = balancers.fail(fmt.Sprint("not every balancer could be found, so a drain relies on the label: ", err),
+			"mend what the check iam names, if anything; for HAProxy, see that each of haproxy.instances is its runtime API at level admin")
+	}
+	var faults []string
+	for _, group := range groups {
+		faults = append(faults, group.Warnings...)
+	}
+	slices.Sort(faults)
+	faults = slices.Compact(faults)
+	for _, fault := range faults[:min(len(faults), listedFaults)] {
+		checks = append(checks, balancers.fail(splitWarning(fault))...)
+	}
+	if more := len(faults) - listedFaults; more > 0 {
+		checks = append(checks, balancers.fail(fmt.Sprintf("and %d more", more), "mend those above, and run this again")...)
+	}
+	for _, warning := range b.Misnamed[:min(len(b.Misnamed), listedFaults)] {
+		checks = append(checks, balancers.warn(splitWarning(warning))...)
+	}
+	switch services, err := OnMetalLB(ctx, b.Client); {
+	case err != nil:
+		checks = append(checks, balancers.warn(fmt.Sprint("the Services cannot be listed to look for MetalLB: ", err), "mend what the check rbac names")...)
+	case len(services) > 0:
+		checks = append(checks, balancers.warn(MetalLBRisk(services),
+			"with nodeSelectors in its advertisements, announce only from nodes that are drained at a quiet time; or put a balancer that drains in front")...)
+	}
+	switch {
+	case len(checks) > 0:
+		return checks
+	case len(groups) == 0:
+		return balancers.pass("the agent can speak to none that holds this node; one that follows the label cannot be checked")
+	}
+	return balancers.pass("found " + step.Count(len(groups), "balancer") + ", and none cuts connections on a removal")
+}
+
+// splitWarning parts a provider's warning, most of which end in their fix.
+func splitWarning(warning string) (message, fix string) {
+	if strings.Contains(warning, kubeproxy.NEGAnnotation) {
+		return warning, "remove that annotation, so that its controller writes it afresh"
+	}
+	// A fix can itself end in an annotation and its quoted value.
+	beforeValue, _, _ := strings.Cut(warning, `: "`)
+	if at := strings.LastIndex(beforeValue, ": "); at >= 0 {
+		return warning[:at], fmt.Sprintf("%.800s", warning[at+2:])
+	}
+	return warning, "change that in the balancer's settings"
+}
+
+// poolMarks is a Service, for the annotations by which MetalLB's versions mark their own.
+type poolMarks struct {
+	Metadata struct {
+		Namespace   string `json:"namespace"`
+		Name        string `json:"name"`
+		Annotations struct {
+			Pool    string `json:"metallb.io/ip-allocated-from-pool"`
+			OldPool string `json:"metallb.universe.tf/ip-allocated-from-pool"`
+		} `json:"annotations"`
+	} `json:"metadata"`
+}
+
+// OnMetalLB returns the Services whose address MetalLB has given out.
+func OnMetalLB(ctx context.Context, client *kube.Client) (names []string, err error) {
+	services := kube.For[poolMarks](client, "v1", "services")
+	visit := func(service *poolMarks) bool {
+		if meta := service.Metadata; meta.Annotations.Pool != "" || meta.Annotations.OldPool != "" {
+			names = append(names, meta.Namespace+"/"+meta.Name)
+		}
+		return true
+	}
+	err = services.Each(ctx, kube.Query{Fields: "spec.type=LoadBalancer"}, visit)
+	if apierrors.IsBadRequest(err) { // an API server that cannot select by type
+		err = services.Each(ctx, kube.Query{}, visit)
+	}
+	return names, err
+}
+
+// MetalLBRisk says what a drain does to those Services.
+func MetalLBRisk(services []string) string {
+	return "MetalLB cuts the connections through a node that leaves, and this node may be announcing " + step.List(services)
+}

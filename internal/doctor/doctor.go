@@ -1,0 +1,63 @@
+// Package doctor checks what a drain depends on, and says how to mend what is wrong. It only reads.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/nodeagent/nodeagent/internal/report"
+)
+
+// Checker makes one or more checks. It returns when ctx ends, at the latest.
+type Checker func(ctx context.Context) []report.Check
+
+// Known is a Checker for what needs no call.
+func Known(checks []report.Check) Checker {
+	return func(context.Context) []report.Check { return checks }
+}
+
+// Run makes the checks side by side, and keeps their order.
+func Run(ctx context.Context, node string, checkers ...Checker) report.Doctor {
+	results := make([][]report.Check, len(checkers))
+	var all sync.WaitGroup
+	for i, checker := range checkers {
+		all.Go(func() { results[i] = checker(ctx) })
+	}
+	all.Wait()
+	return report.Doctor{Node: node, Checks: slices.Concat(results...)}
+}
+
+// name is that of a check. Scripts depend on them.
+type name string
+
+const (
+	lock      name = "lock"
+	delayCap  name = "delay-cap"
+	kubeletOn name = "kubelet"
+	table     name = "conntrack"
+	proxy     name = "proxy"
+	rbac      name = "rbac"
+	metadata  name = "metadata"
+	iam       name = "iam"
+	hook      name = "hook"
+	balancers name = "balancers"
+	records   name = "journal"
+)
+
+// check bounds the message, which may quote what a server has said.
+func (n name) check(result report.Result, message, fix string) []report.Check {
+	return []report.Check{{Name: string(n), Result: result, Message: fmt.Sprintf("%.800s", message), Fix: fix}}
+}
+
+func (n name) pass(message string) []report.Check { return n.check(report.CheckPassed, message, "") }
+func (n name) skip(message string) []report.Check { return n.check(report.CheckSkipped, message, "") }
+
+func (n name) warn(message, fix string) []report.Check {
+	return n.check(report.CheckWarned, message, fix)
+}
+
+func (n name) fail(message, fix string) []report.Check {
+	return n.check(report.CheckFailed, message, fix)
+}

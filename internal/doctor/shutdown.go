@@ -1,0 +1,80 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/config"
+	"github.com/nodeagent/nodeagent/internal/inhibit"
+	"github.com/nodeagent/nodeagent/internal/kubelet"
+	"github.com/nodeagent/nodeagent/internal/report"
+)
+
+// Shutdown is what stands between a power-off and the pods.
+type Shutdown struct {
+	Settings config.Config
+	Status   inhibit.Status
+	// Timeout is the longest that a shutdown's drain may take.
+	Timeout time.Duration
+	// Exempt says why the node is not drained, if it is not.
+	Exempt string
+	// Node may be nil.
+	Node *corev1.Node
+}
+
+// Check covers the lock, logind's delay cap and kubelet's own graceful shutdown.
+func (s Shutdown) Check(context.Context) []report.Check {
+	if !s.Settings.Triggers.Shutdown {
+		const off = "the setting triggers.shutdown is off"
+		return slices.Concat(lock.skip(off), delayCap.skip(off), kubeletOn.skip(off))
+	}
+	return slices.Concat(s.lock(), s.delayCap(), s.kubelet())
+}
+
+// heard reports whether the status comes from logind as it is now.
+func (s Shutdown) heard() bool { return s.Status.Held || s.Settings.ObserveOnly && s.Status.Cap > 0 }
+
+func (s Shutdown) lock() []report.Check {
+	switch {
+	case !s.heard():
+		return lock.fail(cmp.Or(s.Status.Problem, "the shutdown lock is not held"),
+			"on the node, see `systemctl status dbus systemd-logind` and start what is not running; the agent's pod needs /run/dbus, and to be privileged")
+	case s.Settings.ObserveOnly:
+		return lock.skip("logind answers, and no lock is taken as the setting observeOnly is on")
+	case s.Exempt != "":
+		return lock.warn("a shutdown is let go at once, as "+s.Exempt, "set controlPlane: true to drain such nodes")
+	}
+	return lock.pass("the agent holds logind's delay lock")
+}
+
+func (s Shutdown) delayCap() []report.Check {
+	switch message := fmt.Sprintf("logind holds a shutdown for up to %s, and a drain may take %s", s.Status.Cap, s.Timeout); {
+	case !s.heard():
+		return delayCap.skip("not known without logind")
+	case s.Status.Cap >= s.Timeout:
+		return delayCap.pass(message)
+	case s.Settings.ObserveOnly:
+		return delayCap.skip(message + "; the agent raises that once observeOnly is off")
+	default:
+		if s.Status.Problem != "" {
+			message += ": " + s.Status.Problem
+		}
+		return delayCap.fail(message, "find the last InhibitDelayMaxSec in `systemd-analyze cat-config systemd/logind.conf` and remove it, "+
+			"see that "+inhibit.DefaultDropInDir+" can be written, and run `systemctl kill -s HUP systemd-logind`")
+	}
+}
+
+func (s Shutdown) kubelet() []report.Check {
+	switch {
+	case s.Status.KubeletInhibits:
+		return kubeletOn.fail(kubelet.Problem, kubelet.Fix(s.Node))
+	case !s.heard():
+		return kubeletOn.skip("not known without logind")
+	}
+	return kubeletOn.pass("kubelet holds no shutdown lock, so it leaves the pods to the agent")
+}

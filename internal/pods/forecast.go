@@ -1,0 +1,216 @@
+package pods
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// Forecast is what a drain would do with one pod.
+type Forecast struct {
+	Pod *corev1.Pod
+	Plan
+	// Controller is the kind of its controller, also while it is detached.
+	Controller string
+	// Order counts from 1, and is zero for a pod that stays. After is what it waits for to go first.
+	Order int
+	After string
+	// Risks each complete a sentence that starts with the pod's name.
+	Risks []string
+	// Blocked names what keeps it from going as things stand.
+	Blocked string
+
+	move *move
+	// previous is the member of its StatefulSet that goes before it.
+	previous *Forecast
+}
+
+// Unmoved is the forecast for a node whose pods all stay. why completes "as ...".
+func Unmoved(pods []*corev1.Pod, why string) []*Forecast {
+	forecasts := make([]*Forecast, len(pods))
+	for i, pod := range pods {
+		forecasts[i] = newForecast(pod, Plan{Method: Stay, Why: why})
+	}
+	return forecasts
+}
+
+func newForecast(pod *corev1.Pod, plan Plan) *Forecast {
+	f := &Forecast{Pod: pod, Plan: plan}
+	if owner := ownerOf(pod); owner != nil {
+		f.Controller = owner.Kind
+	}
+	return f
+}
+
+// Foresee makes the decisions that Move would, and only reads. It needs the pods and Services
+// listed, and leaves the Mover of no use for a drain. The pods come in the order that they go.
+func (m *Mover) Foresee(ctx context.Context, budget step.Budget) ([]*Forecast, error) {
+	m.working.Lock()
+	defer m.working.Unlock()
+	m.Warn = func(*corev1.Pod, string, string) {}
+	if err := m.survey(budget); err != nil {
+		return nil, err
+	}
+	workloads := slices.Collect(maps.Values(m.workloads))
+	byWorkload := make([][]*Forecast, len(workloads))
+	budgets := budgetLists(ctx, m.Client, workloads)
+	all, ctx := errgroup.WithContext(ctx)
+	all.SetLimit(parallelWorkloads)
+	for i, w := range workloads {
+		all.Go(func() (err error) {
+			byWorkload[i], err = w.foresee(pass{Context: ctx, budget: budget}, budgets[w.namespace])
+			return err
+		})
+	}
+	if err := all.Wait(); err != nil {
+		return nil, err
+	}
+	m.publish()
+	return inOrder(slices.Concat(byWorkload...)), nil
+}
+
+func (w *workload) foresee(p pass, listBudgets budgetList) ([]*Forecast, error) {
+	if err := w.decideAll(p); err != nil {
+		return nil, err
+	}
+	var forecasts []*Forecast
+	for _, mv := range w.moves {
+		f := newForecast(mv.pod, mv.plan)
+		f.move, forecasts = mv, append(forecasts, f)
+		if f.Method != Stay && mv.wasReady {
+			f.checkBudgets(listBudgets)
+		}
+	}
+	w.lineUp(p, forecasts)
+	for _, f := range forecasts {
+		f.findRisks(p.budget)
+	}
+	return forecasts, nil
+}
+
+func (w *workload) decideAll(ctx context.Context) (err error) {
+	// With this in their place, deciding starts no watch of the siblings. Few forecasts need them.
+	w.siblings = new(kube.Mirror[corev1.Pod])
+	needsSiblings := false
+	for _, mv := range w.moves {
+		switch {
+		case mv.planned:
+		case mv.pod.DeletionTimestamp != nil:
+			mv.plan = Plan{Method: Evict, Why: "it is terminating already"}
+		default:
+			if mv.plan, err = mv.decide(ctx); err != nil {
+				return err
+			}
+		}
+		mv.planned, mv.wasReady = true, kube.IsReady(mv.pod)
+		isLocal := slices.ContainsFunc(mv.services, func(s *kubeproxy.Service) bool { return s.Local })
+		needsSiblings = needsSiblings || mv.plan.Method == OneAtATime || isLocal || mv.plan.Method == Evict && len(mv.services) > 0
+	}
+	if w.siblings = nil; !needsSiblings || w.selector == nil {
+		return nil
+	}
+	w.watchSiblings()
+	for {
+		if _, err = w.siblings.Items(); err == nil {
+			return nil
+		}
+		if !step.Pause(ctx, nil, 5*time.Millisecond) {
+			return fmt.Errorf("list the pods of %s/%s: %w", w.namespace, w.owner.Name, err)
+		}
+	}
+}
+
+// lineUp puts a StatefulSet's Ready members in the order that nextMember gives them.
+func (w *workload) lineUp(p pass, forecasts []*Forecast) {
+	if w.statefulSet == nil {
+		return
+	}
+	byMove := map[*move]*Forecast{}
+	for _, f := range forecasts {
+		byMove[f.move], f.move.plan = f, f.Plan
+	}
+	var previous *Forecast
+	for mv := w.nextMember(); mv != nil; mv = w.nextMember() {
+		f := byMove[mv]
+		mv.released = true
+		down, _ := w.memberDown(mv) // they have been listed
+		if previous != nil && previous.Pinned != "" {
+			down = previous.Pod.Name
+		}
+		switch {
+		case down != "" && f.Pinned != "" && w.isPinned(p, down):
+			f.Plan, f.Blocked = Plan{Method: Stay, Why: "it cannot run elsewhere, and " + down + " would be down already"}, ""
+			continue
+		case down != "" && !w.isHere(down):
+			f.Blocked = cmp.Or(f.Blocked, "the member "+down+", which is not Ready")
+		}
+		f.previous, previous = previous, f
+	}
+}
+
+func (w *workload) isHere(name string) bool {
+	return slices.ContainsFunc(w.moves, func(mv *move) bool { return mv.pod.Name == name })
+}
+
+func (f *Forecast) findRisks(budget step.Budget) {
+	mv := f.move
+	add := func(risk string) { f.Risks = append(f.Risks, risk) }
+	serves := len(mv.services) > 0 && mv.wasReady
+	switch {
+	case f.Blocked != "" && budget.Forced:
+		add("is held by " + f.Blocked + ": unless that changes, it is stopped at the deadline")
+	case f.Blocked != "":
+		add("is held by " + f.Blocked + ": unless that changes, the drain fails")
+	}
+	if f.Pinned != "" {
+		add("is down until the node returns, as its volume " + f.Pinned + " is on this node")
+	}
+	switch {
+	case !serves:
+	case f.Method == Stay:
+		add("stays in its Services until the machine goes")
+	case len(f.Drop) == 0:
+		add("stays in its Services until SIGTERM, as " + cmp.Or(f.KeepsLabels, f.Why))
+	}
+	if w := mv.workload; serves && f.Method != Stay && f.Method != ReplaceFirst && w.siblings != nil {
+		if elsewhere, _ := w.readyElsewhere(); len(elsewhere) == 0 && (f.Method == Evict || w.replicas() == 1) {
+			add("has no Ready pod on another node to serve while it restarts")
+		}
+	}
+}
+
+// inOrder numbers the pods: the ordinary ones first, then those that go last.
+func inOrder(forecasts []*Forecast) []*Forecast {
+	slices.SortFunc(forecasts, func(a, b *Forecast) int { return cmp.Compare(a.move.name, b.move.name) })
+	taken := 0
+	for _, last := range []bool{false, true} {
+		before := taken
+		for _, f := range forecasts {
+			if f.Method == Stay || f.move.goesLast() != last {
+				continue
+			}
+			f.Order = before + 1
+			for p := f.previous; p != nil; p = p.previous {
+				f.Order++
+			}
+			if f.previous != nil {
+				f.After = f.previous.Pod.Name
+			} else if before > 0 {
+				f.After = "the other pods"
+			}
+			taken = max(taken, f.Order)
+		}
+	}
+	slices.SortStableFunc(forecasts, func(a, b *Forecast) int { return cmp.Compare(cmp.Or(a.Order, taken+1), cmp.Or(b.Order, taken+1)) })
+	return forecasts
+}

@@ -1,0 +1,122 @@
+package pods
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/traffic"
+)
+
+const (
+	// usualExit is for a pod that stops on SIGTERM, and for kubelet to report that.
+	usualExit = 2 * time.Second
+	// A pod that became Ready later than longestStart after it was made has probably been Ready
+	// before, and tells nothing of its start. usualStart then stands in.
+	longestStart = 3 * time.Minute
+	usualStart   = 10 * time.Second
+)
+
+// Gate returns the pod's own entrance, if a drain would wait for that. It needs the balancers found.
+func (f *Forecast) Gate() (gate traffic.Gate, waits bool) {
+	mv := f.move
+	if mv == nil || kube.IsFinished(f.Pod) || f.Pod.DeletionTimestamp != nil {
+		return traffic.Gate{}, false
+	}
+	if reach := mv.Balancers.Reach(mv.target()); len(f.Drop) == 0 && (!reach.Direct || reach.ControllerOnly) {
+		return traffic.Gate{}, false
+	}
+	gate = mv.gate()
+	gate.Settle = mv.settle()
+	return gate, true
+}
+
+// Timing is what the time of a move depends on outside the pod.
+type Timing struct {
+	// Quiet is how long a gate takes to drain once it has been removed.
+	Quiet func(traffic.Gate) time.Duration
+	// NodeLeaves is when the node leaves its balancers, from the drain's start.
+	NodeLeaves time.Duration
+}
+
+// SuccessorWait estimates how long AwaitSuccessors would keep the node in its balancers.
+func (m *Mover) SuccessorWait(forecasts []*Forecast, targeted []uint16) (wait time.Duration) {
+	for _, f := range forecasts {
+		if f.move == nil {
+			continue
+		}
+		for _, service := range f.move.services {
+			if !service.Local || !m.lastView().successors[service.Key()].Coming {
+				continue
+			}
+			for _, entrance := range service.Entrances {
+				wait = max(wait, f.start())
+				if !slices.Contains(targeted, entrance.Port) {
+					wait = max(wait, f.start()+m.HealthyAfter)
+				}
+			}
+		}
+	}
+	return wait
+}
+
+// Estimate returns when the last pod would be done, and which that is. The forecasts must be in
+// the order that Foresee gave them.
+func Estimate(forecasts []*Forecast, timing Timing) (total time.Duration, slowest *Forecast) {
+	ends := map[*Forecast]time.Duration{}
+	var ordinaryEnd time.Duration
+	replaced := 0
+	for _, f := range forecasts {
+		if f.move == nil {
+			continue
+		}
+		var at time.Duration
+		if f.Method == ReplaceFirst {
+			at = f.start() * time.Duration(1+replaced/max(f.move.Settings.MaxReplacements, 1))
+			replaced++
+		}
+		if f.previous != nil {
+			at = ends[f.previous] + f.previous.start()
+		}
+		last := f.Method != Stay && f.move.goesLast()
+		if last {
+			at = max(at, ordinaryEnd)
+		}
+		if ends[f] = f.end(at, timing); !last {
+			ordinaryEnd = max(ordinaryEnd, ends[f])
+		}
+		if ends[f] > total {
+			total, slowest = ends[f], f
+		}
+	}
+	return total, slowest
+}
+
+// end follows stagesToLeave from the pod's turn on.
+func (f *Forecast) end(at time.Duration, timing Timing) time.Duration {
+	mv := f.move
+	if f.Method != Stay && mv.wasReady {
+		for _, gate := range mv.NodeGates(mv.pod, mv.services) {
+			at = max(at, timing.NodeLeaves+timing.Quiet(gate))
+		}
+	}
+	if idle, limit := mv.stickyTimes(); mv.wasReady {
+		at += min(idle, limit)
+	}
+	if gate, waits := f.Gate(); waits {
+		at += timing.Quiet(gate)
+	}
+	if f.Method != Stay {
+		at += min(usualExit, mv.grace())
+	}
+	return at
+}
+
+// start takes a successor to need as long to become Ready as this pod did.
+func (f *Forecast) start() time.Duration {
+	since, ready := kube.ReadySince(f.Pod)
+	if took := since.Sub(f.Pod.CreationTimestamp.Time); ready && took <= longestStart {
+		return max(took, time.Second)
+	}
+	return usualStart
+}

@@ -1,0 +1,69 @@
+package traffic
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/conntrack"
+)
+
+// Sample is a gate's traffic now, and what it would mean for a removal made now.
+type Sample struct {
+	PerSecond   float64
+	InUse, Idle int
+	// Lasting is how many of those in use are certainly older than two minutes.
+	Lasting int
+	// Quiet is the silence that would prove that nothing new arrives.
+	Quiet time.Duration
+	// Unproven means that there is no traffic to judge by, so Quiet is the whole settle time.
+	Unproven bool
+}
+
+// Gates returns the node's entrances that leave service.
+func (n *Node) Gates() []Gate { return n.gates() }
+
+// Sample reads the table once, and returns the gates by name. blind says why the table proves
+// nothing. The samples then hold all the same, and take the whole settle time.
+func (w *Watcher) Sample(ctx context.Context, gates []Gate) (samples map[string]Sample, blind error) {
+	var watches []conntrack.Watch
+	for _, gate := range gates {
+		watches = append(watches, gate.Flows...)
+	}
+	now := time.Now()
+	summaries, blind := w.readOnce(ctx, watches)
+	samples = make(map[string]Sample, len(gates))
+	for _, gate := range gates {
+		seen := evidence{Summary: merge(summaries[:len(gate.Flows)]), at: now, blind: blind != nil}
+		summaries = summaries[len(gate.Flows):]
+		gate.RemovedAt = now
+		sample := Sample{
+			InUse: seen.InUse, Idle: seen.Idle, Lasting: max(seen.InUse-seen.Arrivals, 0),
+			Quiet: quietAt(gate, seen, w.options.QuietFloor).Sub(now), Unproven: seen.blind || seen.UsualGap == 0,
+		}
+		if seen.UsualGap > 0 && seen.Arrivals > 0 {
+			// The usual gap ends with the last arrival, so the silence since then is added.
+			span := time.Duration(seen.Arrivals)*seen.UsualGap + max(now.Sub(seen.LastArrival), 0)
+			sample.PerSecond = float64(seen.Arrivals) / span.Seconds()
+		}
+		samples[gate.Name] = sample
+	}
+	return samples, blind
+}
+
+func (w *Watcher) readOnce(ctx context.Context, watches []conntrack.Watch) ([]conntrack.Summary, error) {
+	if len(watches) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	if err := w.meterTurn.Acquire(ctx, 1); err != nil {
+		return make([]conntrack.Summary, len(watches)), err
+	}
+	defer w.meterTurn.Release(1)
+	reading, err := w.options.Meter.Read(ctx, watches)
+	if err != nil {
+		return make([]conntrack.Summary, len(watches)), fmt.Errorf("the connection table cannot be read: %w", err)
+	}
+	return reading.Summaries, w.options.CheckDataPlane(ctx)
+}
