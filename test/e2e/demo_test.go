@@ -15,6 +15,7 @@ import (
 
 	"github.com/nodeagent/nodeagent/test/lab"
 	"github.com/nodeagent/nodeagent/test/load"
+	"github.com/nodeagent/nodeagent/test/picture"
 )
 
 // TestDemo is make demo: the main job, narrated.
@@ -27,13 +28,22 @@ func TestDemo(t *testing.T) {
 
 	var results [2]load.Result
 	var took [2]time.Duration
+	var charts []picture.Run
 	for i, title := range []string{"Without nodeagent", "With nodeagent"} {
 		t.Run(title, func(t *testing.T) {
 			fmt.Printf("\n%s\n  booting a cluster...\n", title)
 			s := &stage{t: t, control: i == 0}
 			stop := func() {}
 			defer func() { stop() }()
-			results[i], took[i] = behindNLB(s, func(n *lab.Node, traffic *load.Generator) { stop = narrate(s, n, traffic) })
+			var poweroff time.Time
+			var readings func() []tableReading
+			results[i], took[i] = behindNLB(s, func(n *lab.Node, traffic *load.Generator) {
+				readings = watchTable(n)
+				t.Cleanup(func() { readings() })
+				time.Sleep(leadIn*time.Second + 400*time.Millisecond) // the first reading holds the past too
+				stop, poweroff = narrate(s, n, traffic), time.Now()
+			})
+			charts = append(charts, chart(title, poweroff, took[i], results[i], readings()))
 		})
 	}
 
@@ -45,6 +55,10 @@ func TestDemo(t *testing.T) {
 	if err := table.Flush(); err != nil || results[0].Failed == 0 || results[1].Failed > 0 {
 		t.Errorf("want requests lost without the agent and none with it (%v)", err)
 	}
+	if err := os.WriteFile("../../dist/demo.svg", picture.Draw(charts...), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	fmt.Print("The picture of this run is dist/demo.svg\n\n")
 }
 
 var logLine = regexp.MustCompile(`msg=(?:"(.*?)"|(\S+))(?: step=(\S+))?`)

@@ -1,0 +1,86 @@
+//go:build lab
+
+package e2e
+
+import (
+	"fmt"
+	"math"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nodeagent/nodeagent/test/lab"
+	"github.com/nodeagent/nodeagent/test/load"
+	"github.com/nodeagent/nodeagent/test/picture"
+)
+
+// leadIn is how many seconds before the power-off the picture starts.
+const leadIn = 4
+
+// tableReading is one look at a node's connections to the web port.
+type tableReading struct {
+	at             time.Time
+	arrivals, open int
+}
+
+var flowID = regexp.MustCompile(`id=\d+`)
+
+// watchTable reads the node's table with conntrack, so that the picture does not rest on the agent's word.
+func watchTable(n *lab.Node) (stop func() []tableReading) {
+	var readings []tableReading
+	var reader sync.WaitGroup
+	done, seen := make(chan struct{}), map[string]bool{}
+	reader.Go(func() {
+		for ticks := time.Tick(250 * time.Millisecond); !n.IsOff(); {
+			reading := tableReading{at: time.Now()}
+			if table, err := n.TryRun("conntrack", "-L", "-p", "tcp", "--orig-port-dst", fmt.Sprint(webPort), "-o", "id"); err == nil {
+				for _, id := range flowID.FindAllString(table, -1) {
+					if !seen[id] {
+						seen[id] = true
+						reading.arrivals++
+					}
+				}
+				reading.open = strings.Count(table, "ESTABLISHED")
+				readings = append(readings, reading)
+			}
+			select {
+			case <-done:
+				return
+			case <-ticks:
+			}
+		}
+	})
+	return sync.OnceValue(func() []tableReading {
+		close(done)
+		reader.Wait()
+		return readings
+	})
+}
+
+// chart sorts a run into whole seconds from the power-off.
+func chart(title string, poweroff time.Time, took time.Duration, result load.Result, readings []tableReading) picture.Run {
+	second := func(t time.Time) int { return int(math.Floor(t.Sub(poweroff).Seconds())) + leadIn }
+	seconds := second(result.Requests[len(result.Requests)-1].Start) // the last is only a part of one
+	series := func() []float64 { return make([]float64, seconds) }
+	run := picture.Run{
+		Title: title, Sent: result.Sent, Failed: result.Failed, Off: took.Seconds(), From: -leadIn,
+		Succeeded: series(), Lost: series(), Arrivals: series(), Open: series(),
+	}
+	for _, request := range result.Requests {
+		switch i := second(request.Start); {
+		case i < 0 || i >= seconds:
+		case request.OK():
+			run.Succeeded[i]++
+		default:
+			run.Lost[i]++
+		}
+	}
+	for _, reading := range readings {
+		if i := second(reading.at); i >= 0 && i < seconds {
+			run.Arrivals[i] += float64(reading.arrivals)
+			run.Open[i] = max(run.Open[i], float64(reading.open))
+		}
+	}
+	return run
+}
