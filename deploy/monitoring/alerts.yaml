@@ -12,12 +12,17 @@ groups:
           description: For the cause and the fix, run kubectl nodeagent doctor {{ $labels.node }}
 
       - alert: NodeagentDown
-        # Only while the target exists: a node that has left the cluster is no longer one.
-        expr: up == 0 and on (job, instance) last_over_time(nodeagent_out_of_service[1d]) == 0
+        # A node that has left the cluster is no target. One that is off after a drain may still be.
+        expr: |
+          (max by (job, instance, node) (last_over_time(nodeagent_out_of_service[3h])) == 0 and on (job, instance) up == 0)
+          unless on (node) (
+            max by (node) (label_replace(last_over_time(nodeagent_recent_drain_end_timestamp_seconds[4h]), "node", "$1", "drained_node", "(.+)"))
+            >= max by (node) (max_over_time(timestamp(nodeagent_out_of_service)[3h:1m])) - 60
+          )
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The agent at {{ $labels.instance }} does not answer, and its node was not draining.
+          summary: The agent on {{ $labels.node }} does not answer, and the node was not drained.
           description: To see which nodes have no agent, run kubectl nodeagent status
 
       - alert: NodeagentDrainNotClean
@@ -30,7 +35,7 @@ groups:
       - alert: NodeagentDrainLost
         # Last seen draining, silent since, and no outcome later than that drain's start.
         expr: |
-          (max by (node) (last_over_time(nodeagent_drain_start_timestamp_seconds[1h])) > 0 unless on (node) nodeagent_draining)
+          (max by (node) (last_over_time(nodeagent_drain_start_timestamp_seconds[1h])) > 0 unless on (node) nodeagent_drain_start_timestamp_seconds)
           unless on (node) (
             max by (node) (label_replace(last_over_time(nodeagent_recent_drain_end_timestamp_seconds[2h]), "node", "$1", "drained_node", "(.+)"))
             >= max by (node) (last_over_time(nodeagent_drain_start_timestamp_seconds[1h]))

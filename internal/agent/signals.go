@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/journal"
 	"github.com/nodeagent/nodeagent/internal/metrics"
 	"github.com/nodeagent/nodeagent/internal/notice"
 	"github.com/nodeagent/nodeagent/internal/outcome"
@@ -20,16 +21,11 @@ import (
 // remindEvery separates the lines to terminals in one shutdown.
 const remindEvery = time.Minute
 
-// processStart tells a drain that an earlier agent began, and has announced, from a new one.
-var processStart = time.Now()
-
 type signalState struct {
 	once    sync.Once
 	board   *outcome.Board
 	webhook *webhook.Sender
 
-	// running means that the agent is whole. Its listener starts before its drainer exists.
-	running atomic.Bool
 	// announced lasts from a drain's start to its end, so that a new deadline is no new start.
 	announced        atomic.Bool
 	drains, failures metrics.Tally
@@ -39,6 +35,9 @@ type signalState struct {
 func (a *agent) signalling() *signalState {
 	s := &a.signals
 	s.once.Do(func() {
+		// An earlier agent has announced the drain that this one resumes.
+		earlier := a.journal.Record().Drain
+		s.announced.Store(earlier != nil && !earlier.Ended && len(earlier.Notices) > 0 && earlier.Boot == journal.BootID(a.RunDir))
 		s.board = outcome.NewBoard(a.Client, a.Namespace, a.Node, a.Log)
 		s.webhook = webhook.New(a.Config.Webhook, func(message webhook.Message, err error) {
 			s.failures.Add(metrics.SignalWebhook)
@@ -50,7 +49,6 @@ func (a *agent) signalling() *signalState {
 
 func (a *agent) runSignals(ctx context.Context) {
 	s := a.signalling()
-	s.running.Store(true)
 	var background sync.WaitGroup
 	defer background.Wait()
 	if address := a.Config.Metrics.Listen; address != "" && address != a.Config.Listen {
@@ -72,10 +70,6 @@ func (a *agent) runSignals(ctx context.Context) {
 
 func (a *agent) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 	s := a.signalling()
-	if !s.running.Load() {
-		http.Error(w, "the agent is starting", http.StatusServiceUnavailable)
-		return
-	}
 	state := metrics.State{
 		Node: a.Node, Version: a.Version, Protection: a.protection(), OutOfService: a.draining.Load(),
 		Drains: s.drains.Counts(), Failures: s.failures.Counts(), Recent: s.board.Recent(),
@@ -95,9 +89,7 @@ func (a *agent) signalPlanned(drain report.Drain) {
 	}
 	s.board.StepDown()
 	go s.board.Prune(context.Background()) // each of its few calls has a deadline
-	if resumed := drain.Started.Before(processStart); !resumed {
-		s.webhook.Send(webhook.Started(a.Node, drain))
-	}
+	s.webhook.Send(webhook.Started(a.Node, drain))
 }
 
 func (a *agent) signalEnded(ctx context.Context, drain report.Drain) {

@@ -16,6 +16,7 @@ import (
 
 const (
 	storeAttempts = 5
+	storeAgain    = 5 * time.Second
 	// pruneAtOnce is more than the one record that a drain adds, so they cannot pile up.
 	pruneAtOnce = 10
 )
@@ -25,7 +26,6 @@ type Board struct {
 	leases          kube.Resource[coordinationv1.Lease]
 	namespace, node string
 	log             *slog.Logger
-	pace            pace
 
 	own atomic.Pointer[Record]
 	// records is nil unless this agent is a reporter.
@@ -36,7 +36,7 @@ type Board struct {
 
 // NewBoard makes no call.
 func NewBoard(client *kube.Client, namespace, node string, log *slog.Logger) *Board {
-	return &Board{leases: client.Leases, namespace: namespace, node: node, log: log, pace: usualPace, scrapes: make(chan struct{}, 1)}
+	return &Board{leases: client.Leases, namespace: namespace, node: node, log: log, scrapes: make(chan struct{}, 1)}
 }
 
 // Post stores this node's record, unless it is old. It calls tried after the first attempt, for a
@@ -51,7 +51,7 @@ func (b *Board) Post(ctx context.Context, record Record, tried func()) error {
 	}
 	err := b.store(ctx, record)
 	tried()
-	for attempt := 1; err != nil && attempt < storeAttempts && step.Pause(ctx, nil, b.pace.storeAgain<<attempt); attempt++ {
+	for attempt := 1; err != nil && attempt < storeAttempts && step.Pause(ctx, nil, storeAgain<<attempt); attempt++ {
 		err = b.store(ctx, record)
 	}
 	return err
@@ -101,14 +101,3 @@ func (b *Board) remove(ctx context.Context, lease *coordinationv1.Lease) (gone b
 	err := b.leases.Delete(ctx, b.namespace, lease.Name, metav1.DeleteOptions{Preconditions: unchanged})
 	return err == nil || apierrors.IsNotFound(err)
 }
-
-// pace is shortened by tests.
-type pace struct {
-	// renew is a reporter's interval, and term is how long its seat lasts without.
-	renew, term time.Duration
-	// look is how often the other agents look for a free seat, and lookAgain how soon after an error.
-	look, lookAgain time.Duration
-	storeAgain      time.Duration
-}
-
-var usualPace = pace{renew: 3 * time.Minute, term: 7 * time.Minute, look: 10 * time.Minute, lookAgain: 3 * time.Minute, storeAgain: 5 * time.Second}

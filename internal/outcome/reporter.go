@@ -14,8 +14,14 @@ import (
 	"github.com/nodeagent/nodeagent/internal/step"
 )
 
-// seats is how many agents report. If all did, a roll of the cluster would cost its size squared.
-const seats = 3
+const (
+	// seats is how many agents report. If all did, a roll of the cluster would cost its size squared.
+	seats = 3
+	// renewEvery is a reporter's pace, and term is how long its seat lasts without.
+	renewEvery, term = 3 * time.Minute, 7 * time.Minute
+	// lookEvery is how often, on average, each other agent looks for a free seat.
+	lookEvery = 10 * time.Minute
+)
 
 // Scraped says that this agent is fit to be a reporter. It never blocks.
 func (b *Board) Scraped() {
@@ -49,14 +55,14 @@ func (b *Board) Run(ctx context.Context) {
 			return
 		case <-b.scrapes:
 		}
-		stepDown, pause := b.stepDown.Next(), b.pace.lookAgain
+		stepDown, pause := b.stepDown.Next(), renewEvery
 		seat, err := b.takeSeat(ctx)
 		switch {
 		case seat != nil:
 			b.report(ctx, seat, stepDown)
-			pause = b.pace.storeAgain
+			pause = 5 * time.Second
 		case err == nil:
-			pause = b.pace.look/2 + rand.N(b.pace.look)
+			pause = lookEvery/2 + rand.N(lookEvery)
 		case !warned && ctx.Err() == nil:
 			b.log.Warn("cannot report the outcomes of other nodes' drains", "cause", err)
 		}
@@ -79,7 +85,7 @@ func (b *Board) takeSeat(ctx context.Context) (*coordinationv1.Lease, error) {
 			return nil, err
 		case seat.Spec.HolderIdentity != nil && *seat.Spec.HolderIdentity == b.node:
 			own = append(own, seat)
-		case seat.Spec.RenewTime == nil || time.Since(seat.Spec.RenewTime.Time).Abs() > b.pace.term:
+		case seat.Spec.RenewTime == nil || time.Since(seat.Spec.RenewTime.Time).Abs() > term:
 			free = append(free, seat)
 		}
 	}
@@ -99,7 +105,7 @@ func (b *Board) renew(ctx context.Context, seat *coordinationv1.Lease) (*coordin
 	seat.Spec = coordinationv1.LeaseSpec{
 		HolderIdentity:       &b.node,
 		RenewTime:            new(metav1.NowMicro()),
-		LeaseDurationSeconds: new(int32(max(b.pace.term/time.Second, 1))),
+		LeaseDurationSeconds: new(int32(term / time.Second)),
 	}
 	if seat.ResourceVersion == "" {
 		return b.leases.Create(ctx, b.namespace, seat)
@@ -140,7 +146,7 @@ func (b *Board) stays(ctx context.Context, stepDown <-chan struct{}) bool {
 	select {
 	case <-ctx.Done():
 	case <-stepDown:
-	case <-time.After(b.pace.renew):
+	case <-time.After(renewEvery):
 		return b.takeScrape()
 	}
 	return false

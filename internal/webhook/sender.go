@@ -15,8 +15,6 @@ import (
 const (
 	attempts   = 3
 	maxPending = 16
-	// patience is how long a receiver may take before nothing waits for it any more.
-	patience = 500 * time.Millisecond
 )
 
 // Sender delivers messages in the background. Its methods are safe for concurrent use.
@@ -24,7 +22,9 @@ type Sender struct {
 	settings         config.Webhook
 	failed           func(Message, error)
 	timeout, backOff time.Duration
-	pending          atomic.Int32
+	// patience is how long a receiver may take before nothing waits for it any more.
+	patience time.Duration
+	pending  atomic.Int32
 
 	mu   sync.Mutex
 	last *delivery
@@ -32,7 +32,8 @@ type Sender struct {
 
 // delivery is one message on its way.
 type delivery struct {
-	began time.Time
+	// due is when the patience with it ends.
+	due time.Time
 	// tried is closed after the first attempt.
 	tried chan struct{}
 	// outdated is closed when there is a newer message.
@@ -44,7 +45,7 @@ type delivery struct {
 
 // New returns a Sender that calls failed for each message that it gives up.
 func New(settings config.Webhook, failed func(Message, error)) *Sender {
-	return &Sender{settings: settings, failed: failed, timeout: 5 * time.Second, backOff: 2 * time.Second}
+	return &Sender{settings: settings, failed: failed, timeout: 5 * time.Second, backOff: 2 * time.Second, patience: 500 * time.Millisecond}
 }
 
 // Check says what is wrong with the URL's file. It sends nothing.
@@ -69,8 +70,8 @@ func (s *Sender) Send(message Message) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	before := s.last
-	d := &delivery{began: time.Now(), tried: make(chan struct{}), outdated: make(chan struct{})}
-	d.awaited = before == nil || before.arrived.Load() || time.Since(before.began) < patience
+	d := &delivery{due: time.Now().Add(s.patience), tried: make(chan struct{}), outdated: make(chan struct{})}
+	d.awaited = before == nil || before.arrived.Load() || !step.Passed(before.due)
 	s.last = d
 	if before != nil {
 		close(before.outdated)
@@ -97,7 +98,7 @@ func (s *Sender) Flush(ctx context.Context) {
 	}
 }
 
-func (d *delivery) await(ctx context.Context) { step.Pause(ctx, d.tried, patience-time.Since(d.began)) }
+func (d *delivery) await(ctx context.Context) { step.Pause(ctx, d.tried, time.Until(d.due)) }
 
 func (s *Sender) deliver(d *delivery, message Message) error {
 	tried := sync.OnceFunc(func() { close(d.tried) })

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -59,6 +60,8 @@ func (m monitor) labelValues(metric, label string) (values []string) {
 	return values
 }
 
+var legendLabel = regexp.MustCompile(`{{(\w+)}}`)
+
 // checkDashboard runs every query, which must have data now or in the midst of a drain.
 // want has the values that some panels must show now, by title.
 func (m monitor) checkDashboard(inDrain time.Time, want map[string]float64) {
@@ -66,7 +69,7 @@ func (m monitor) checkDashboard(inDrain time.Time, want map[string]float64) {
 	var dashboard struct {
 		Panels []struct {
 			Title   string
-			Targets []struct{ Expr string }
+			Targets []struct{ Expr, LegendFormat string }
 		}
 	}
 	if err := json.Unmarshal([]byte(m.readFile("../../deploy/monitoring/dashboard.json")), &dashboard); err != nil {
@@ -83,6 +86,11 @@ func (m monitor) checkDashboard(inDrain time.Time, want map[string]float64) {
 			m.t.Logf("%s: %v", panel.Title, got)
 			if err != nil || len(got) == 0 {
 				m.t.Errorf("the panel %q has no data (%v)", panel.Title, err)
+			}
+			for _, label := range legendLabel.FindAllStringSubmatch(target.LegendFormat, -1) {
+				if len(got) > 0 && got[0].Labels[label[1]] == "" {
+					m.t.Errorf("the panel %q has no label %s for its legend", panel.Title, label[1])
+				}
 			}
 			if value, ok := want[panel.Title]; ok {
 				if err := wantValue(expression, value); err != nil {

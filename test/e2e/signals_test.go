@@ -48,7 +48,7 @@ func TestSignalsOfAPoweroff(t *testing.T) {
 	s.restartAgent(stayer, signalSettings+"triggers: {shutdown: false, cordon: true}\n")
 	monitor.await(`nodeagent_shutdown_unprotected{node="n2", reason="TriggerOff"}`, 1)
 	idleLog := s.agentLog(leaver)
-	traffic := s.startLoad(load.Options{Addr: balancer.Addr(), Rate: 40})
+	traffic := s.startLoad(load.Options{Addr: balancer.Addr().String(), Rate: 40})
 	s.Kubectl("cordon", stayer.Name)
 	monitor.await(`nodeagent_drains_total{node="n2", outcome="drained"}`, 1)
 	monitor.await(`count(nodeagent_recent_drain_end_timestamp_seconds{drained_node="n2"})`, 2)
@@ -172,21 +172,21 @@ func (s *stage) checkTerminal(n *lab.Node, shown string) {
 	}
 }
 
-type loggedLine struct{ Time, Level, Msg, Step, Event string }
+type loggedLine struct{ Time, Level, Msg, Step, Event, Pod string }
 
 func parseJSONLine(text string) (line loggedLine) {
 	_ = json.Unmarshal([]byte(text), &line) // checkLog finds it empty
 	return line
 }
 
-var textLine = regexp.MustCompile(`^time=(\S+) level=(\S+) msg=("(?:[^"\\]|\\.)*"|\S+)(?: step=(\S+))?(?: event=(\S+))?`)
+var textLine = regexp.MustCompile(`^time=(\S+) level=(\S+) msg=("(?:[^"\\]|\\.)*"|\S+)(?: step=(\S+))?(?: event=(\S+))?(?: pod=(\S+))?`)
 
 func parseTextLine(text string) loggedLine {
 	parts := textLine.FindStringSubmatch(text)
 	if parts == nil {
 		return loggedLine{}
 	}
-	return loggedLine{parts[1], parts[2], parts[3], parts[4], parts[5]}
+	return loggedLine{parts[1], parts[2], parts[3], parts[4], parts[5], parts[6]}
 }
 
 // checkLog takes a line that repeats the last one of its step, or any other of the agent's, for a poll.
