@@ -43,7 +43,7 @@ func TestDemo(t *testing.T) {
 				time.Sleep(leadIn*time.Second + 400*time.Millisecond) // the first reading holds the past too
 				stop, poweroff = narrate(s, n, traffic), time.Now()
 			})
-			charts = append(charts, chart(title, poweroff, took[i], results[i], readings()))
+			charts = append(charts, runToDraw(title, poweroff, took[i], results[i], readings()))
 		})
 	}
 

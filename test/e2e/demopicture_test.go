@@ -58,8 +58,8 @@ func watchTable(n *lab.Node) (stop func() []tableReading) {
 	})
 }
 
-// chart sorts a run into whole seconds from the power-off.
-func chart(title string, poweroff time.Time, took time.Duration, result load.Result, readings []tableReading) picture.Run {
+// runToDraw sorts a run into whole seconds from the power-off.
+func runToDraw(title string, poweroff time.Time, took time.Duration, result load.Result, readings []tableReading) picture.Run {
 	second := func(t time.Time) int { return int(math.Floor(t.Sub(poweroff).Seconds())) + leadIn }
 	seconds := second(result.Requests[len(result.Requests)-1].Start) // the last is only a part of one
 	series := func() []float64 { return make([]float64, seconds) }

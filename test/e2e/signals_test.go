@@ -45,7 +45,7 @@ func TestSignalsOfAPoweroff(t *testing.T) {
 	monitor.await(`sum({__name__=~"nodeagent_(drain.*|out_of.*|signal_.*|shutdown_unprotected)"})`, 0)
 	idleSteps := monitor.labelValues("nodeagent_drain_waiting", "step")
 
-	s.restartAgent(stayer, signalSettings+"triggers: {shutdown: false, cordon: true}\n")
+	s.reconfigureAgent(stayer, signalSettings+"triggers: {shutdown: false, cordon: true}\n")
 	monitor.await(`nodeagent_shutdown_unprotected{node="n2", reason="TriggerOff"}`, 1)
 	idleLog := s.agentLog(leaver)
 	traffic := s.startLoad(load.Options{Addr: balancer.Addr().String(), Rate: 40})
@@ -80,8 +80,8 @@ func TestSignalsOfAPoweroff(t *testing.T) {
 	s.checkLog(stayer, parseTextLine)
 }
 
-// restartAgent gives one node's agent other settings.
-func (s *stage) restartAgent(n *lab.Node, settings string) {
+// reconfigureAgent gives one node's agent other settings.
+func (s *stage) reconfigureAgent(n *lab.Node, settings string) {
 	s.t.Helper()
 	s.Kubectl("-n", "kube-system", "patch", "configmap", "nodeagent", "--type=merge", "-p", fmt.Sprintf(`{"data": {"config.yaml": %q}}`, settings))
 	s.Kubectl("-n", "kube-system", "delete", "pod", "-l", "app.kubernetes.io/name=nodeagent", "--field-selector", "spec.nodeName="+n.Name)

@@ -1,0 +1,85 @@
+package agent
+
+import (
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/nodeagent/nodeagent/internal/config"
+	"github.com/nodeagent/nodeagent/internal/journal"
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/notice"
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/webhook"
+)
+
+func TestADrainIsAnnouncedOnce(t *testing.T) {
+	for name, c := range map[string]struct {
+		// earlier changes a running drain that the journal holds.
+		earlier func(*journal.Drain)
+		want    []string
+	}{
+		"resumed":        {func(*journal.Drain) {}, []string{"ended", "ended", "started"}},
+		"after another":  {func(d *journal.Drain) { d.Ended = true }, []string{"ended", "ended", "started", "started"}},
+		"after a reboot": {func(d *journal.Drain) { d.Boot = "the last" }, []string{"ended", "ended", "started", "started"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, events := agentWithWebhook(t)
+			earlier := &journal.Drain{Boot: journal.BootID(a.RunDir), Notices: []notice.Notice{{Source: notice.Shutdown}}}
+			c.earlier(earlier)
+			a.journal.Update(func(r *journal.Record) { r.Drain = earlier })
+			for range 2 {
+				drain := report.Drain{Trigger: notice.Shutdown, Started: time.Now(), Deadline: time.Now().Add(time.Minute)}
+				a.signalPlanned(drain)
+				a.signalPlanned(drain) // a nearer deadline
+				drain.Ended, drain.Outcome = time.Now(), report.Drained
+				a.signalEnded(t.Context(), drain)
+			}
+			for limit := time.Now().Add(20 * time.Second); len(events()) < len(c.want) && time.Now().Before(limit); {
+				time.Sleep(10 * time.Millisecond)
+			}
+			if got := events(); !slices.Equal(got, c.want) {
+				t.Errorf("got %q, want %q", got, c.want)
+			}
+		})
+	}
+}
+
+// agentWithWebhook has an API server that accepts anything. events returns the webhook's, sorted.
+func agentWithWebhook(t *testing.T) (a *agent, events func() []string) {
+	var mu sync.Mutex
+	var got []string
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var message webhook.Message
+		if r.URL.Path == "/hook" && json.NewDecoder(r.Body).Decode(&message) == nil {
+			mu.Lock()
+			defer mu.Unlock()
+			got = append(got, message.Event)
+		}
+		_, _ = w.Write([]byte("{}"))
+	}))
+	t.Cleanup(server.Close)
+	client, err := kube.New(&rest.Config{Host: server.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir, settings, log := t.TempDir(), config.Default(), slog.New(slog.DiscardHandler)
+	settings.Webhook.URLFile = dir + "/url"
+	if err := os.WriteFile(settings.Webhook.URLFile, []byte(server.URL+"/hook"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	a = &agent{Options: Options{Config: settings, Client: client, Node: "n1", Namespace: "kube-system", RunDir: dir, Log: log}, journal: journal.Open(dir, log)}
+	return a, func() []string {
+		mu.Lock()
+		defer mu.Unlock()
+		return slices.Sorted(slices.Values(got))
+	}
+}
