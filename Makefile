@@ -53,7 +53,7 @@ endif
 unit: prerequisites ## Run the unit tests alone, and name those that were skipped
 	@GO='$(GO)' sh build/unit-tests.sh -trimpath ./...
 
-e2e: image ## Run all lab scenarios, or those that match RUN=regexp (needs root)
+e2e: prerequisites image ## Run all lab scenarios, or those that match RUN=regexp (needs root)
 	$(LAB_TEST) -run "$$RUN_PATTERN" ./test/e2e
 
 # With no package argument, go test passes output on as it comes.

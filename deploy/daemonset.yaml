@@ -223,3 +223,219 @@ spec:
           hostPath: {path: /run/systemd/logind.conf.d, type: DirectoryOrCreate}
         - name: systemd-settings
           hostPath: {path: /etc/systemd}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeagent-nodes
+# RBAC cannot say "its own". This policy and the next ones do: see SECURITY.md.
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status], operations: [UPDATE]}
+  failurePolicy: Fail
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:kube-system:nodeagent'
+  variables:
+    - name: node
+      expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: metadata
+      expression: >-
+        [[dyn(oldObject).?metadata.orValue({}), dyn(object).?metadata.orValue({})]].map(v,
+        v[0].filter(k, !(k in v[1])) + v[1].filter(k, !(k in v[0]) || v[0][k] != v[1][k]))[0]
+    - name: labels
+      expression: >-
+        [[dyn(oldObject).metadata.?labels.orValue({}), dyn(object).metadata.?labels.orValue({})]].map(v,
+        v[0].filter(k, !(k in v[1])) + v[1].filter(k, !(k in v[0]) || v[0][k] != v[1][k]))[0]
+    - name: annotations
+      expression: >-
+        [[dyn(oldObject).metadata.?annotations.orValue({}), dyn(object).metadata.?annotations.orValue({})]].map(v,
+        v[0].filter(k, !(k in v[1])) + v[1].filter(k, !(k in v[0]) || v[0][k] != v[1][k]))[0]
+    - name: spec
+      expression: >-
+        [[dyn(oldObject).?spec.orValue({}), dyn(object).?spec.orValue({})]].map(v,
+        v[0].filter(k, !(k in v[1])) + v[1].filter(k, !(k in v[0]) || v[0][k] != v[1][k]))[0]
+    - name: status
+      expression: >-
+        [[dyn(oldObject).?status.orValue({}), dyn(object).?status.orValue({})]].map(v,
+        v[0].filter(k, !(k in v[1])) + v[1].filter(k, !(k in v[0]) || v[0][k] != v[1][k]))[0]
+    - name: otherConditions
+      expression: >-
+        [oldObject, object].map(n, dyn(n).?status.?conditions.orValue([]).filter(c,
+        !(c.type in ['ShutdownProtected', 'DrainInProgress', 'Drained'])))
+  validations:
+    - expression: variables.node != ''
+      reason: Forbidden
+      message: "these credentials name no node: use the token of an agent's pod, or in host mode the user nodeagent:NODE"
+    - expression: request.name == variables.node
+      reason: Forbidden
+      message: an agent may change only its own Node
+    - expression: >-
+        variables.metadata.all(k, k in ['labels', 'annotations', 'managedFields', 'resourceVersion', 'generation']) &&
+        variables.annotations.all(k, k.startsWith('nodeagent/')) &&
+        variables.labels.all(k, k == 'node.kubernetes.io/exclude-from-external-load-balancers') &&
+        variables.spec.all(k, k == 'unschedulable')
+      reason: Forbidden
+      message: an agent may change only its Node's cordon, exclusion label and annotations under nodeagent/
+    - expression: >-
+        variables.status.all(k, k == 'conditions') &&
+        size(variables.otherConditions[0]) == size(variables.otherConditions[1]) &&
+        variables.otherConditions[0].all(c, c in variables.otherConditions[1])
+      reason: Forbidden
+      message: an agent may change only its own conditions in its Node's status
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeagent-events
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [events], operations: [CREATE]}
+  failurePolicy: Fail
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:kube-system:nodeagent'
+  variables:
+    - name: node
+      expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: event
+      expression: dyn(object)
+  validations:
+    - expression: variables.node != ''
+      reason: Forbidden
+      message: "these credentials name no node: use the token of an agent's pod, or in host mode the user nodeagent:NODE"
+    - expression: >-
+        variables.event.source.?component.orValue('') == 'nodeagent' && variables.event.source.?host.orValue('') == variables.node &&
+        variables.event.?reportingComponent.orValue('') in ['', 'nodeagent'] &&
+        [variables.event.involvedObject].all(about, about.kind == 'Pod' || about.kind == 'Node' && about.name == variables.node)
+      reason: Forbidden
+      message: an agent may write only Events in its own name, about its Node or a pod
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeagent-leases
+spec:
+  matchConstraints:
+    # RBAC gives no other namespace, and this spares every kubelet's heartbeat the check.
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "kube-system"}
+    resourceRules:
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases], operations: [CREATE, UPDATE, DELETE]}
+  failurePolicy: Fail
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:kube-system:nodeagent'
+  variables:
+    - name: node
+      expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+  validations:
+    - expression: variables.node != ''
+      reason: Forbidden
+      message: "these credentials name no node: use the token of an agent's pod, or in host mode the user nodeagent:NODE"
+    - expression: "(object != null ? object : oldObject).metadata.name.startsWith('nodeagent-')"
+      reason: Forbidden
+      message: an agent may write only Leases named nodeagent-...
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeagent-pods
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE, DELETE]}
+  failurePolicy: Fail
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:kube-system:nodeagent'
+  variables:
+    - name: node
+      expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: metadata
+      expression: >-
+        [[dyn(oldObject).?metadata.orValue({}), dyn(object).?metadata.orValue({})]].map(v,
+        v[0].filter(k, !(k in v[1])) + v[1].filter(k, !(k in v[0]) || v[0][k] != v[1][k]))[0]
+    - name: annotations
+      expression: >-
+        [[dyn(oldObject).metadata.?annotations.orValue({}), dyn(object).metadata.?annotations.orValue({})]].map(v,
+        v[0].filter(k, !(k in v[1])) + v[1].filter(k, !(k in v[0]) || v[0][k] != v[1][k]))[0]
+  validations:
+    - expression: variables.node != ''
+      reason: Forbidden
+      message: "these credentials name no node: use the token of an agent's pod, or in host mode the user nodeagent:NODE"
+    - expression: oldObject.spec.?nodeName.orValue('') == variables.node
+      reason: Forbidden
+      message: an agent may change or delete only the pods of its own node
+    - expression: >-
+        request.operation == 'DELETE' || object.spec == oldObject.spec &&
+        variables.metadata.all(k, k in ['labels', 'annotations', 'ownerReferences', 'managedFields', 'resourceVersion', 'generation']) &&
+        variables.annotations.all(k, k.startsWith('nodeagent/'))
+      reason: Forbidden
+      message: an agent may change only a pod's labels, owners and annotations under nodeagent/
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeagent-budgets
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [policy], apiVersions: [v1], resources: [poddisruptionbudgets], operations: [CREATE, DELETE]}
+  failurePolicy: Fail
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:kube-system:nodeagent'
+  variables:
+    - name: node
+      expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: budget
+      expression: "dyn(object != null ? object : oldObject)"
+  validations:
+    - expression: variables.node != ''
+      reason: Forbidden
+      message: "these credentials name no node: use the token of an agent's pod, or in host mode the user nodeagent:NODE"
+    # Such a budget covers a pod only once the agent of that pod's node has labelled it.
+    - expression: >-
+        variables.budget.metadata.?ownerReferences.orValue([]).exists(owner,
+        owner.kind == 'Pod' && variables.budget.metadata.name == 'nodeagent-' + owner.uid &&
+        variables.budget.spec.?selector.?matchLabels[?'nodeagent/held'].orValue('') == owner.uid)
+      reason: Forbidden
+      message: an agent may create or delete only the budgets by which it holds a single pod
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeagent-nodes
+spec: {policyName: nodeagent-nodes, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeagent-events
+spec: {policyName: nodeagent-events, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeagent-leases
+spec: {policyName: nodeagent-leases, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeagent-pods
+spec: {policyName: nodeagent-pods, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeagent-budgets
+spec: {policyName: nodeagent-budgets, validationActions: [Deny]}

@@ -13,6 +13,10 @@ config: {}
 # full, or labelOnly: the agent may write to no pod and no cloud. It labels its node and watches the traffic leave.
 profile: full
 
+admissionPolicy:
+  # Confines each agent to its own node (SECURITY.md).
+  enabled: true
+
 # More variables for the agent, as in a container's env.
 env: []
 
