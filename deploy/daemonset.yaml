@@ -30,11 +30,11 @@ rules:
   # Pods give the addresses at which traffic ends.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   # Detach and relabel pods; delete those that a budget still blocks when the machine must go.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [patch, delete]
+    verbs: [get, patch, delete]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -46,10 +46,14 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list]
-  # Listing shows whether an autoscaler is adding a node for a replacement.
+  # Events tell of a drain in kubectl describe.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, list]
+    verbs: [create]
+  # Events show whether an autoscaler is adding a node for a replacement.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   # The owner of a pod decides how it is moved.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]

@@ -55,6 +55,11 @@ podMonitor:
   interval: 15s
   labels: {}
 
+# For the Prometheus Operator: the alerts of deploy/monitoring/alerts.yaml.
+prometheusRule:
+  enabled: false
+  labels: {}
+
 # Gives the agent's permissions to the group nodeagent too, for agents that run as systemd units.
 hostMode: false
 # false installs only the permissions, for a cluster where all agents run in host mode.

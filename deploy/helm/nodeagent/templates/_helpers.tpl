@@ -25,13 +25,17 @@
 {{- with $config }}{{ toYaml . }}{{ end }}
 {{- end }}
 
-{{/* Each of these two is empty for no. */}}
+{{/* Each of these three is empty for no. */}}
 {{- define "nodeagent.drains" -}}
 {{ if not (dig "observeOnly" false (.Values.config | default dict)) }}yes{{ end }}
 {{- end }}
 
+{{- define "nodeagent.plansPods" -}}
+{{ if dig "pods" "move" true (include "nodeagent.config" . | fromYaml) }}yes{{ end }}
+{{- end }}
+
 {{- define "nodeagent.movesPods" -}}
-{{ if and (include "nodeagent.drains" .) (dig "pods" "move" true (include "nodeagent.config" . | fromYaml)) }}yes{{ end }}
+{{ and (include "nodeagent.drains" .) (include "nodeagent.plansPods" .) }}
 {{- end }}
 
 {{/* The host and port at which kubelet finds the address in the setting listen. */}}

@@ -24,12 +24,12 @@ rules:
   # Pods give the addresses at which traffic ends.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   {{- if include "nodeagent.movesPods" . }}
   # Detach and relabel pods; delete those that a budget still blocks when the machine must go.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [patch, delete]
+    verbs: [get, patch, delete]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -42,10 +42,15 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list]
-  # Listing shows whether an autoscaler is adding a node for a replacement.
+  # Events tell of a drain in kubectl describe.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, list]
+    verbs: [create]
+  {{- if include "nodeagent.plansPods" . }}
+  # Events show whether an autoscaler is adding a node for a replacement.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   # The owner of a pod decides how it is moved.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
@@ -77,10 +82,13 @@ rules:
   - apiGroups: [policy.networking.k8s.io]
     resources: [adminnetworkpolicies]
     verbs: [list]
+  {{- end }}
+  {{- if eq .Values.profile "full" }}
   # On AWS, bindings name the target groups of a Service.
   - apiGroups: [elbv2.k8s.aws]
     resources: [targetgroupbindings]
     verbs: [list]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -95,11 +103,13 @@ metadata:
   name: nodeagent
   namespace: {{ quote .Release.Namespace }}
 rules:
+  {{- if eq .Values.profile "full" }}
   # On AWS, the load balancers that one agent has found for all.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [nodeagent-aws]
     verbs: [get{{ if include "nodeagent.drains" . }}, patch{{ end }}]
+  {{- end }}
   # Nodes take turns by Leases, and leave a drain's outcome in one.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
