@@ -9,6 +9,10 @@ GO      ?= go
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 ARCH    ?= $(shell $(GO) env GOARCH)
 IMAGE   ?= nodeagent:latest
+BINARY  := bin/nodeagent
+# What "make dist" builds for, and where it puts the packages.
+ARCHES  ?= amd64 arm64
+DIST    ?= dist
 # Empty means the system's bundle.
 CA_CERTS ?=
 
@@ -25,16 +29,19 @@ export MAIN_PATTERN  := $(value MAIN_SCENARIOS)
 export BENCH_PATTERN := $(value BENCH)
 unexport RUN MAIN_SCENARIOS BENCH
 
-.PHONY: build image manifest test unit e2e demo bench lint clean help prerequisites
+.PHONY: build image dist manifest test unit e2e demo bench lint clean help prerequisites
 # Only one lab can run at a time.
 .NOTPARALLEL:
 
 build: ## Build bin/nodeagent, static, for Linux (ARCH=arm64 to cross-compile)
 	GOOS=linux GOARCH=$(ARCH) $(GO) build -trimpath -buildvcs=false \
-		-ldflags '-s -w -X main.version=$(VERSION)' -o bin/nodeagent ./cmd/nodeagent
+		-ldflags '-s -w -X main.version=$(VERSION)' -o '$(BINARY)' ./cmd/nodeagent
 
 image: build ## Write dist/nodeagent.tar for "ctr images import" or "docker load"
-	$(GO) run -trimpath ./build/image -binary bin/nodeagent -certs '$(CA_CERTS)' -name '$(IMAGE)' -out dist/nodeagent.tar
+	$(GO) run -trimpath ./build/image -certs '$(CA_CERTS)' -name '$(IMAGE)' -out dist/nodeagent.tar '$(BINARY)'
+
+dist: ## Write the archives, .deb packages, image and chart of a release to dist/VERSION
+	GO='$(GO)' MAKE='$(MAKE)' CA_CERTS='$(CA_CERTS)' sh build/dist.sh '$(VERSION)' '$(DIST)' $(ARCHES)
 
 manifest: ## Render deploy/daemonset.yaml from the Helm chart
 	sh build/manifest.sh >deploy/daemonset.yaml.new || { rm deploy/daemonset.yaml.new; exit 1; }

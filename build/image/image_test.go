@@ -40,7 +40,7 @@ func decode[T imageConfig | manifest | index | dockerManifest](t *testing.T, dat
 }
 
 func TestArchiveLeadsFromBothIndexesToTheBinary(t *testing.T) {
-	img := image{reference{"nodeagent", "latest"}, "arm64", []byte("program"), []byte("roots")}
+	img := image{reference{"nodeagent", "latest"}, []program{{"arm64", []byte("program")}}, []byte("roots")}
 	archive, err := img.archive()
 	if err != nil {
 		t.Fatal(err)
@@ -79,6 +79,30 @@ func TestArchiveLeadsFromBothIndexesToTheBinary(t *testing.T) {
 	}
 }
 
+func TestArchiveHasOneNameForAllArchitectures(t *testing.T) {
+	programs := []program{{"amd64", []byte("one")}, {"arm64", []byte("other")}}
+	archive, err := image{reference{"nodeagent", "1"}, programs, nil}.archive()
+	if err != nil {
+		t.Fatal(err)
+	}
+	files := unpack(t, archive)
+	tops := decode[index](t, files["index.json"].data).Manifests
+	if len(tops) != 1 || tops[0].Annotations["org.opencontainers.image.ref.name"] != "1" {
+		t.Fatalf("index.json has %+v", tops)
+	}
+	manifests := decode[index](t, files[tops[0].path()].data).Manifests
+	if len(manifests) != len(programs) {
+		t.Fatalf("the image has %+v", manifests)
+	}
+	for i, want := range programs {
+		layer := decode[manifest](t, files[manifests[i].path()].data).Layers[0]
+		binary := unpack(t, files[layer.path()].data)["nodeagent"].data
+		if manifests[i].Platform != (platform{want.arch, "linux"}) || !bytes.Equal(binary, want.binary) {
+			t.Errorf("%v gets the binary %q, want %q for %s", manifests[i].Platform, binary, want.binary, want.arch)
+		}
+	}
+}
+
 func TestDockerfileHasTheSameSettings(t *testing.T) {
 	dockerfile, err := os.ReadFile("../../Dockerfile")
 	if err != nil {
@@ -114,7 +138,7 @@ func TestFailedBuildLeavesTheOldArchive(t *testing.T) {
 	if err := writeAtomically(out, []byte("old")); err != nil {
 		t.Fatal(err)
 	}
-	if err := run("main.go", "", "nodeagent", out); err == nil {
+	if err := run([]string{"main.go"}, "", "nodeagent", out); err == nil {
 		t.Error("packed a text file as the binary")
 	}
 	if data, _ := os.ReadFile(out); string(data) != "old" {

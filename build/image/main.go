@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
 // systemBundles are the places where Debian, Fedora, SUSE and Alpine or macOS keep their CAs.
@@ -23,29 +24,38 @@ var systemBundles = []string{
 }
 
 func main() {
-	binary := flag.String("binary", "bin/nodeagent", "the static Linux binary")
 	certs := flag.String("certs", "", "a PEM bundle of CA certificates (default: this machine's)")
 	name := flag.String("name", "nodeagent:latest", "the image's name and tag")
 	out := flag.String("out", "dist/nodeagent.tar", "the archive to write")
 	flag.Parse()
-	if err := run(*binary, *certs, *name, *out); err != nil {
+	if err := run(flag.Args(), *certs, *name, *out); err != nil {
 		fmt.Fprintln(os.Stderr, "image:", err)
 		os.Exit(1)
 	}
 	fmt.Printf("%s holds %s\n", *out, *name)
 }
 
-func run(binary, certs, name, out string) error {
+func run(binaries []string, certs, name, out string) error {
+	if len(binaries) == 0 {
+		return errors.New("name a static Linux binary for each architecture, after the flags")
+	}
 	var img image
 	var err error
 	if img.name, err = parseReference(name); err != nil {
 		return err
 	}
-	if img.binary, err = os.ReadFile(binary); err != nil {
-		return err
-	}
-	if img.arch, err = architecture(img.binary); err != nil {
-		return fmt.Errorf("%s: %w", binary, err)
+	for _, path := range binaries {
+		var p program
+		if p.binary, err = os.ReadFile(path); err != nil {
+			return err
+		}
+		if p.arch, err = architecture(p.binary); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		if slices.ContainsFunc(img.programs, func(other program) bool { return other.arch == p.arch }) {
+			return fmt.Errorf("%s is a second binary for %s", path, p.arch)
+		}
+		img.programs = append(img.programs, p)
 	}
 	if img.certs, err = readCerts(certs); err != nil {
 		return err
