@@ -4,7 +4,11 @@ package e2e
 
 import (
 	"bytes"
+	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -27,4 +31,28 @@ func runIn(t *testing.T, dir string, argv ...string) string {
 func (s *stage) helm(args ...string) string {
 	s.t.Helper()
 	return runIn(s.t, "", append([]string{"sh", "../../build/helm.sh", "--kubeconfig=" + s.Kubeconfig}, args...)...)
+}
+
+// installChart has the arguments of an installer, and further values in the form of --set.
+func (s *stage) installChart(chart, settings string, env map[string]string, set ...string) {
+	s.t.Helper()
+	values := "config:\n  " + strings.ReplaceAll(settings, "\n", "\n  ") + "\nenv: ["
+	for name, value := range env {
+		values += fmt.Sprintf("{name: %s, value: %q}, ", name, value)
+	}
+	path := filepath.Join(s.t.TempDir(), "values.yaml")
+	if err := os.WriteFile(path, []byte(values+"]\n"), 0o600); err != nil {
+		s.t.Fatal(err)
+	}
+	s.helm("upgrade", "--install", "nodeagent", chart, "--namespace=kube-system", "--values="+path, "--set="+strings.Join(set, ","))
+}
+
+// wantNothingRefused looks for the API server's refusals, which need not fail a drain.
+func wantNothingRefused(t *testing.T, agentLog string) {
+	t.Helper()
+	for line := range strings.Lines(agentLog) {
+		if strings.Contains(line, "forbidden") {
+			t.Errorf("the agent was refused: %s", line)
+		}
+	}
 }

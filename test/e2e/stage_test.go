@@ -24,6 +24,8 @@ type stage struct {
 	t *testing.T
 	// control is true in the run that has no agent.
 	control bool
+	// installer, if set, takes the manifest's place in installAgent.
+	installer func(settings string, env map[string]string)
 }
 
 // compare runs a scenario twice. A zero counts only beside a control that loses requests.
@@ -67,10 +69,21 @@ func (s *stage) installAgent(settings string, env map[string]string) {
 	if s.control {
 		return
 	}
+	install := s.installer
+	if install == nil {
+		install = func(settings string, env map[string]string) {
+			s.applyManifest(s.readFile("../../deploy/daemonset.yaml"), settings, env)
+		}
+	}
+	install(settings, env)
+	s.awaitAgents(s.Nodes()...)
+}
+
+func (s *stage) applyManifest(manifest, settings string, env map[string]string) {
+	s.t.Helper()
 	if settings != "" {
 		s.Kubectl("-n", "kube-system", "create", "configmap", "nodeagent", "--from-literal=config.yaml="+settings)
 	}
-	manifest := s.readFile("../../deploy/daemonset.yaml")
 	const anchor = "            - name: NODE_NAME\n"
 	if !strings.Contains(manifest, anchor) {
 		s.t.Fatal("the manifest has no place for the stand-ins' endpoints")
@@ -80,7 +93,6 @@ func (s *stage) installAgent(settings string, env map[string]string) {
 		fmt.Fprintf(&extra, "            - {name: %s, value: %q}\n", name, env[name])
 	}
 	s.Apply(strings.Replace(manifest, anchor, extra.String()+anchor, 1))
-	s.awaitAgents(s.Nodes()...)
 }
 
 // awaitAgents returns once the nodes' agents are Ready, and both locks are held.
