@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -106,8 +105,10 @@ func Run(stop context.Context, options Options) error {
 		return err
 	}
 
-	held := &shutdownHold{Inbox: a.drainer}
-	var inbox, shutdownInbox notice.Inbox = a.drainer, held
+	calm, hurry := context.WithCancel(ctx)
+	defer hurry()
+	held := &shutdownHold{Inbox: urgentInbox{a.drainer, hurry}}
+	var inbox, shutdownInbox notice.Inbox = held.Inbox, held
 	if a.Config.ObserveOnly {
 		inbox = a.observe(ctx)
 		shutdownInbox = inbox
@@ -116,7 +117,7 @@ func Run(stop context.Context, options Options) error {
 		}
 	} else {
 		background.Go(func() { a.keepAccountingOn(ctx) })
-		background.Go(func() { a.runDrainer(ctx) })
+		background.Go(func() { a.runDrainer(ctx, calm) })
 	}
 	background.Go(func() { a.watchShutdown(ctx, shutdownInbox) })
 	background.Go(func() { a.followLock(ctx, post, endCover) })
@@ -133,14 +134,4 @@ func Run(stop context.Context, options Options) error {
 	<-stop.Done()
 	held.outlast(a.Log)
 	return nil
-}
-
-func (a *agent) runDrainer(ctx context.Context) {
-	// The lock is being taken meanwhile. The Node has the timeout, so it is worth a moment.
-	wait, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	if _, err := a.self.Await(wait); err != nil {
-		a.Log.Warn("the Node cannot be read yet", "node", a.Node, "cause", err)
-	}
-	a.drainer.Run(ctx)
 }

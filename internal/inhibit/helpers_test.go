@@ -99,11 +99,17 @@ func (a *agent) Withdraw(notice.Source) { a.inbox <- nil }
 
 // startAgent has a timeout of 50 s, and so wants a cap of a minute.
 func (h *host) startAgent(p pace, configDirs ...string) *agent {
+	return h.startAgentWith(p, func(o *Options) { o.ConfigDirs = configDirs })
+}
+
+func (h *host) startAgentWith(p pace, edit func(*Options)) *agent {
 	a := &agent{t: h.t, inbox: make(chan *notice.Notice, 100)}
-	a.Shutdown = New(Options{
-		DropInDir: h.run, ConfigDirs: configDirs, RunDir: h.shared, address: h.address, pace: p,
+	options := Options{
+		DropInDir: h.run, RunDir: h.shared, address: h.address, pace: p,
 		Log: slog.New(slog.NewTextHandler(h.t.Output(), nil)), OnChange: func() { a.changes.Add(1) },
-	})
+	}
+	edit(&options)
+	a.Shutdown = New(options)
 	a.SetTimeout(50 * time.Second)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup

@@ -11,11 +11,13 @@ import (
 )
 
 const (
-	busName     = "org.freedesktop.DBus"
-	logindName  = "org.freedesktop.login1"
-	logindPath  = "/org/freedesktop/login1"
-	manager     = logindName + ".Manager"
-	callTimeout = 3 * time.Second
+	busName        = "org.freedesktop.DBus"
+	logindName     = "org.freedesktop.login1"
+	logindPath     = "/org/freedesktop/login1"
+	manager        = logindName + ".Manager"
+	logindUnit     = "systemd-logind.service"
+	systemdManager = "org.freedesktop.systemd1.Manager"
+	callTimeout    = 3 * time.Second
 )
 
 // logind is one connection to the system bus, and the calls made over it.
@@ -135,10 +137,24 @@ func (l *logind) inhibit(who, why string) (dbus.UnixFD, error) {
 	}
 }
 
+// isAbsent is true only on the bus's word that logind is not on it.
+func (l *logind) isAbsent(ctx context.Context) bool {
+	var present bool
+	return call(ctx, l.conn.BusObject(), busName+".NameHasOwner", logindName).Store(&present) == nil && !present
+}
+
+// restart leaves a logind alone that is stopped, or is being stopped.
+func (l *logind) restart(ctx context.Context) error {
+	return call(ctx, l.systemd(), systemdManager+".TryRestartUnit", logindUnit, "fail").Err
+}
+
+func (l *logind) systemd() dbus.BusObject {
+	return l.conn.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1")
+}
+
 // reload has logind read its settings again. It returns before logind has done so.
 func (l *logind) reload(ctx context.Context) error {
-	systemd := l.conn.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1")
-	err := call(ctx, systemd, "org.freedesktop.systemd1.Manager.KillUnit", "systemd-logind.service", "main", int32(unix.SIGHUP)).Err
+	err := call(ctx, l.systemd(), systemdManager+".KillUnit", logindUnit, "main", int32(unix.SIGHUP)).Err
 	if err != nil {
 		return fmt.Errorf("cannot reload logind: %w", err)
 	}

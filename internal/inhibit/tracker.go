@@ -23,6 +23,8 @@ type tracker struct {
 	bus      *logind
 	owner    string        // logind's unique name, the only sender to believe
 	relock   bool          // the lock is from an earlier logind, which may have forgotten it
+	answered bool          // logind has answered at some time
+	outlived bool          // logind answered on an earlier connection, and not yet on this one
 	heard    bool          // a signal announced a shutdown since the last look
 	known    dbus.Sequence // signals before this are about the shutdown that is known already
 	kind     string        // from the latest signal
@@ -64,7 +66,7 @@ func (t *tracker) ask(ctx context.Context) (pending bool, err error) {
 		if t.bus, err = dial(ctx, t.address); err != nil {
 			return false, err
 		}
-		t.owner, t.known, t.relock = "", 0, true
+		t.owner, t.known, t.relock, t.outlived = "", 0, true, t.answered
 	}
 	pending, at, err := t.bus.preparing(ctx)
 	var delayCap time.Duration
@@ -80,7 +82,7 @@ func (t *tracker) ask(ctx context.Context) (pending bool, err error) {
 	if pending && t.known == 0 {
 		t.known = at
 	}
-	t.delayCap = delayCap
+	t.delayCap, t.answered, t.outlived = delayCap, true, false
 	return pending, nil
 }
 

@@ -39,6 +39,7 @@ func (s *Shutdown) Watch(ctx context.Context, inbox notice.Inbox) {
 			}
 			reported = true
 		case err != nil || s.observe:
+			s.reviveLogind(ctx)
 			if s.end() || (err == nil && !reported) {
 				inbox.Withdraw(notice.Shutdown)
 				reported = true
@@ -76,6 +77,19 @@ func (s *Shutdown) Watch(ctx context.Context, inbox notice.Inbox) {
 		t.lock.drop()
 	}
 	s.publish(s.status, nil)
+}
+
+// reviveLogind mends a restart of the bus. logind lives on without it, deaf to systemctl and to
+// logins, and joins the new bus only by a restart of its own. That is tried once.
+func (s *Shutdown) reviveLogind(ctx context.Context) {
+	t := &s.tracker
+	if s.observe || !t.outlived || t.bus == nil || !t.bus.isAbsent(ctx) {
+		return
+	}
+	if t.bus.restart(ctx) == nil {
+		t.outlived = false
+		s.log.Info("restarting systemd-logind if it is running, as it has not joined the restarted bus")
+	}
 }
 
 // upkeep prepares for the next shutdown.
