@@ -53,6 +53,11 @@ type matcher struct {
 	next   []int32
 	shapes [Translated + 1][]shape
 	found  []int32
+	// ports marks those that a watch names, which spares most flows the map.
+	ports [1 << 16 / 64]uint64
+	// lastPlace and lastFirst are the last look into first, as one entrance often has most flows.
+	lastPlace place
+	lastFirst int32
 }
 
 func (m *matcher) reset(watches []Watch, own map[netip.Addr]bool) error {
@@ -71,10 +76,12 @@ func (m *matcher) reset(watches []Watch, own map[netip.Addr]bool) error {
 		}
 		m.next = append(m.next, m.first[p])
 		m.first[p] = int32(i + 1)
+		m.ports[p.port/64] |= 1 << (p.port % 64)
 		if s := (shape{p.addr.IsValid(), p.port != 0}); !slices.Contains(m.shapes[w.Side], s) {
 			m.shapes[w.Side] = append(m.shapes[w.Side], s)
 		}
 	}
+	m.lastFirst = m.first[m.lastPlace]
 	return nil
 }
 
@@ -101,7 +108,13 @@ func (m *matcher) collect(f *flow, side Side, server netip.AddrPort, backwards b
 		if s.port {
 			p.port = server.Port()
 		}
-		n := m.first[p]
+		if m.ports[p.port/64]&(1<<(p.port%64)) == 0 {
+			continue
+		}
+		if p != m.lastPlace {
+			m.lastPlace, m.lastFirst = p, m.first[p]
+		}
+		n := m.lastFirst
 		if n == 0 || !s.addr && !m.own[server.Addr()] {
 			continue
 		}

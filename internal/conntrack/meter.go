@@ -3,6 +3,7 @@ package conntrack
 import (
 	"context"
 	"maps"
+	"math"
 	"net/netip"
 	"time"
 )
@@ -26,6 +27,8 @@ type Meter struct {
 	judge     judge
 	matcher   matcher
 	histories map[historyKey]*history
+	// filterFrom is the size of table from which the kernel is asked to filter.
+	filterFrom uint32
 }
 
 // historyKey keeps apart the watches that name the same entrance in one call.
@@ -36,7 +39,7 @@ type historyKey struct {
 
 // NewMeter returns a Meter for which a flow is idle once it has moved no payload for idleAfter.
 func NewMeter(idleAfter time.Duration) *Meter {
-	return &Meter{judge: newJudge(idleAfter), histories: map[historyKey]*history{}}
+	return &Meter{judge: newJudge(idleAfter), histories: map[historyKey]*history{}, filterFrom: worthFiltering}
 }
 
 // SetGone replaces the list of servers that no longer exist. Open flows to them are idle.
@@ -51,10 +54,26 @@ func (m *Meter) SetGone(addrs []netip.Addr) {
 func (m *Meter) Read(ctx context.Context, watches []Watch) (Reading, error) {
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
-	at := time.Now()
 	if err := m.prepare(watches); err != nil {
 		return Reading{}, err
 	}
+	if filters, size := filtersFor(watches), sysctl("count"); len(filters) > 0 && size >= m.filterFrom {
+		reading, err := m.sumUp(watches, func(visit visitor) (int, error) { return int(size), scanFiltered(ctx, filters, visit) })
+		if err == nil || ctx.Err() != nil {
+			return reading, err
+		}
+		m.filterFrom = math.MaxUint32
+	}
+	return m.sumUp(watches, func(visit visitor) (int, error) { return scan(ctx, visit) })
+}
+
+type visitor = func(f *flow, now time.Time) error
+
+// lookAhead is how many flows have their records fetched from memory together.
+const lookAhead = 32
+
+func (m *Meter) sumUp(watches []Watch, scan func(visitor) (total int, err error)) (Reading, error) {
+	at := time.Now()
 	summaries := make([]Summary, len(watches))
 	tallies := make([]tally, len(watches))
 	for i := range watches {
@@ -66,21 +85,34 @@ func (m *Meter) Read(ctx context.Context, watches []Watch) (Reading, error) {
 	}
 
 	m.judge.reading++
-	total, err := scan(ctx, func(f *flow, now time.Time) error {
-		found := m.matcher.match(f)
-		if len(found) == 0 {
-			m.judge.keep(f)
-			return nil
+	flows, seenAt := make([]flow, 0, lookAhead), new([lookAhead]time.Time)
+	count := func() {
+		m.judge.records.fetch(flows)
+		for n := range flows {
+			f, now := &flows[n], seenAt[n]
+			found := m.matcher.match(f)
+			if len(found) == 0 {
+				m.judge.keep(f)
+				continue
+			}
+			v := m.judge.verdict(f, now, true)
+			for _, i := range found {
+				tallies[i].add(f, v, &watches[i], m.matcher.isProbe(f, &watches[i]), now)
+			}
 		}
-		v := m.judge.verdict(f, now, true)
-		for _, i := range found {
-			tallies[i].add(f, v, &watches[i], m.matcher.isProbe(f, &watches[i]), now)
+		flows = flows[:0]
+	}
+	total, err := scan(func(f *flow, now time.Time) error {
+		seenAt[len(flows)] = now
+		if flows = append(flows, *f); len(flows) == lookAhead {
+			count()
 		}
 		return nil
 	})
 	if err != nil {
 		return Reading{}, err
 	}
+	count()
 
 	m.judge.records.sweep(m.judge.reading)
 	for i := range tallies {

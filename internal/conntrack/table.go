@@ -22,6 +22,10 @@ func tableRequest(message, flags int, family uint8) *nl.NetlinkRequest {
 // scan visits every TCP, UDP and SCTP flow, and counts the entries of all protocols.
 // The flow is reused for the next visit.
 func scan(ctx context.Context, visit func(f *flow, now time.Time) error) (total int, err error) {
+	return dump(ctx, tableRequest(nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP, unix.AF_UNSPEC), visit)
+}
+
+func dump(ctx context.Context, request *nl.NetlinkRequest, visit func(f *flow, now time.Time) error) (total int, err error) {
 	s, err := dial(unix.NETLINK_NETFILTER)
 	if err != nil {
 		return 0, err
@@ -30,7 +34,7 @@ func scan(ctx context.Context, visit func(f *flow, now time.Time) error) (total 
 
 	var f flow
 	var visitErr error
-	err = s.call(ctx, tableRequest(nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP, unix.AF_UNSPEC), func(message []byte) error {
+	err = s.call(ctx, request, func(message []byte) error {
 		total++
 		if err := f.parse(message); err != nil {
 			return err

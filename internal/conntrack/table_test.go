@@ -2,18 +2,17 @@ package conntrack
 
 import (
 	"net/netip"
-	"runtime"
 	"testing"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
-// insertFlow adds an established IPv4 flow to the current namespace's table.
+// insertFlow adds an established flow to the current namespace's table.
 func insertFlow(t testing.TB, protocol Protocol, orig tuple, server netip.AddrPort) {
-	request := tableRequest(nl.IPCTNL_MSG_CT_NEW, unix.NLM_F_CREATE|unix.NLM_F_ACK, unix.AF_INET)
+	family := map[bool]uint8{false: unix.AF_INET, true: unix.AF_INET6}[server.Addr().Is6()]
+	request := tableRequest(nl.IPCTNL_MSG_CT_NEW, unix.NLM_F_CREATE|unix.NLM_F_ACK, family)
 	request.AddData(orig.attribute(nl.CTA_TUPLE_ORIG, protocol))
 	request.AddData(tuple{server, orig.src}.attribute(nl.CTA_TUPLE_REPLY, protocol))
 	request.AddData(nl.NewRtAttr(nl.CTA_TIMEOUT, nl.BEUint32Attr(432000)))
@@ -80,73 +79,4 @@ func TestSurvey(t *testing.T) {
 	if len(o.Rows) != mostRows || o.Omitted != 10 || o.Rows[0] != (Row{n.node, clusterPort, TCP, 1, 0, 1}) {
 		t.Errorf("by destination: %+v", o)
 	}
-}
-
-// BenchmarkReadFullTable reads 250,000 open flows that all match, beside other ways to read them.
-func BenchmarkReadFullTable(b *testing.B) {
-	const flows = 250_000
-	enterNamespace(b)
-	if sysctl("max") < flows {
-		lacks(b, "net.netfilter.nf_conntrack_max of at least 250000")
-	}
-	many := fill(b, flows, 10_000)
-	one := []Watch{back(ipv4.pod)}
-	s, err := dial(unix.NETLINK_NETFILTER)
-	must(b, err)
-	defer s.Close()
-
-	meter, manyMeter := NewMeter(time.Minute), NewMeter(time.Minute)
-	var first, manyFirst, bare, ours, oursMany, list cost
-	first.add(func() { read(b, meter, one...) })
-	manyFirst.add(func() { read(b, manyMeter, many...) })
-	if meter.judge.records.used < flows*99/100 {
-		b.Fatalf("only %d flows are followed", meter.judge.records.used)
-	}
-	for b.Loop() {
-		bare.add(func() {
-			must(b, s.call(b.Context(), tableRequest(nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP, unix.AF_UNSPEC), nil))
-		})
-		ours.add(func() { read(b, meter, one...) })
-		oursMany.add(func() { read(b, manyMeter, many...) })
-		list.add(func() {
-			_, err := netlink.ConntrackTableList(netlink.ConntrackTable, unix.AF_INET)
-			must(b, err)
-		})
-	}
-	runs := float64(b.N)
-	b.ReportMetric(float64(ours.time)/runs, "ns/op")
-	b.ReportMetric(float64(ours.time)/float64(bare.time), "read/bare")
-	b.ReportMetric(float64(oursMany.time)/float64(bare.time), "10k-watches/bare")
-	b.ReportMetric(float64(list.time)/float64(bare.time), "list/bare")
-	b.ReportMetric(ours.allocations/runs, "allocs/read")
-	b.ReportMetric(first.megabytes, "MB/first-read")
-	b.ReportMetric(manyFirst.megabytes, "MB/first-read-10k-watches")
-	b.ReportMetric(ours.megabytes/runs, "MB/read")
-	b.ReportMetric(list.megabytes/runs, "MB/list")
-}
-
-// threadTime is the processor time of this thread, in which the kernel also does its part.
-// Unlike the clock's, it does not grow when the machine is busy.
-func threadTime() time.Duration {
-	var t unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &t)
-	return time.Duration(t.Nano())
-}
-
-// cost sums up processor time and all that was allocated, garbage included.
-type cost struct {
-	time                   time.Duration
-	allocations, megabytes float64
-}
-
-func (c *cost) add(do func()) {
-	var before, after runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&before)
-	began := threadTime()
-	do()
-	c.time += threadTime() - began
-	runtime.ReadMemStats(&after)
-	c.allocations += float64(after.Mallocs - before.Mallocs)
-	c.megabytes += float64(after.TotalAlloc-before.TotalAlloc) / 1e6
 }
