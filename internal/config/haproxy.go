@@ -3,7 +3,6 @@ package config
 import (
 	"net"
 	"net/netip"
-	"regexp"
 	"strconv"
 )
 
@@ -30,10 +29,10 @@ const (
 )
 
 var (
-	haproxyName = regexp.MustCompile(`^[\w.:-]{1,255}$`)
-	haproxyHost = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,252})$`)
+	haproxyName = newPattern(`^[\w.:-]+$`, 255)
+	haproxyHost = newPattern(`^[a-zA-Z0-9][a-zA-Z0-9.-]*$`, 253)
 	// The kernel takes a path of up to 107 bytes.
-	haproxySocket = regexp.MustCompile(`^/[!-~]{1,106}$`)
+	haproxySocket = newPattern(`^/[!-~]+$`, 107)
 )
 
 func defaultHAProxy() HAProxy { return HAProxy{AgentCheck: AgentCheck{Answer: AnswerDrain}} }
@@ -54,5 +53,5 @@ func isRuntimeAPI(address string) bool {
 	host, port, err := net.SplitHostPort(address)
 	_, notIP := netip.ParseAddr(host)
 	number, portErr := strconv.ParseUint(port, 10, 16)
-	return haproxySocket.MatchString(address) || err == nil && portErr == nil && number > 0 && (notIP == nil || haproxyHost.MatchString(host))
+	return haproxySocket.fits(address) || err == nil && portErr == nil && number > 0 && (notIP == nil || haproxyHost.fits(host))
 }

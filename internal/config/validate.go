@@ -20,11 +20,23 @@ const (
 )
 
 var (
-	clusterName = regexp.MustCompile(`^[\w.-]{0,255}$`)
-	hookName    = regexp.MustCompile(`^[\w/-]{1,255}$`)
-	classicName = regexp.MustCompile(`^[a-zA-Z0-9-]{1,32}$`)
-	targetGroup = regexp.MustCompile(`^([a-zA-Z0-9-]{1,32}|arn:[\w-]+:elasticloadbalancing:[\w-]+:\d+:targetgroup/[\w-]+/\w+)$`)
+	clusterName = newPattern(`^[\w.-]*$`, 255)
+	hookName    = newPattern(`^[\w/-]+$`, 255)
+	classicName = newPattern(`^[a-zA-Z0-9-]+$`, 32)
+	targetGroup = newPattern(`^([a-zA-Z0-9-]{1,32}|arn:[\w-]+:elasticloadbalancing:[\w-]+:\d+:targetgroup/[\w-]+/\w+)$`, 1024)
 )
+
+// pattern keeps the length apart, as a counted repeat is compiled to that many copies on every node.
+type pattern struct {
+	shape   *regexp.Regexp
+	longest int
+}
+
+func newPattern(shape string, longest int) pattern {
+	return pattern{regexp.MustCompile(shape), longest}
+}
+
+func (p pattern) fits(text string) bool { return len(text) <= p.longest && p.shape.MatchString(text) }
 
 // Validate returns an error that names every setting that is out of bounds, one to a line.
 func (c Config) Validate() error { return report("", c.check()) }
@@ -98,8 +110,8 @@ func (v *checker) oneOf(path string, value *string, allowed ...string) {
 	v.require(false, path, quote(*value), "one of "+strings.Join(allowed, ", "))
 }
 
-func (v *checker) matches(pattern *regexp.Regexp, want string) func(path, value string) {
-	return func(path, value string) { v.require(pattern.MatchString(value), path, quote(value), want) }
+func (v *checker) matches(p pattern, want string) func(path, value string) {
+	return func(path, value string) { v.require(p.fits(value), path, quote(value), want) }
 }
 
 // selector refuses an empty one: it would match every node, and hide the groups after it.

@@ -18,10 +18,10 @@ const (
 )
 
 // validName is what HAProxy allows in a name. None of it can end a word or a command.
-var validName = regexp.MustCompile(`^[A-Za-z0-9_.:-]{1,255}$`)
+var validName = regexp.MustCompile(`^[A-Za-z0-9_.:-]+$`)
 
 func checkName(name string) error {
-	if !validName.MatchString(name) {
+	if len(name) > 255 || !validName.MatchString(name) {
 		return fmt.Errorf("refusing the name %.60q: want only letters, digits and _ . : -", name)
 	}
 	return nil
