@@ -16,7 +16,7 @@ func (a *agent) newDrainer() *drain.Drainer {
 	return drain.New(drain.Options{
 		NewParts: a.partsToDrain,
 		Uptime:   journal.Uptime,
-		Timeout:  a.timeout,
+		Timeout:  a.drainTimeout,
 		Exempt:   a.exempt,
 		Journal:  a.journal,
 		Boot:     boot,

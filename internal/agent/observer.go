@@ -29,6 +29,7 @@ func (o observer) Ended(ctx context.Context, drain report.Drain) {
 		kind = corev1.EventTypeWarning
 	}
 	o.events.OnNode(kind, "DrainEnded", "The drain has ended: "+drain.Summary())
+	defer o.publishReport(ctx, drain)()
 	o.signalEnded(ctx, drain)
 	o.events.Flush(ctx)
 	o.awaitConditions(ctx)

@@ -60,6 +60,7 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func())
 		NodeGates:     entrances.Before,
 		ClosePooled:   conntrack.ClosePooled,
 		HasVolumes:    a.hasVolumes,
+		Choices:       a.podChoices,
 		Warn:          a.events.WarnPod,
 		Notes:         notes,
 		Log:           a.Log,

@@ -56,6 +56,9 @@ func (mv *move) deleteOptions(p pass, dryRun bool) metav1.DeleteOptions {
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
+	if seconds := mv.choices().GraceSeconds; seconds > 0 && !p.budget.Forced {
+		options.GracePeriodSeconds = &seconds
+	}
 	// Never zero, which would drop the pod from the API while it still runs.
 	if left := time.Until(p.budget.CloseBy()) - time.Second; p.budget.Forced && left < mv.grace() {
 		options.GracePeriodSeconds = new(max(1, int64(left.Seconds())))

@@ -55,6 +55,8 @@ type Options struct {
 	ClosePooled func(ctx context.Context, flows []conntrack.Watch, from time.Time) (int, error)
 	// HasVolumes reports whether the Node lists any attached volume.
 	HasVolumes func() bool
+	// Choices may be nil.
+	Choices func() Choices
 	// Warn puts a warning Event on a pod.
 	Warn    func(pod *corev1.Pod, reason, message string)
 	Notes   *step.Notes
@@ -170,6 +172,9 @@ func (m *Mover) add(pod *corev1.Pod, budget step.Budget) (*move, error) {
 	why := whyStays(pod, budget)
 	if why == "" && mv.workload.keepsComingBack() {
 		why = "its controller keeps putting it on this node"
+	}
+	if (why == "" || why == noController) && m.choices().LeavesOut(pod) {
+		why = NotSelected
 	}
 	if why != "" {
 		mv.plan, mv.planned = Plan{Method: Stay, Why: why}, true

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodeagent/nodeagent/internal/control"
+	"github.com/nodeagent/nodeagent/internal/pods"
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+func newDrainCommand() *cobra.Command {
+	var t target
+	var flags drainFlags
+	command := t.command(&cobra.Command{
+		Use:   "drain NODE",
+		Short: "Drain a node with no shutdown, and show the progress",
+		Long: `Take the node out of its balancers, move its pods, and wait until its traffic has
+gone. The agent does the work, so it goes on after Ctrl-C. The node stays out,
+also through a reboot, until undo. Disruption budgets always hold.
+
+The exit code is 2 if the drain does not end cleanly. Run it again to retry.`,
+		Example: examples("drain worker-1", "drain worker-1 --timeout 20m --delete-emptydir-data", "drain worker-1 --dry-run"),
+	}, func(command *cobra.Command, node string) error {
+		request, err := flags.request(command)
+		if err != nil {
+			return err
+		}
+		agent, err := t.agent(command.Context(), node)
+		if err != nil {
+			return err
+		}
+		// A request must not be left where no agent runs, to take effect some other day.
+		status, err := askStatus(command.Context(), agent)
+		if err != nil {
+			return err
+		}
+		if reason := status.Protection.Reason; !flags.isDryRun() && (reason == report.ReasonObserveOnly || reason == report.ReasonControlPlane) {
+			return fmt.Errorf("%s is not drained, as %s", agent.Node(), status.Protection.Message)
+		}
+		concerns, err := flags.checkConsent(command, agent, request)
+		switch {
+		case err != nil:
+			return err
+		case flags.isDryRun():
+			return t.rehearse(command, agent, request, concerns)
+		}
+		return t.drain(command, agent, request, status)
+	})
+	flags.addTo(command)
+	return command
+}
+
+// checkConsent refuses, as kubectl does, a drain that would lose something that no flag has given up.
+func (f *drainFlags) checkConsent(command *cobra.Command, agent control.Agent, request control.Request) (control.Concerns, error) {
+	if f.force && f.deleteEmptyDir && !f.isDryRun() {
+		return control.Concerns{}, nil
+	}
+	answer, err := agent.Ask(command.Context(), control.Question{Kind: control.AskConcerns, Request: &request})
+	if err != nil {
+		return control.Concerns{}, err
+	}
+	var objections []string
+	if names := answer.Concerns.NoController; len(names) > 0 && !f.force {
+		objections = append(objections, fmt.Sprintf("--force, for pods that no controller would bring back (%s)", step.List(names)))
+	}
+	if names := answer.Concerns.EmptyDir; len(names) > 0 && !f.deleteEmptyDir {
+		objections = append(objections, fmt.Sprintf("--delete-emptydir-data, for pods whose emptyDir would be lost (%s)", step.List(names)))
+	}
+	if len(objections) > 0 {
+		return control.Concerns{}, fmt.Errorf("nothing was changed: draining %s needs %s", agent.Node(), strings.Join(objections, ", and "))
+	}
+	return *answer.Concerns, nil
+}
+
+// rehearse prints the plan, amended for the flags.
+func (t *target) rehearse(command *cobra.Command, agent control.Agent, request control.Request, concerns control.Concerns) error {
+	answer, err := agent.Ask(command.Context(), control.Question{Kind: control.AskPlan})
+	if err != nil {
+		return err
+	}
+	plan := *answer.Plan
+	if request.TimeoutSeconds > 0 {
+		plan.TimeoutSeconds = request.TimeoutSeconds
+	}
+	var going, staying []report.PlannedPod
+	for _, pod := range plan.Pods {
+		switch {
+		case slices.Contains(concerns.NotSelected, pod.Key()):
+			pod.Method, pod.Why, pod.Order, pod.LeavesServices, pod.Risks = report.MethodStay, pods.NotSelected, 0, false, nil
+		case slices.Contains(concerns.NoController, pod.Key()) && plan.Cordon:
+			pod.Method, pod.Why, pod.Order, pod.Risks = report.MethodEvict, "--force is given", 1, []string{"has no controller to bring it back"}
+		}
+		if pod.Method == report.MethodStay {
+			staying = append(staying, pod)
+		} else {
+			going = append(going, pod)
+		}
+	}
+	slices.SortStableFunc(going, func(a, b report.PlannedPod) int { return a.Order - b.Order })
+	plan.Pods = append(append(plan.Pods[:0], going...), staying...)
+	return t.printPlan(command, plan)
+}
+
+func (t *target) drain(command *cobra.Command, agent control.Agent, request control.Request, before report.Status) error {
+	// The same command again, as after Ctrl-C, only follows the drain that is running.
+	if running, _ := control.ParseRequest(before.Request); before.State == report.Draining && before.Request != "" && running != nil {
+		request.ID = running.ID
+	}
+	if before.State != report.Draining || *request.Value() != before.Request {
+		request.ID = control.NewID()
+		if err := agent.SetRequest(command.Context(), &request); err != nil {
+			return unsure(command, agent, err)
+		}
+	}
+	ours := *request.Value()
+	status, err := t.follow(command, agent, wait{
+		// Somebody else's request may take the place of this one, and drains the node as well.
+		begun:  func(s report.Status) bool { return s.Request == ours || s.Request != before.Request },
+		ended:  func(s report.Status) bool { return s.State != report.Draining },
+		goesOn: fmt.Sprintf("the drain goes on: %s shows it, and %s stops it", hint("status --watch", agent), hint("undo", agent)),
+	})
+	switch {
+	case err != nil:
+		return err
+	case status.State != report.Out:
+		return badResult(fmt.Sprintf("the drain of %s was undone by somebody else", agent.Node()))
+	case status.Outcome == report.Skipped:
+		return badResult(fmt.Sprintf("the settings exempt %s from drains: %s withdraws the request", agent.Node(), hint("undo", agent)))
+	case status.Outcome != report.Drained:
+		return badResult(fmt.Sprintf("the drain ended as %s, and the node stays out: run it again, or %s", status.Outcome, hint("undo", agent)))
+	}
+	tell(command, fmt.Sprintf("%s puts it back.", hint("undo", agent)))
+	return nil
+}

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodeagent/nodeagent/internal/control"
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/view"
+)
+
+// releasePatience is short because a machine that is released goes off.
+const releasePatience = 5 * time.Second
+
+func newReleaseCommand() *cobra.Command {
+	var t target
+	return t.command(&cobra.Command{
+		Use:   "release NODE",
+		Short: "Stop waiting now, and let a shutdown go on",
+		Long: `End the running drain within two seconds. A shutdown that it holds then goes on,
+and connections that are still in use are cut. A drain that was only requested
+ends as failed, and the node stays out until undo.
+
+On a node that has no nodeagent binary: sudo touch /run/nodeagent/release`,
+		Example: examples("release worker-1"),
+	}, func(command *cobra.Command, node string) error {
+		ctx := command.Context()
+		agent, err := t.agent(ctx, node)
+		if err != nil {
+			return err
+		}
+		status, err := askStatus(ctx, agent)
+		if err != nil {
+			return err
+		}
+		var answer control.Answer
+		if status.Drain != nil {
+			if answer, err = agent.Ask(ctx, control.Question{Kind: control.AskRelease, Started: status.Drain.Started}); err != nil {
+				return unsure(command, agent, err)
+			}
+		}
+		if !answer.Released {
+			tell(command, fmt.Sprintf("No drain is running on %s, so there is nothing to release.", agent.Node()))
+			return t.printResult(command, status)
+		}
+		tell(command, fmt.Sprintf("Released: the drain of %s ends within two seconds.", agent.Node()))
+		return t.awaitRelease(command, agent, status)
+	})
+}
+
+// awaitRelease reads the stored report, which outlives the machine. Not seeing one is no failure.
+func (t *target) awaitRelease(command *cobra.Command, agent control.Agent, status report.Status) error {
+	ctx := command.Context()
+	for end := time.Now().Add(releasePatience); time.Now().Before(end) && step.Pause(ctx, nil, 200*time.Millisecond); {
+		if last, _ := agent.Last(ctx); last != nil && last.Ended.After(status.Time) {
+			status.EndWith(last)
+			if !t.json {
+				view.Report(command.OutOrStdout(), agent.Node(), *last)
+			}
+			break
+		}
+	}
+	if ctx.Err() != nil {
+		return exit{exitInterrupted, "interrupted; the drain is cut short all the same"}
+	}
+	return t.printResult(command, status)
+}

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodeagent/nodeagent/internal/control"
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/view"
+)
+
+func newStatusCommand() *cobra.Command {
+	var t target
+	var watch, all bool
+	command := t.command(&cobra.Command{
+		Use:   "status [NODE]",
+		Short: "Show which nodes are protected, or what one is waiting for",
+		Long: `For a node, show a drain's steps, each balancer, the flows of each entrance, the
+pods and what blocks them, and the time left.
+
+Without NODE it shows this node, or from a workstation the cluster: which nodes
+are protected, which are draining, and why any is not.`,
+		Example: examples("status", "status worker-1 --watch"),
+	}, func(command *cobra.Command, node string) error {
+		if all && node != "" {
+			return errors.New("give a node or --all, not both")
+		}
+		if all || node == "" && !t.mayBeLocal() {
+			return t.showCluster(command, watch)
+		}
+		agent, err := t.agent(command.Context(), node)
+		switch {
+		case err != nil:
+			return err
+		case watch:
+			return t.watchNode(command, agent)
+		}
+		return t.showNode(command, agent)
+	})
+	command.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing it, until Ctrl-C")
+	command.Flags().BoolVarP(&all, "all", "A", false, "show the cluster, even on a node")
+	return command
+}
+
+func askStatus(ctx context.Context, agent control.Agent) (report.Status, error) {
+	answer, err := agent.Ask(ctx, control.Question{Kind: control.AskStatus})
+	if err != nil {
+		return report.Status{}, err
+	}
+	return *answer.Status, nil
+}
+
+func (t *target) showNode(command *cobra.Command, agent control.Agent) error {
+	status, err := askStatus(command.Context(), agent)
+	if remote, ok := agent.(control.Remote); ok && errors.Is(err, control.ErrDenied) {
+		status, err = remote.FromConditions(command.Context())
+	}
+	switch {
+	case err != nil:
+		return err
+	case t.json:
+		return view.JSON(command.OutOrStdout(), status, true)
+	}
+	view.NewScreen(command.OutOrStdout()).Status(status)
+	return nil
+}
+
+func (t *target) watchNode(command *cobra.Command, agent control.Agent) error {
+	screen := view.NewScreen(command.OutOrStdout())
+	var last report.Status
+	var writeErr error
+	err := agent.Watch(command.Context(), func(status report.Status) bool {
+		if last.Time = status.Time; !t.json {
+			screen.Follow(status)
+		} else if !reflect.DeepEqual(status, last) {
+			writeErr = view.JSON(command.OutOrStdout(), status, false)
+		}
+		last = status
+		return writeErr == nil
+	})
+	switch {
+	case command.Context().Err() == nil:
+		return errors.Join(err, writeErr)
+	case last.State == report.Draining:
+		return exit{exitInterrupted, fmt.Sprintf("stopped watching; the drain goes on, and %s cuts it short", hint("release", agent))}
+	}
+	return exit{exitInterrupted, "stopped watching"}
+}
+
+func (t *target) showCluster(command *cobra.Command, watch bool) error {
+	cluster, err := t.cluster()
+	if err != nil {
+		return err
+	}
+	ctx, out := command.Context(), command.OutOrStdout()
+	screen := view.NewScreen(out)
+	if !watch {
+		nodes, err := cluster.Statuses(ctx)
+		switch {
+		case err != nil:
+			return err
+		case t.json:
+			return view.JSON(out, nodes, true)
+		}
+		screen.Cluster(nodes)
+		return nil
+	}
+	err = cluster.WatchStatuses(ctx, time.Second, func(nodes []report.Status) error {
+		if t.json {
+			return view.JSON(out, nodes, false)
+		}
+		screen.FollowCluster(nodes)
+		return nil
+	})
+	if ctx.Err() != nil {
+		return exit{exitInterrupted, "stopped watching"}
+	}
+	return err
+}

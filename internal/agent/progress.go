@@ -1,0 +1,111 @@
+package agent
+
+import (
+	"cmp"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/control"
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/traffic"
+)
+
+// These bound a status, whatever the size of the node.
+const (
+	shownOfEach = 30
+	longestWait = 200
+	trendLength = 20
+)
+
+// progressLog samples a drain once a second, so that somebody who comes late still sees a trend.
+// Only followDrains calls sample.
+type progressLog struct {
+	parts  *drainParts
+	due    step.Pace
+	trends map[string]trend
+	last   atomic.Pointer[report.Progress]
+}
+
+type trend struct {
+	inUse    []int
+	lastUsed time.Time
+}
+
+func (p *progressLog) latest() report.Progress {
+	if last := p.last.Load(); last != nil {
+		return *last
+	}
+	return report.Progress{}
+}
+
+// sample takes nil between drains.
+func (p *progressLog) sample(parts *drainParts) {
+	if parts != p.parts {
+		p.parts, p.due, p.trends = parts, step.Pace{}, nil
+		p.last.Store(nil)
+	}
+	if parts == nil || !p.due.Due(time.Second) {
+		return
+	}
+	next := p.latest()
+	next.Balancers, next.MoreBalancers = foremost(parts.balancers.Progress(), func(a, b report.BalancerProgress) int {
+		return cmp.Or(trueFirst(a.Left < a.Targets, b.Left < b.Targets), cmp.Compare(a.Name, b.Name))
+	})
+	for i := range next.Balancers {
+		next.Balancers[i].Error = control.Clip(next.Balancers[i].Error, longestWait)
+	}
+	next.Entrances, next.MoreEntrances = foremost(p.entrances(parts.watcher.Verdicts()), func(a, b report.EntranceProgress) int {
+		return cmp.Or(trueFirst(a.Waiting != "", b.Waiting != ""), trueFirst(a.Trend != nil, b.Trend != nil), cmp.Compare(a.Name, b.Name))
+	})
+	if pods, ok := parts.mover.Progress(); ok {
+		next.Pods, next.MorePods = foremost(pods, func(a, b report.PodProgress) int {
+			return cmp.Or(trueFirst(a.Waiting != "", b.Waiting != ""), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+		})
+		for i := range next.Pods {
+			next.Pods[i].Waiting = control.Clip(next.Pods[i].Waiting, longestWait)
+		}
+	}
+	p.last.Store(&next)
+}
+
+// entrances keeps a trend only for those that have had traffic, as most of a large cluster's have none.
+func (p *progressLog) entrances(verdicts map[string]traffic.Verdict) []report.EntranceProgress {
+	var all []report.EntranceProgress
+	trends := map[string]trend{}
+	for name, verdict := range verdicts {
+		t, flows := p.trends[name], verdict.InUse
+		// Short requests come and go between two readings.
+		if verdict.LastUsed.After(t.lastUsed) && time.Since(verdict.LastUsed) < 2*time.Second {
+			flows = max(flows, 1)
+		}
+		if flows > 0 || t.inUse != nil {
+			t = trend{inUse: slices.Concat(t.inUse[max(len(t.inUse)-trendLength+1, 0):], []int{flows}), lastUsed: verdict.LastUsed}
+			trends[name] = t
+		}
+		entrance := report.EntranceProgress{Name: name, InUse: verdict.InUse, Trend: t.inUse}
+		if !verdict.Drained {
+			entrance.Waiting = cmp.Or(verdict.Waiting, "a second reading")
+		}
+		all = append(all, entrance)
+	}
+	p.trends = trends
+	return all
+}
+
+func foremost[T any](all []T, order func(a, b T) int) (shown []T, more int) {
+	slices.SortFunc(all, order)
+	shown = slices.Clone(all[:min(len(all), shownOfEach)])
+	return shown, len(all) - len(shown)
+}
+
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	}
+	return 1
+}

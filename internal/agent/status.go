@@ -1,0 +1,72 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/control"
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// status makes no call.
+func (a *agent) status() report.Status {
+	// The request is read first, so that the drain beside it is never an older one.
+	status := report.Status{Node: a.Node, Time: time.Now(), Version: a.Version, Request: a.requests().ActedOn(), Protection: a.protection()}
+	standing := a.drainer.Standing()
+	record := a.journal.Record()
+	if record.Drain != nil {
+		for _, n := range record.Drain.Notices {
+			status.HeldBy = append(status.HeldBy, report.Hold{Trigger: n.Source, Reason: n.Reason})
+		}
+	}
+	switch {
+	case standing.Running:
+		drain, running := a.drainer.Current()
+		if !running {
+			drain = standing.Drain
+		}
+		status.State, status.Drain, status.Progress = report.Draining, control.Abridged(drain), a.control.progress.latest()
+		return status
+	case standing.Drain.Outcome != "" && standing.Drain.Outcome != report.Cancelled:
+		status.State, status.Outcome, status.Last = report.Out, standing.Drain.Outcome, control.Abridged(standing.Drain)
+		return status
+	case record.Drain != nil && !a.Config.ObserveOnly:
+		status.State = report.Returning
+	default:
+		status.State = report.InService
+	}
+	if record.Last != nil {
+		status.Last = control.Abridged(*record.Last)
+	}
+	return status
+}
+
+// drainPoll is how often followDrains looks while a drain runs. Between drains it sleeps.
+const drainPoll = 100 * time.Millisecond
+
+// followDrains samples each drain's progress, and watches for what should change its course.
+func (a *agent) followDrains(ctx context.Context) {
+	file := control.ReleaseFile{RunDir: a.RunDir}
+	for leftPodsOut := false; ; {
+		changed, rest := a.drainer.Changed(), time.Hour
+		if drain, running := a.drainer.Current(); running {
+			changed, rest = nil, drainPoll
+			if file.Take(drain.Started) {
+				a.drainer.Release("somebody touched " + file.Path())
+			}
+			a.control.progress.sample(a.latest.Load())
+			shared := a.heldByOthers()
+			if leftPodsOut && shared {
+				a.drainer.Rerun() // the other trigger wants every pod moved
+			}
+			leftPodsOut = !shared && a.requests().InForce().PodSelector != ""
+		} else {
+			a.control.progress.sample(nil)
+			leftPodsOut = false
+		}
+		if !step.Pause(ctx, changed, rest) {
+			return
+		}
+	}
+}

@@ -1,0 +1,233 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"maps"
+	"reflect"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// Every write of a Node reaches every watcher of Nodes, so the board's are paced.
+const (
+	writeEvery  = 250 * time.Millisecond
+	statusEvery = time.Second
+	retryAfter  = 5 * time.Second
+	// acknowledgeAfter is when a question is taken off the Node, to show that it is being worked on.
+	acknowledgeAfter = time.Second
+	// maxOpen is how many questions are worked on at once.
+	maxOpen = 8
+)
+
+const tooManyQuestions = "the agent has too many questions: try again in a few seconds"
+
+// Annotations are changes to a Node's. A nil value removes the key.
+type Annotations = map[string]*string
+
+// Self is the agent's own Node.
+type Self struct {
+	Get      func() (*corev1.Node, error)
+	Changed  func() <-chan struct{}
+	Annotate func(context.Context, Annotations) (*corev1.Node, error)
+}
+
+// Board answers the questions that are left on the Node, and clears away what nobody collects.
+// While there are none it makes no call.
+type Board struct {
+	Self   Self
+	Handle Handler
+	Status func() report.Status
+	Log    *slog.Logger
+
+	// seen times each short-lived annotation by the agent's own clock, as the writer's may be wrong.
+	seen    map[string]sighting
+	open    map[string]*openQuestion
+	limiter *rate.Limiter
+	// shown is the status on the Node, without its time.
+	shown   *report.Status
+	shownAt time.Time
+	// owed means that a watcher has come or renewed since then.
+	owed bool
+}
+
+type sighting struct {
+	value string
+	since time.Time
+}
+
+type openQuestion struct {
+	since    time.Time
+	done     chan struct{}
+	answer   Answer
+	answered bool
+}
+
+// Run serves until ctx ends.
+func (b *Board) Run(ctx context.Context) {
+	b.seen, b.open, b.limiter = map[string]sighting{}, map[string]*openQuestion{}, rate.NewLimiter(2, 20)
+	for failing := false; ; {
+		changed := b.Self.Changed()
+		rest, err := b.pass(ctx)
+		if err != nil && !failing && ctx.Err() == nil {
+			b.Log.Warn("a command cannot be answered through the Node", "cause", err)
+		}
+		failing = err != nil
+		if rest > 0 {
+			changed = nil
+		} else {
+			rest = time.Hour
+		}
+		if !step.Pause(ctx, changed, rest) {
+			return
+		}
+	}
+}
+
+// pass makes at most one write. It returns how long to rest, or zero for until the Node changes.
+func (b *Board) pass(ctx context.Context) (rest time.Duration, err error) {
+	node, err := b.Self.Get()
+	if err != nil {
+		return 0, nil //nolint:nilerr // the watch reports that itself
+	}
+	changes := Annotations{}
+	watched := b.survey(ctx, node, changes)
+	answered := b.collect(node, changes)
+	showing := b.show(node, watched, changes)
+	if len(changes) == 0 && len(b.seen)+len(b.open) == 0 {
+		return 0, nil
+	}
+	if len(changes) > 0 {
+		if _, err := b.Self.Annotate(ctx, changes); err != nil {
+			return retryAfter, err
+		}
+	}
+	for _, question := range answered {
+		question.answered = true
+	}
+	if showing != nil {
+		b.shown, b.shownAt, b.owed = showing, time.Now(), false
+	}
+	return writeEvery, nil
+}
+
+// survey starts on new questions, and removes what has outlived its time.
+func (b *Board) survey(ctx context.Context, node *corev1.Node, changes Annotations) (watched bool) {
+	maps.DeleteFunc(b.seen, func(key string, s sighting) bool {
+		value, there := node.Annotations[key]
+		return !there || value != s.value
+	})
+	for key, value := range node.Annotations {
+		id, isQuestion := strings.CutPrefix(key, askPrefix)
+		isWatch := strings.HasPrefix(key, watchPrefix)
+		if !isQuestion && !isWatch && !strings.HasPrefix(key, answerPrefix) {
+			continue
+		}
+		if _, known := b.seen[key]; !known {
+			b.seen[key], b.owed = sighting{value, time.Now()}, b.owed || isWatch
+		}
+		switch {
+		case time.Since(b.seen[key].since) > lifetime:
+			changes[key] = nil
+		case isWatch:
+			watched = true
+		case isQuestion && b.open[id] == nil && (len(id) > maxQuestionID || len(b.open) >= 8*maxOpen):
+			changes[key] = nil // there is no room even for a refusal
+		case isQuestion && b.open[id] == nil:
+			b.open[id] = b.start(ctx, value)
+		}
+	}
+	return watched
+}
+
+// maxQuestionID keeps the answer's key valid.
+const maxQuestionID = 32
+
+func (b *Board) start(ctx context.Context, value string) *openQuestion {
+	open := &openQuestion{since: time.Now(), done: make(chan struct{})}
+	var question Question
+	switch {
+	case len(value) > maxQuestion || json.Unmarshal([]byte(value), &question) != nil:
+		open.answer.Error = "the question cannot be read"
+	case question.Kind == AskRequest:
+		open.answer.Error = "a drain is requested with the annotation " + DrainAnnotation
+	case question.Kind != AskRelease && (len(b.open) >= maxOpen || !b.limiter.Allow()):
+		open.answer.Error = tooManyQuestions
+	default:
+		go func() {
+			defer close(open.done)
+			ctx, cancel := context.WithTimeout(ctx, answerWithin)
+			defer cancel()
+			open.answer = b.Handle(ctx, question)
+		}()
+		step.Pause(ctx, open.done, 10*time.Millisecond) // most answers are ready for this very pass
+		return open
+	}
+	close(open.done)
+	return open
+}
+
+// collect adds the answers that are ready.
+func (b *Board) collect(node *corev1.Node, changes Annotations) (answered []*openQuestion) {
+	room := maxAllAnswers
+	for key, value := range node.Annotations {
+		if strings.HasPrefix(key, answerPrefix) {
+			room -= len(value)
+		}
+	}
+	for id, question := range b.open {
+		_, asked := node.Annotations[askPrefix+id]
+		age := time.Since(question.since)
+		switch {
+		case question.answered && !asked, age > answerWithin+lifetime:
+			delete(b.open, id)
+		case question.answered: // the watch has yet to show the write
+		case isClosed(question.done):
+			packed := pack(question.answer, min(room, maxPacked))
+			room -= len(packed)
+			changes[askPrefix+id], changes[answerPrefix+id] = nil, &packed
+			answered = append(answered, question)
+		case asked && age >= acknowledgeAfter:
+			changes[askPrefix+id] = nil
+		}
+	}
+	return answered
+}
+
+func isClosed(channel <-chan struct{}) bool {
+	select {
+	case <-channel:
+		return true
+	default:
+		return false
+	}
+}
+
+// show adds the one status that all watchers share, if it has changed or one of them is owed it.
+func (b *Board) show(node *corev1.Node, watched bool, changes Annotations) *report.Status {
+	if !watched {
+		if _, there := node.Annotations[statusAnnotation]; there {
+			changes[statusAnnotation] = nil
+		}
+		b.shown = nil
+		return nil
+	}
+	if time.Since(b.shownAt) < statusEvery {
+		return nil
+	}
+	status := b.Status()
+	timeless := status
+	timeless.Time = time.Time{}
+	if !b.owed && reflect.DeepEqual(&timeless, b.shown) {
+		return nil
+	}
+	changes[statusAnnotation] = new(pack(Answer{Status: &status}, maxPacked))
+	return &timeless
+}

@@ -1,0 +1,178 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"reflect"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// The reasons for a node being unprotected that no agent can give for itself.
+const (
+	ReasonNoAgent  = "NoAgent"
+	ReasonNotReady = "NodeNotReady"
+)
+
+// Cluster is what can be learned of the agents without asking them.
+type Cluster struct{ Client *kube.Client }
+
+// Statuses reads every node's from its conditions, in the order of their names.
+func (c Cluster) Statuses(ctx context.Context) ([]report.Status, error) {
+	pods := c.agentPods(ctx, "")
+	statuses := []report.Status{}
+	err := c.Client.Nodes.Each(ctx, kube.Query{}, func(node *corev1.Node) bool {
+		statuses = append(statuses, statusOf(node, pods[node.Name]))
+		return true
+	})
+	return statuses, explain(err, "list", "")
+}
+
+// WatchStatuses calls visit with every node's status when one has changed, at most once in each interval.
+func (c Cluster) WatchStatuses(ctx context.Context, interval time.Duration, visit func([]report.Status) error) error {
+	last, err := c.Statuses(ctx)
+	if err == nil {
+		err = visit(last)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	nodes, pods := c.Client.Nodes.Mirror(ctx, kube.Query{}, func() {}), c.Client.Pods.Mirror(ctx, kube.Query{Labels: agentLabel}, func() {})
+	for err == nil && step.Pause(ctx, nil, interval) {
+		all, notListed := nodes.Items()
+		known, podsErr := pods.Items()
+		if notListed != nil || errors.Is(podsErr, kube.ErrNotListed) {
+			continue
+		}
+		agents, statuses := agentPodsOf(known), []report.Status{}
+		for _, node := range all {
+			statuses = append(statuses, statusOf(node, agents[node.Name]))
+		}
+		if !reflect.DeepEqual(statuses, last) {
+			last, err = statuses, visit(statuses)
+		}
+	}
+	return cmp.Or(err, ctx.Err())
+}
+
+// Names returns those of the nodes.
+func (c Cluster) Names(ctx context.Context) ([]string, error) {
+	var names []string
+	err := c.Client.Nodes.Each(ctx, kube.Query{}, func(node *corev1.Node) bool {
+		names = append(names, node.Name)
+		return true
+	})
+	return names, explain(err, "list", "")
+}
+
+// agentPod is the state of the agent's pod on a node. The zero value means that none is known, as
+// in host mode, or for a user who may not list pods.
+type agentPod struct {
+	name    string
+	running bool
+}
+
+// agentPods returns those of one node, or of all.
+func (c Cluster) agentPods(ctx context.Context, node string) map[string]agentPod {
+	var query kube.Query
+	if node != "" {
+		query = kube.PodsOn(node)
+	}
+	query.Labels = agentLabel
+	pods, _ := c.Client.Pods.List(ctx, query)
+	return agentPodsOf(pods)
+}
+
+const agentLabel = "app.kubernetes.io/name=nodeagent"
+
+func agentPodsOf(all []*corev1.Pod) map[string]agentPod {
+	pods := map[string]agentPod{}
+	for _, pod := range all {
+		found := agentPod{name: pod.Namespace + "/" + pod.Name}
+		for _, container := range pod.Status.ContainerStatuses {
+			found.running = found.running || container.Name == "agent" && container.State.Running != nil
+		}
+		if !pods[pod.Spec.NodeName].running {
+			pods[pod.Spec.NodeName] = found
+		}
+	}
+	return pods
+}
+
+func conditionOf(node *corev1.Node, kind corev1.NodeConditionType) corev1.NodeCondition {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == kind {
+			return condition
+		}
+	}
+	return corev1.NodeCondition{}
+}
+
+func statusOf(node *corev1.Node, pod agentPod) report.Status {
+	status := report.Status{Node: node.Name, Protection: protectionOf(node, pod), State: report.InService}
+	draining := conditionOf(node, report.ConditionDraining)
+	switch outcome := report.Outcome(strings.ToLower(draining.Reason)); {
+	case draining.Status == corev1.ConditionTrue:
+		status.State, status.Message = report.Draining, draining.Message
+	case outcome == report.Drained || outcome == report.Incomplete || outcome == report.Failed || outcome == report.Skipped:
+		status.State, status.Outcome, status.Message = report.Out, outcome, draining.Message
+	case outcome == report.Cancelled:
+		status.State = report.Returning
+	}
+	return status
+}
+
+// protectionOf does not believe a condition whose writer may have gone.
+func protectionOf(node *corev1.Node, pod agentPod) report.Protection {
+	condition := conditionOf(node, report.ConditionProtected)
+	switch {
+	case condition.Type == "" && pod.name == "":
+		return report.Protection{Reason: ReasonNoAgent, Message: "no agent has reported from this node"}
+	case conditionOf(node, corev1.NodeReady).Status == corev1.ConditionUnknown:
+		return report.Protection{Reason: ReasonNotReady, Message: "the node is off or out of reach"}
+	case pod.name != "" && !pod.running:
+		return report.Protection{Reason: report.ReasonAgentStopped, Message: "the agent in the pod " + pod.name + " is not running"}
+	case condition.Type == "":
+		return report.Protection{Reason: ReasonNoAgent, Message: "the agent in the pod " + pod.name + " has not reported"}
+	}
+	return report.Protection{Protected: condition.Status == corev1.ConditionTrue, Reason: condition.Reason, Message: condition.Message}
+}
+
+func (c Cluster) whySilent(ctx context.Context, node *corev1.Node) error {
+	pod := c.agentPods(ctx, node.Name)[node.Name]
+	text := fmt.Sprintf("the agent on %s does not answer: the node may be off, or the agent may be unable to patch its Node", node.Name)
+	switch protection := protectionOf(node, pod); {
+	case protection.Reason == ReasonNoAgent && pod.name == "":
+		text = fmt.Sprintf("no agent runs on %s: install nodeagent there", node.Name)
+	case protection.Reason == ReasonNotReady || protection.Reason == report.ReasonAgentStopped:
+		text = fmt.Sprintf("no agent answers on %s: %s", node.Name, protection.Message)
+	}
+	return sentence{ErrNoAgent, text}
+}
+
+// explain words the failure of a call about one Node, or about all if name is empty.
+func explain(err error, verb, name string) error {
+	var unreachable *url.Error
+	switch {
+	case apierrors.IsNotFound(err) && name != "":
+		return fmt.Errorf("the cluster has no node named %s: `kubectl get nodes` lists them", name)
+	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "+verb+" "):
+		return sentence{ErrDenied, fmt.Sprintf("you lack the permission to %s nodes, which this command needs", verb)}
+	case apierrors.IsForbidden(err):
+		return sentence{ErrDenied, err.Error()}
+	case apierrors.IsUnauthorized(err):
+		return errors.New("the API server does not accept your credentials: log in again")
+	case errors.As(err, &unreachable):
+		return fmt.Errorf("the API server cannot be reached: %w", unreachable.Err)
+	}
+	return err
+}

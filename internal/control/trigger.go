@@ -1,0 +1,205 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/notice"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// Drains is what requests are passed to.
+type Drains interface {
+	notice.Inbox
+	// Renew is Notify for a notice that starts anew. It returns once the notice has been taken in.
+	Renew(context.Context, notice.Notice)
+}
+
+// Requests is the trigger that follows DrainAnnotation. A request that root makes on the node is
+// kept in a file, and stands in for the annotation until the API server has taken it.
+type Requests struct {
+	Self     Self
+	StateDir string
+	// Warn reports a bad annotation.
+	Warn func(problem string)
+	Log  *slog.Logger
+
+	woken step.Signal
+
+	mu sync.Mutex
+	// unsent is the value from the socket, and sentAs the Node's version once that has it.
+	unsent *string
+	sentAs uint64
+	// inForce is set before the drain hears of it, and actedOn after.
+	inForce *Request
+	actedOn string
+}
+
+const withdrawn = "false"
+
+func (r *Requests) file() string { return filepath.Join(r.StateDir, "unsent-request") }
+
+// Load takes up a request that an earlier agent could not send. Call it before any other method.
+func (r *Requests) Load() {
+	if value, err := os.ReadFile(r.file()); err == nil && len(value) > 0 {
+		r.unsent = new(string(value))
+	}
+}
+
+// InForce returns the request that a drain should follow, or the zero Request.
+func (r *Requests) InForce() Request {
+	r.mu.Lock()
+	request := r.inForce
+	r.mu.Unlock()
+	// A drain that is resumed can ask before Watch has had its first look.
+	if value, known := r.wanted(); request == nil && known {
+		request, _ = ParseRequest(value)
+	}
+	if request == nil {
+		return Request{}
+	}
+	return *request
+}
+
+// ActedOn returns the value of the request that the drain has taken in, or nothing.
+func (r *Requests) ActedOn() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.actedOn
+}
+
+// Set is a request from the socket. nil withdraws.
+func (r *Requests) Set(request *Request) error {
+	value := withdrawn
+	if request != nil {
+		if err := request.Validate(); err != nil {
+			return err
+		}
+		value = *request.Value()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.unsent, r.sentAs = &value, 0
+	if err := errors.Join(os.MkdirAll(r.StateDir, 0o700), os.WriteFile(r.file(), []byte(value), 0o600)); err != nil {
+		r.Log.Warn("the request is lost if the agent restarts before the API server has it", "cause", err)
+	}
+	r.woken.Wake()
+	return nil
+}
+
+func versionOf(node *corev1.Node) uint64 {
+	version, _ := strconv.ParseUint(node.ResourceVersion, 10, 64)
+	return version
+}
+
+func (r *Requests) wanted() (value string, known bool) {
+	node, err := r.Self.Get()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.unsent != nil && (r.sentAs == 0 || err != nil || versionOf(node) < r.sentAs):
+		return *r.unsent, true
+	case err != nil:
+		return "", false
+	}
+	r.unsent = nil
+	if value, set := node.Annotations[DrainAnnotation]; set {
+		return value, true
+	}
+	return withdrawn, true
+}
+
+// Watch reports levels, as a notice.Trigger does, until ctx ends.
+func (r *Requests) Watch(ctx context.Context, drains Drains) {
+	var sender sync.WaitGroup
+	defer sender.Wait()
+	sender.Go(func() { r.send(ctx) })
+	var last *string
+	for {
+		changed, woken := r.Self.Changed(), r.woken.Next()
+		if value, known := r.wanted(); known && (last == nil || value != *last) {
+			r.apply(ctx, drains, value, last == nil)
+			last = &value
+		}
+		select {
+		case <-changed:
+		case <-woken:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (r *Requests) apply(ctx context.Context, drains Drains, value string, first bool) {
+	request, err := ParseRequest(value)
+	if err != nil {
+		// A slip of the keys neither starts a drain nor undoes one.
+		r.Warn(fmt.Sprintf("ignoring the annotation %s=%.40q: %v", DrainAnnotation, value, err))
+		return
+	}
+	r.mu.Lock()
+	r.inForce = request
+	r.mu.Unlock()
+	actedOn := ""
+	if request == nil {
+		drains.Withdraw(notice.Request)
+	} else {
+		actedOn = *request.Value()
+		n := notice.Notice{Source: notice.Request, Reason: "a drain was requested", ForGood: request.Force}
+		if first {
+			drains.Notify(n) // a drain that is resumed keeps its deadline
+		} else {
+			drains.Renew(ctx, n)
+		}
+	}
+	r.mu.Lock()
+	r.actedOn = actedOn
+	r.mu.Unlock()
+}
+
+// send puts the socket's requests on the Node, where everybody can see and withdraw them.
+func (r *Requests) send(ctx context.Context) {
+	for {
+		woken, rest := r.woken.Next(), time.Hour
+		r.mu.Lock()
+		value, due := r.unsent, r.unsent != nil && r.sentAs == 0
+		r.mu.Unlock()
+		if due && r.sendOne(ctx, value) != nil {
+			rest = retryAfter
+		}
+		if !step.Pause(ctx, woken, rest) {
+			return
+		}
+	}
+}
+
+func (r *Requests) sendOne(ctx context.Context, value *string) error {
+	changes := Annotations{DrainAnnotation: value}
+	if *value == withdrawn {
+		changes[DrainAnnotation] = nil
+	}
+	node, err := r.Self.Annotate(ctx, changes)
+	if err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.unsent == value {
+		r.sentAs = versionOf(node)
+		if err := os.Remove(r.file()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			r.Log.Warn("the next agent will repeat this request", "cause", err)
+		}
+		r.woken.Wake()
+	}
+	return nil
+}

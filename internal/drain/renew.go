@@ -1,0 +1,37 @@
+package drain
+
+import (
+	"context"
+
+	"github.com/nodeagent/nodeagent/internal/notice"
+)
+
+// Renew is Notify for a trigger that asks anew: it gets a new deadline, and another drain if its
+// last has ended, with no undo between. Renew returns once the notice has been taken in.
+func (d *Drainer) Renew(ctx context.Context, n notice.Notice) {
+	taken := make(chan struct{})
+	d.post(func(ctx context.Context) {
+		defer close(taken)
+		_, repeat := d.notices[n.Source]
+		delete(d.notices, n.Source)
+		if repeat && d.draining() && !d.notices.anyForced() {
+			d.notices.add(n, d.options.Timeout(n.Source))
+			d.drain(ctx)
+			return
+		}
+		d.join(ctx, n)
+	})
+	select {
+	case <-taken:
+	case <-ctx.Done():
+	}
+}
+
+// Rerun starts the running drain's steps again, for when one that has ended has more to do.
+func (d *Drainer) Rerun() {
+	d.post(func(ctx context.Context) {
+		if d.draining() && !d.closing() {
+			d.drain(ctx)
+		}
+	})
+}

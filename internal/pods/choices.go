@@ -1,0 +1,42 @@
+package pods
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// Choices are what somebody who requests a drain may ask for. The zero value asks for nothing.
+type Choices struct {
+	// Selector leaves the pods that it does not match where they are.
+	Selector labels.Selector
+	// GraceSeconds takes the place of each pod's own grace period.
+	GraceSeconds int64
+}
+
+// NotSelected is why a pod stays that the Selector does not match.
+const NotSelected = "the pod selector leaves it out"
+
+// LeavesOut is false for a pod that is detached, as its move has to finish.
+func (c Choices) LeavesOut(pod *corev1.Pod) bool {
+	return c.Selector != nil && !isDetached(pod) && !c.Selector.Matches(labels.Set(pod.Labels))
+}
+
+func (m *Mover) choices() Choices {
+	if m.Choices == nil {
+		return Choices{}
+	}
+	return m.Choices()
+}
+
+// Stakes says whether a drain could evict a pod, and what would then be lost for good.
+func Stakes(pod *corev1.Pod) (movable, hasNoController, hasEmptyDir bool) {
+	if whyStays(pod, step.Budget{ForGood: true, Start: time.Now()}) != "" {
+		return false, false, false
+	}
+	return true, ownerOf(pod) == nil, slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })
+}
