@@ -97,6 +97,41 @@ func (s *faultStage) awaitOff(n *lab.Node) time.Time {
 	return n.WaitOff(s.timeout + 30*time.Second)
 }
 
+// shutDown powers a node off, and returns when it is off.
+func (s *faultStage) shutDown(n *lab.Node) {
+	s.t.Helper()
+	n.Poweroff()
+	s.awaitOff(n)
+}
+
+// awaitReport waits for the end of a drain that leaves the node on.
+func (s *faultStage) awaitReport(n *lab.Node) {
+	s.t.Helper()
+	s.eventually(s.timeout+10*time.Second, "the drain of "+n.Name+" to end", func() error {
+		record, err := readJournal(n)
+		return cmp.Or(err, unless(record.Last != nil && record.Last.Ended.After(s.checked[n.Name]), "it has not"))
+	})
+}
+
+// setTimeout returns once the node's agent has taken the timeout in.
+func (s *faultStage) setTimeout(n *lab.Node, timeout time.Duration) {
+	s.t.Helper()
+	s.Kubectl("annotate", "--overwrite", "node", n.Name, fmt.Sprint("nodeagent/timeout=", timeout))
+	s.awaitLog(n, 10*time.Second, fmt.Sprint("held for up to ", timeout))
+}
+
+// A taint with leaveTaint requests a drain, given the settings onTaint.
+const (
+	leaveTaint = "example.com/leaving"
+	onTaint    = "triggers: {taints: [" + leaveTaint + "]}\n"
+)
+
+func (s *stage) requestDrain(n *lab.Node) (withdraw func()) {
+	s.t.Helper()
+	s.Kubectl("taint", "node", n.Name, leaveTaint+":NoSchedule")
+	return func() { s.Kubectl("taint", "node", n.Name, leaveTaint+"-") }
+}
+
 func TestFaultControl(t *testing.T) {
 	s := (&stage{t: t, control: true}).forFaults(faultOptions{})
 	s.powerOff(s.Node(1), time.Minute)

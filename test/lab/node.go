@@ -86,10 +86,22 @@ func (n *Node) CutPower() { n.machine.Load().cutPower() }
 // Boot starts a node that is off, and waits until it is Ready and kube-proxy has written its rules.
 func (n *Node) Boot() {
 	n.cluster.t.Helper()
+	n.PowerOn()
+	n.WaitReady()
+}
+
+// PowerOn is the first half of Boot, and does not wait.
+func (n *Node) PowerOn() {
+	n.cluster.t.Helper()
 	if !n.IsOff() {
 		n.cluster.t.Fatalf("%s is on already", n.Name)
 	}
 	n.cluster.must(n.powerOn())
+}
+
+// WaitReady is the second half of Boot.
+func (n *Node) WaitReady() {
+	n.cluster.t.Helper()
 	n.cluster.must(n.waitReady())
 }
 
