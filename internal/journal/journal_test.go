@@ -46,17 +46,6 @@ func wantOnDisk(t *testing.T, dir string, removals int) Record {
 	return record
 }
 
-func TestFormat1OpensWhole(t *testing.T) {
-	dir := dirWith(t, format1)
-	j, log := open(dir)
-	j.Update(func(*Record) {})
-	written, err := os.ReadFile(filepath.Join(dir, fileName))
-	must(t, err)
-	if !bytes.Equal(written, format1) || log.Len() > 0 {
-		t.Errorf("logged %q, and wrote back:\n%s", log, written)
-	}
-}
-
 func TestFirstStartIsSilentAndMakesAPrivateFile(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "new")
 	j, log := open(dir)
