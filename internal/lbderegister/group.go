@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/journal"
@@ -17,6 +18,8 @@ const (
 	callTimeout = 5 * time.Minute
 	// healthInterval paces the readings of a group whose health somebody waits for.
 	healthInterval = 2 * time.Second
+	// slowRemoval is how long a removal may take before the group is read beside it.
+	slowRemoval = 4 * time.Second
 	// readBackTries allows for a balancer whose reads trail its writes.
 	readBackTries = 4
 )
@@ -143,7 +146,7 @@ func (s *Set) removeAndRead(g *group, targets []Target) (remaining []Target, err
 	}
 	if len(targets) > 0 && !g.ControllerOnly {
 		s.writeAhead(g, targets)
-		err = g.provider.Remove(ctx, g.GroupRef, targets)
+		err = s.remove(ctx, g, targets)
 		s.removing.Wake()
 	}
 	// Read even after a refusal: a controller that follows the label may do what the agent cannot.
@@ -152,6 +155,23 @@ func (s *Set) removeAndRead(g *group, targets []Target) (remaining []Target, err
 		return nil, nil
 	}
 	return remaining, cmp.Or(err, readErr)
+}
+
+// remove reads the group now and then while the call is throttled or hangs, and gives the call up
+// once a controller that follows the label has done its work.
+func (s *Set) remove(ctx context.Context, g *group, targets []Target) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	defer cancel()
+	reader.Go(func() {
+		for pause := slowRemoval; step.Pause(ctx, nil, pause); pause = min(2*pause, 30*time.Second) {
+			if remaining, err := s.read(ctx, g, targets); err == nil && len(remaining) == 0 {
+				cancel()
+			}
+		}
+	})
+	return g.provider.Remove(ctx, g.GroupRef, targets)
 }
 
 // read takes a new reading, and returns those of the targets that are still in.
@@ -187,6 +207,9 @@ func (s *Set) writeAhead(g *group, targets []Target) {
 	s.mu.Unlock()
 	if len(removals) > 0 {
 		s.options.Journal.Update(func(r *journal.Record) { r.Removals = append(r.Removals, removals...) })
+	}
+	if s.options.Journal.Err() != nil {
+		s.options.Notes.Add(fmt.Sprintf("the journal cannot be written: if this node boots again, register it in %s again, unless a controller does", g.Name))
 	}
 }
 

@@ -3,6 +3,7 @@ package lbderegister
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -91,8 +92,13 @@ func (s *Set) Check(budget step.Budget, outlook Outlook) step.Answer {
 	defer s.mu.Unlock()
 	s.startSearch()
 	s.alone = outlook.Alone
+	s.search.patience = min(patience, budget.Deadline.Sub(budget.Start)/5)
 	if !s.searched(s.search.known) && !step.Passed(budget.PeerBy()) {
 		return step.Waiting("the balancers to be found")
+	}
+	if !s.search.known && s.searched(false) {
+		s.options.Notes.Add(fmt.Sprintf("going on by the label and the connection table, as the balancers were not found within %s",
+			s.search.patience.Round(time.Second)))
 	}
 	var waits []string
 	for _, g := range s.groups {

@@ -65,6 +65,8 @@ type Set struct {
 
 type search struct {
 	began time.Time
+	// patience is shorter than the constant in a short drain, once Check has seen the budget.
+	patience time.Duration
 	// known and complete say that Find and FindNew have returned.
 	known, complete bool
 	// partial means that the subject lacked the pods.
@@ -88,7 +90,9 @@ func (s *Set) startSearch() {
 }
 
 // searched reports whether a stage of the search has ended, or has taken too long to wait for.
-func (s *Set) searched(stage bool) bool { return stage || step.Passed(s.search.began.Add(patience)) }
+func (s *Set) searched(stage bool) bool {
+	return stage || step.Passed(s.search.began.Add(orElse(s.search.patience, patience)))
+}
 
 func (s *Set) update(change func()) {
 	s.mu.Lock()
