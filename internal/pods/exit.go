@@ -17,19 +17,34 @@ const (
 func (mv *move) awaitExit() (waiting string) {
 	mv.released = true
 	mv.freeSlot()
-	switch deleted := mv.pod.DeletionTimestamp; {
+	switch {
 	case mv.gone && (kube.IsFinished(mv.pod) || !mv.mayOutliveItsObject()), kube.IsFinished(mv.pod) && !mv.awaitsKubelet():
 		// A pod that had ended before the drain counts as staying. Its address may be another's by now.
 		if mv.plan.Method != Stay && !mv.pod.Spec.HostNetwork {
 			mv.Traffic.MarkGone(kube.PodAddrs(mv.pod))
 		}
-	case !mv.gone && deleted != nil && step.Passed(deleted.Add(exitSlack)):
+	case !mv.gone && mv.isStuck():
 		mv.Notes.Add(mv.name + " is stuck terminating: not waiting for it")
 	default:
 		return "its containers to stop"
 	}
 	mv.Balancers.ForgetPod(mv.target())
 	return ""
+}
+
+// isStuck times the agent's own evictions itself, as the API server's clock may be behind the node's.
+func (mv *move) isStuck() bool {
+	due, grace := mv.pod.DeletionTimestamp, mv.pod.DeletionGracePeriodSeconds
+	if due == nil {
+		return false
+	}
+	if !mv.evicted || grace == nil {
+		return step.Passed(due.Add(exitSlack))
+	}
+	if mv.exitDue.IsZero() {
+		mv.exitDue = time.Now().Add(time.Duration(min(*grace, 1<<20)) * time.Second)
+	}
+	return step.Passed(mv.exitDue.Add(exitSlack))
 }
 
 // awaitsKubelet reports a pod whose object kubelet has yet to delete. If the machine went off first,

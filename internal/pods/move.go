@@ -82,6 +82,7 @@ type move struct {
 	leftServices  time.Time
 	streamsSince  time.Time
 	vanishedAt    time.Time
+	exitDue       time.Time
 	// stopClosing ends the closing of pooled connections, once that has begun.
 	stopClosing context.CancelFunc
 

@@ -162,3 +162,15 @@ func TestAPodIsWaitedForUntilKubeletHasDeletedIt(t *testing.T) {
 		w.want(!answer.IsWaiting(), "no wait for a finalizer")
 	})
 }
+
+func TestAnEvictedPodGetsItsGracePeriodWhateverTheServersClockSays(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.add("a", here, ownedBy("Job"))
+		w.move(time.Second)
+		w.edit("a", func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(-time.Hour))) })
+		w.move(35 * time.Second)
+		w.want(w.answer.IsWaiting(), "a wait for its containers")
+		w.move(10 * time.Second)
+		w.want(!w.answer.IsWaiting() && w.noted("stuck terminating"), "that wait to end")
+	})
+}

@@ -58,6 +58,7 @@ type Watcher struct {
 	meterTurn    *semaphore.Weighted
 	dataPlaneErr error
 	dataPlaneDue step.Pace
+	clock        clockWatch
 
 	mu    sync.Mutex
 	gates map[string]*watched
@@ -74,6 +75,7 @@ type watched struct {
 // Watch starts a Watcher that runs until ctx ends.
 func Watch(ctx context.Context, options Options) *Watcher {
 	w := &Watcher{options: options, meterTurn: semaphore.NewWeighted(1), gates: map[string]*watched{}, dataPlaneErr: errNotChecked}
+	w.clock.setBy = wallGain
 	go w.run(ctx)
 	return w
 }
@@ -156,10 +158,12 @@ func (w *Watcher) wanted() []Gate {
 
 func watchesOf(gates []Gate) []conntrack.Watch {
 	var watches []conntrack.Watch
+	now := time.Now()
 	for _, gate := range gates {
 		for _, watch := range gate.Flows {
 			if !gate.RemovedAt.IsZero() {
-				watch.IgnoreAfter = gate.settledAt()
+				// Counting from now gives the moment as the kernel will stamp it, even if the time has been set.
+				watch.IgnoreAfter = now.Add(gate.settledAt().Sub(now))
 			}
 			watches = append(watches, watch)
 		}
@@ -183,6 +187,7 @@ func (w *Watcher) read(ctx context.Context, gates []Gate) (took time.Duration) {
 
 	began, watches := time.Now(), watchesOf(gates)
 	reading, err := w.options.Meter.Read(readCtx, watches)
+	clockSet := w.clock.misleads()
 	switch {
 	case ctx.Err() != nil:
 		return 0
@@ -192,11 +197,13 @@ func (w *Watcher) read(ctx context.Context, gates []Gate) (took time.Duration) {
 	case w.dataPlaneErr != nil:
 		w.options.Notes.Loss("waiting by the clock, as kube-proxy does not answer and an eBPF data plane keeps its connections " +
 			"out of the table; if kube-proxy does run, set traffic.kubeProxy to its metrics address")
+	case clockSet:
+		w.options.Notes.Loss("waiting by the clock, as the system's time was set and the connections' ages cannot be trusted")
 	}
 	for _, gate := range gates {
 		own := reading.Summaries[:len(gate.Flows)]
 		reading.Summaries = reading.Summaries[len(gate.Flows):]
-		w.record(gate, evidence{Summary: merge(own), at: began, blind: err != nil || w.dataPlaneErr != nil})
+		w.record(gate, evidence{Summary: merge(own), at: began, blind: err != nil || w.dataPlaneErr != nil || clockSet})
 	}
 	return time.Since(began)
 }
