@@ -22,6 +22,8 @@ type faultOptions struct {
 	web app
 	// lag and quietFloor default to 2 s, and timeout to a minute.
 	lag, quietFloor, timeout time.Duration
+	// slowFor is how long one request in ten takes, by default 1 s.
+	slowFor time.Duration
 	// settings are further lines of config.yaml, for any key but timeout, traffic and balancers.
 	settings string
 	// env is added to the agent's environment.
@@ -41,6 +43,7 @@ type faultStage struct {
 	group   *awsfake.TargetGroup
 	traffic *load.Generator
 	timeout time.Duration
+	slowFor time.Duration
 
 	breaches *breaches
 	// checked has, by node, when its promises were last checked. An older report is another drain's.
@@ -54,7 +57,7 @@ func startFaultStage(t *testing.T, options faultOptions) *faultStage {
 
 func (s *stage) forFaults(o faultOptions) *faultStage {
 	s.t.Helper()
-	f := &faultStage{stage: s, timeout: cmp.Or(o.timeout, time.Minute), checked: map[string]time.Time{}}
+	f := &faultStage{stage: s, timeout: cmp.Or(o.timeout, time.Minute), slowFor: cmp.Or(o.slowFor, time.Second), checked: map[string]time.Time{}}
 	f.aws = s.startOnAWSWith(o.cluster)
 	if o.web.on == nil {
 		o.web.on = web.on[:min(len(web.on), len(s.Nodes()))]
@@ -77,7 +80,7 @@ func (s *stage) forFaults(o faultOptions) *faultStage {
 }
 
 func (s *faultStage) loadOptions() load.Options {
-	return load.Options{Addr: s.group.Addr().String(), Rate: 60, SlowFor: time.Second}
+	return load.Options{Addr: s.group.Addr().String(), Rate: 60, SlowFor: s.slowFor}
 }
 
 // takeTraffic returns the requests since the last call. The load goes on without a gap.
