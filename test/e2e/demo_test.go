@@ -55,6 +55,9 @@ func TestDemo(t *testing.T) {
 	if err := table.Flush(); err != nil || results[0].Failed == 0 || results[1].Failed > 0 {
 		t.Errorf("want requests lost without the agent and none with it (%v)", err)
 	}
+	if t.Failed() {
+		return
+	}
 	if err := os.WriteFile("../../dist/demo.svg", picture.Draw(charts...), 0o644); err != nil {
 		t.Fatal(err)
 	}
