@@ -24,14 +24,14 @@ type Run struct {
 // The colours are mid-tones, which show on a light page and on a dark one.
 const (
 	grey   = "#737b85"
-	green  = "#2f9e5f"
+	teal   = "#1a9c96"
 	red    = "#e5484d"
 	blue   = "#3b82f6"
 	purple = "#9a6ae0"
 )
 
 const (
-	width, left, right, gutter = 880.0, 150.0, 12.0, 36.0
+	width, left, right, gutter = 880.0, 156.0, 12.0, 36.0
 	top, rowHeight, rowGap     = 84.0, 72.0, 22.0
 	bottom                     = top + 3*rowHeight + 2*rowGap
 )
@@ -43,7 +43,7 @@ type layer struct {
 
 // rows are the charts of one run, from the top. Each stacks its layers.
 func (r Run) rows() [3][]layer {
-	return [3][]layer{{{green, r.Succeeded}, {red, r.Lost}}, {{blue, r.Arrivals}}, {{purple, r.Open}}}
+	return [3][]layer{{{blue, r.Succeeded}, {red, r.Lost}}, {{teal, r.Arrivals}}, {{purple, r.Open}}}
 }
 
 var captions = [3][2]string{{"Clients' requests", "a second"}, {"New connections", "to the leaving node"}, {"Open connections", "on the leaving node"}}
@@ -73,8 +73,8 @@ func Draw(runs ...Run) []byte {
 	fmt.Fprintf(&c, "<title>A node is powered off under load</title>\n<desc>%s</desc>\n", html.EscapeString(description))
 	for i, caption := range captions {
 		y := rowTop(i)
-		c.text(0, y+rowHeight/2-2, `font-weight="bold"`, caption[0])
-		c.text(0, y+rowHeight/2+14, "", caption[1])
+		c.text(8, y+rowHeight/2-2, `font-weight="bold"`, caption[0])
+		c.text(8, y+rowHeight/2+14, "", caption[1])
 		c.text(left-6, y+4, `text-anchor="end"`, fmt.Sprint(c.ceilings[i]))
 		c.text(left-6, y+rowHeight+4, `text-anchor="end"`, "0")
 	}
@@ -83,8 +83,8 @@ func Draw(runs ...Run) []byte {
 		c.run(x, run)
 		x += c.perSecond*float64(len(run.Succeeded)) + gutter
 	}
-	c.text(left, bottom+40, "", "Seconds after systemctl poweroff. Clients never retry.")
-	c.key(width-170, green, "succeeded")
+	c.text(left, bottom+40, "", "Seconds after systemctl poweroff. A request counts in the second in which it began. Clients never retry.")
+	c.key(width-170, blue, "succeeded")
 	c.key(width-70, red, "failed")
 	c.WriteString("</svg>\n")
 	return c.Bytes()
@@ -110,7 +110,7 @@ func ceiling(layers []layer) float64 {
 func (c *canvas) run(x float64, run Run) {
 	at := func(second float64) float64 { return x + (second-float64(run.From))*c.perSecond }
 	last := run.From + len(run.Succeeded)
-	verdict := green
+	verdict := blue
 	if run.Failed > 0 {
 		verdict = red
 	}
