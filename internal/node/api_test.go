@@ -78,9 +78,11 @@ func (a *nodeAPI) start(t *testing.T) *Self {
 
 func (a *nodeAPI) list(w http.ResponseWriter, r *http.Request) {
 	all := []*corev1.Node{a.own}
-	if r.FormValue("fieldSelector") == "" {
+	if fields := r.FormValue("fieldSelector"); fields != "metadata.name=n1" {
 		selector, _ := labels.Parse(r.FormValue("labelSelector"))
-		all = slices.DeleteFunc(append(all, a.others...), func(n *corev1.Node) bool { return !selector.Matches(labels.Set(n.Labels)) })
+		all = slices.DeleteFunc(append(all, a.others...), func(n *corev1.Node) bool {
+			return !selector.Matches(labels.Set(n.Labels)) || fields == "spec.unschedulable=false" && n.Spec.Unschedulable
+		})
 	}
 	from, _ := strconv.Atoi(r.FormValue("continue"))
 	limit, _ := strconv.Atoi(r.FormValue("limit"))

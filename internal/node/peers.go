@@ -27,18 +27,30 @@ func (s *Self) Peers(ctx context.Context) (drain.Peers, error) {
 			peers.TrafficInZone = peers.TrafficInZone || zone == "" || other.Labels[corev1.LabelTopologyZone] == zone
 		}
 	}
-	err := s.client.Nodes.Each(ctx, kube.Query{Few: true}, func(other *corev1.Node) bool {
-		visit(other)
-		return !peers.Pods || !peers.Traffic
-	})
-	if err == nil && peers.Traffic && !peers.TrafficInZone {
-		inZone := kube.Query{Few: true, Labels: corev1.LabelTopologyZone + "=" + zone}
-		err = s.client.Nodes.Each(ctx, inZone, func(other *corev1.Node) bool {
+	// Nodes that leave together often have names that sort together, and each would read all the others.
+	const open = "spec.unschedulable=false"
+	inZone := corev1.LabelTopologyZone + "=" + zone
+	for _, search := range []struct {
+		fields, labels string
+		answered       func() bool
+	}{
+		{open, "", func() bool { return peers.Pods && peers.Traffic }},
+		{"", "", func() bool { return peers.Traffic }},
+		{open, inZone, func() bool { return peers.TrafficInZone || !peers.Traffic }},
+		{"", inZone, func() bool { return peers.TrafficInZone || !peers.Traffic }},
+	} {
+		if search.answered() {
+			continue
+		}
+		err := s.client.Nodes.Each(ctx, kube.Query{Few: true, Fields: search.fields, Labels: search.labels}, func(other *corev1.Node) bool {
 			visit(other)
-			return !peers.TrafficInZone
+			return !search.answered()
 		})
+		if err != nil {
+			return peers, err
+		}
 	}
-	return peers, err
+	return peers, nil
 }
 
 // closedTaints mark a node that is for the control plane, or is leaving without a cordon.

@@ -46,6 +46,9 @@ func TestWhatAnotherNodeCanTakeOver(t *testing.T) {
 
 func TestPeersReadsLittleOfALargeCluster(t *testing.T) {
 	api := &nodeAPI{own: readyNode("n1", inZone("a"))}
+	for i := range 500 {
+		api.others = append(api.others, readyNode(fmt.Sprint("leaving", i), inZone("a"), cordoned, excluded("true")))
+	}
 	for i := range 1000 {
 		api.others = append(api.others, readyNode(fmt.Sprint("other", i), inZone(map[bool]string{false: "b", true: "a"}[i >= 900])))
 	}
