@@ -21,6 +21,8 @@ type Record struct {
 	Drain *Drain `json:"drain,omitempty"`
 	// Removals are written before the balancer is asked, and dropped once they are restored.
 	Removals []Removal `json:"removals,omitempty"`
+	// Labeled is when the exclusion label was last set.
+	Labeled Moment `json:"labeled,omitzero"`
 	// Last is the report of the last drain that ended.
 	Last *report.Drain `json:"last,omitempty"`
 }
@@ -58,4 +60,6 @@ type Removal struct {
 	Pod string `json:"pod,omitempty"`
 	// SettleSeconds is how long the balancer may go on sending.
 	SettleSeconds int `json:"settleSeconds"`
+	// Confirmed is when the balancer was seen to have let go of the node.
+	Confirmed Moment `json:"confirmed,omitzero"`
 }

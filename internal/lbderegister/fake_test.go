@@ -153,6 +153,7 @@ func (r *rig) restart() {
 		Subject:   func(context.Context) (Subject, error) { return Subject{PodAddrs: r.podAddrs}, nil },
 		Label:     r, LabelSettle: labelSettle, Journal: r.journal, Notes: &step.Notes{Log: log}, Log: log, Changed: func() {},
 	})
+	r.uptime = func() time.Duration { return time.Hour + time.Since(r.budget.Start) }
 }
 
 func (r *rig) Exclude(context.Context) error { r.labelled = true; return nil }

@@ -49,3 +49,40 @@ func TestARemovalThatTheDiskDidNotTakeIsNamed(t *testing.T) {
 		r.want(r.noted("register it in web again"), "a note")
 	})
 }
+
+func TestARestartedAgentKnowsWhenTheNodeWasRemoved(t *testing.T) {
+	const downFor = 30 * time.Second
+	for name, c := range map[string]struct {
+		meanwhile            func(r *rig)
+		groupAgo, labeledAgo time.Duration
+	}{
+		"in the same drain":  {func(*rig) {}, downFor, downFor},
+		"not in a later one": {meanwhile: func(r *rig) { r.beginDrain("boot") }},
+		"not after a reboot": {meanwhile: func(r *rig) {
+			r.journal.Update(func(record *journal.Record) { record.Drain = &journal.Drain{Boot: "next", Uptime: time.Second} })
+		}},
+		"not if it was registered again": {func(r *rig) { r.edit(0, func(m *Member) { m.State = Healthy }) }, 0, downFor},
+	} {
+		withMembers(t, name, pair(), func(r *rig) {
+			r.beginDrain("boot")
+			r.leave(time.Minute, outlook)
+			time.Sleep(downFor)
+			c.meanwhile(r)
+			for range 2 {
+				r.restart()
+				r.leave(time.Minute, outlook)
+				byGroup, _, _ := r.NodeRemoval(80)
+				byLabel, _, _ := r.NodeRemoval(81)
+				if (time.Since(byGroup)-c.groupAgo).Abs() > 5*time.Second || (time.Since(byLabel)-c.labeledAgo).Abs() > 5*time.Second || r.recorded() != 1 {
+					r.t.Errorf("removed %s ago and labelled %s ago, with %d in the journal", time.Since(byGroup), time.Since(byLabel), r.recorded())
+				}
+			}
+		})
+	}
+}
+
+func (r *rig) beginDrain(boot string) {
+	r.journal.Update(func(record *journal.Record) {
+		record.Drain = &journal.Drain{Boot: boot, Started: time.Now(), Saved: time.Now(), Uptime: r.uptime()}
+	})
+}

@@ -105,6 +105,7 @@ func (s *Set) tend(g *group) {
 			}
 			remaining, stale = g.confirm(), g.stale
 		})
+		s.noteConfirmed(g)
 		if len(remaining) == 0 && !stale {
 			failures = 0
 			step.Pause(s.ctx, kicked, orElse(g.Recheck, time.Hour))
@@ -200,7 +201,7 @@ func (s *Set) writeAhead(g *group, targets []Target) {
 			Provider: g.Provider, Group: g.ID, GroupName: g.Name, ID: t.ID, Port: t.Port, Addr: t.Addr, Detail: t.Detail,
 			Pod: g.exits[t].pod, SettleSeconds: int(g.Settle.Seconds()),
 		}
-		if !slices.Contains(recorded, removal) {
+		if !isRecorded(recorded, removal) {
 			removals = append(removals, removal)
 		}
 	}

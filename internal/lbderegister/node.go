@@ -20,7 +20,7 @@ func (s *Set) SetLabel(ctx context.Context, _ step.Budget) step.Answer {
 	if err := s.options.Label.Exclude(ctx); err != nil {
 		return step.WaitingForAPI(err)
 	}
-	s.update(func() { s.labeledAt = time.Now() })
+	s.noteLabeled()
 	return step.Done("")
 }
 

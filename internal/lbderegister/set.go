@@ -51,6 +51,8 @@ type Set struct {
 	workers sync.WaitGroup
 	// removing is signalled by the first removal, which the search for new groups gives way to.
 	removing step.Signal
+	// uptime is journal.Uptime.
+	uptime func() time.Duration
 
 	mu        sync.Mutex
 	groups    []*group
@@ -76,7 +78,7 @@ type search struct {
 
 // NewSet makes no call until a step needs one. Its work ends with ctx.
 func NewSet(ctx context.Context, options Options) *Set {
-	s := &Set{options: options}
+	s := &Set{options: options, uptime: journal.Uptime}
 	s.ctx, s.stop = context.WithCancel(ctx)
 	return s
 }
@@ -164,7 +166,8 @@ func (s *Set) groupOf(ref GroupRef) *group {
 // resume takes in the removals of an earlier run of this drain. A balancer may have forgotten the
 // target by now and still be sending to it.
 func (s *Set) resume(providers []Provider) {
-	for _, removal := range s.options.Journal.Record().Removals {
+	record := s.options.Journal.Record()
+	for _, removal := range record.Removals {
 		provider := named(providers, removal.Provider)
 		if provider == nil {
 			continue
@@ -175,8 +178,8 @@ func (s *Set) resume(providers []Provider) {
 			g := s.groupOf(ref)
 			if g.hasSlots() && removal.Pod != "" && !s.search.partial && !slices.Contains(s.subject.PodAddrs, target.Addr) {
 				g.end(target) // its pod went while no agent was running
-			} else {
-				g.want(target, removal.Pod)
+			} else if e := g.want(target, removal.Pod); e.confirmedAt.IsZero() && !g.holds(target) {
+				e.confirmedAt = s.recall(record.Drain, removal.Confirmed)
 			}
 			if len(g.Members) == 0 {
 				g.refreshAfter(0) // the search did not read it
