@@ -138,7 +138,7 @@ func (mv *move) run(p pass) (waiting string, err error) {
 		mv.planned, mv.wasReady = true, kube.IsReady(mv.pod)
 	}
 	if mv.undoing && mv.shouldGiveBack() {
-		return "", mv.giveBack(p)
+		return mv.giveBackUnlessReplaced(p)
 	}
 	stages := stagesToLeave
 	if mv.plan.Method == Stay {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
 	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -101,26 +102,38 @@ func (p *policies) in(ctx context.Context, client *kube.Client, namespace string
 	return r, nil
 }
 
+// readCluster makes its calls side by side: one after another, a slow server's would use up the drain.
 func (p *policies) readCluster(ctx context.Context, client *kube.Client) error {
-	cluster, foreignIn := &rules{}, map[string]string{}
-	err := client.NetworkPolicies.Each(ctx, kube.Query{}, func(policy *networkingv1.NetworkPolicy) bool {
-		cluster.policies = append(cluster.policies, policySelectors(policy)...)
-		return true
+	var all errgroup.Group
+	cluster, namespaces := &rules{}, make([][]string, len(foreignPolicies))
+	all.Go(func() error {
+		return client.NetworkPolicies.Each(ctx, kube.Query{}, func(policy *networkingv1.NetworkPolicy) bool {
+			cluster.policies = append(cluster.policies, policySelectors(policy)...)
+			return true
+		})
 	})
-	if err != nil {
+	for i, kind := range foreignPolicies {
+		all.Go(func() error {
+			resource := kube.For[metav1.PartialObjectMetadata](client, kind.apiVersion, kind.resource)
+			err := resource.Each(ctx, kube.Query{}, func(policy *metav1.PartialObjectMetadata) bool {
+				namespaces[i] = append(namespaces[i], policy.Namespace)
+				return policy.Namespace != ""
+			})
+			if apierrors.IsNotFound(err) {
+				return nil
+			}
+			return err
+		})
+	}
+	if err := all.Wait(); err != nil {
 		return err
 	}
-	for _, kind := range foreignPolicies {
-		resource := kube.For[metav1.PartialObjectMetadata](client, kind.apiVersion, kind.resource)
-		err := resource.Each(ctx, kube.Query{}, func(policy *metav1.PartialObjectMetadata) bool {
-			foreignIn[policy.Namespace] = kind.resource + " of " + kind.apiVersion
-			return policy.Namespace != ""
-		})
-		if err != nil && !apierrors.IsNotFound(err) {
-			return err
+	p.cluster, p.foreignIn, p.byNamespace = cluster, map[string]string{}, map[string]*rules{}
+	for i, kind := range foreignPolicies {
+		for _, namespace := range namespaces[i] {
+			p.foreignIn[namespace] = kind.resource + " of " + kind.apiVersion
 		}
 	}
-	p.cluster, p.foreignIn, p.byNamespace = cluster, foreignIn, map[string]*rules{}
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -99,9 +100,14 @@ func (m *Mover) hasEvicted(pod *corev1.Pod) bool {
 	return mv != nil && mv.evicted
 }
 
+// cannotFinish reports a move that no replacement would help.
+func (mv *move) cannotFinish() bool {
+	return mv.plan.Method != ReplaceFirst || mv.blockedInUndo || mv.unreplaced != ""
+}
+
 func (mv *move) shouldGiveBack() bool {
 	switch {
-	case mv.plan.Method != ReplaceFirst || mv.blockedInUndo || mv.unreplaced != "":
+	case mv.cannotFinish():
 		return true
 	case mv.workload.countCapacity() != nil:
 		return false
@@ -110,6 +116,21 @@ func (mv *move) shouldGiveBack() bool {
 	}
 	elsewhere, _ := mv.workload.readyElsewhere()
 	return len(elsewhere) < mv.needElsewhere()
+}
+
+// giveBackUnlessReplaced asks afresh, as the watch may have missed a replacement becoming Ready
+// while the API server was out of reach.
+func (mv *move) giveBackUnlessReplaced(ctx context.Context) (waiting string, err error) {
+	if w := mv.workload; !mv.cannotFinish() {
+		fresh, err := mv.Client.Pods.List(ctx, w.siblingsQuery())
+		if err != nil {
+			return "", err
+		}
+		if watched, _ := w.readyElsewhere(); len(w.onlyReadyElsewhere(fresh)) > len(watched) || !mv.shouldGiveBack() {
+			return mv.retryIn(time.Second, "the watch of its Deployment's pods to catch up"), nil
+		}
+	}
+	return "", mv.giveBack(ctx)
 }
 
 func (mv *move) giveBack(ctx context.Context) error {

@@ -137,3 +137,19 @@ func TestGiveBackTriesAgainWhenTheAPIReturns(t *testing.T) {
 		w.wantUnmarked("a")
 	})
 }
+
+// Its ReplicaSet would adopt the pod, and kill one of the two in mid-request.
+func TestUndoGivesNoPodBackOnAStaleView(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(1, "a")
+		w.move(time.Second)
+		w.deafen()
+		w.add("new", there)
+		w.undo(5 * time.Second)
+		w.want(w.answer.IsWaiting() && isDetached(w.get("a")), "the pod kept detached")
+		w.api.locked(func() { w.api.deaf = false })
+		w.edit("new", becomesReady)
+		w.undo(20 * time.Second)
+		w.wantStopped("a")
+	})
+}

@@ -102,8 +102,12 @@ func (w *workload) load(ctx context.Context) error {
 
 func (w *workload) watchSiblings() {
 	if w.siblings == nil {
-		w.siblings = w.Client.Pods.Mirror(w.ctx, kube.Query{Namespace: w.namespace, Labels: compile(w.selector).String()}, w.Changed)
+		w.siblings = w.Client.Pods.Mirror(w.ctx, w.siblingsQuery(), w.Changed)
 	}
+}
+
+func (w *workload) siblingsQuery() kube.Query {
+	return kube.Query{Namespace: w.namespace, Labels: compile(w.selector).String()}
 }
 
 const reloadInterval = 2 * time.Second
@@ -140,9 +144,13 @@ func (w *workload) replicas() int {
 // In an undo the node stays, so its own count too.
 func (w *workload) readyElsewhere() ([]*corev1.Pod, error) {
 	pods, err := w.siblings.Items()
+	return w.onlyReadyElsewhere(pods), err
+}
+
+func (w *workload) onlyReadyElsewhere(pods []*corev1.Pod) []*corev1.Pod {
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
 		return pod.Spec.NodeName == w.Node && !w.undoing || !kube.IsReady(pod) || isDetached(pod)
-	}), err
+	})
 }
 
 func readySince(pod *corev1.Pod) time.Time {

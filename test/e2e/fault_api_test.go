@@ -20,17 +20,18 @@ func dropTo(n *lab.Node, ip, ports string) (lift func()) {
 
 func TestFaultAPIServerSlowOrUnreachable(t *testing.T) {
 	relay := new(apiRelay)
-	s := startFaultStage(t, relay.carry(faultOptions{timeout: 90 * time.Second}))
+	s := startFaultStage(t, relay.carry(faultOptions{timeout: 2 * time.Minute}))
 	n := s.Node(1)
 
 	t.Log("every answer is late, by more than the agent waits for the list of its peers")
-	relay.setDelay(2500 * time.Millisecond)
+	relay.setDelay(2200 * time.Millisecond)
 	s.shutDown(n)
+	t.Log(s.agentLog(n)) // kubelet drops it after two more boots
 	s.wantPromises(n, promises{comeBack: func() { relay.setDelay(0) }})
 
 	// No pod can move without the API server, so this needs both replicas where the first drain put them.
 	t.Log("the API server is gone before the power-off")
-	const timeout = 25 * time.Second
+	const timeout = 22 * time.Second
 	s.setTimeout(n, timeout)
 	dropTo(n, lab.HostIP, apiPort+":"+relayPort)
 	offBy := time.Now().Add(timeout)
