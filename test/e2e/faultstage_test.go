@@ -95,9 +95,9 @@ func (s *faultStage) target(n *lab.Node) awsfake.Target {
 }
 
 // awaitOff allows more than any promise does, so that wantPromises can say by how much it was late.
-func (s *faultStage) awaitOff(n *lab.Node) time.Time {
+func (s *faultStage) awaitOff(n *lab.Node) {
 	s.t.Helper()
-	return n.WaitOff(s.timeout + 30*time.Second)
+	n.WaitOff(s.timeout + 30*time.Second)
 }
 
 // shutDown powers a node off, and returns when it is off.

@@ -104,6 +104,11 @@ func (s *stage) agentFigures(n *lab.Node) map[string]float64 {
 func TestSoakDrainAndUndo(t *testing.T) {
 	cycles := soakCycles(t)
 	s := &soakTally{faultStage: startSoakStage(t, 2), began: time.Now()}
+	// The table would keep the gaps of earlier cycles for two minutes, and the agent would rightly
+	// wait ever longer for traffic that has paused before. The setting is each node's own.
+	for _, n := range s.Nodes() {
+		n.Run("sh", "-c", "echo 5 > /proc/sys/net/netfilter/nf_conntrack_tcp_timeout_time_wait")
+	}
 	early, pids := map[*lab.Node]map[string]float64{}, map[*lab.Node]string{}
 	for cycle := range cycles {
 		n := s.Node(1 + cycle%2)
