@@ -67,6 +67,9 @@ func TestHoldWaitsForADrainWithOrWithoutLogind(t *testing.T) {
 
 			check(t, runDir(h.shared).remove(stoppingFile)) // as the unit does when it starts
 			a.withdrawn()
+			if _, stale := runDir(h.shared).read(agentFile, 0); stale {
+				t.Error("the next shutdown would find this one's release")
+			}
 		})
 	}
 }

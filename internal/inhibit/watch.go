@@ -144,6 +144,7 @@ func (s *Shutdown) end() bool {
 	}
 	s.log.Info("the shutdown was cancelled")
 	s.current, s.deadline = nil, 0
+	_ = s.dir.remove(agentFile) // Hold would take its release for the next shutdown's.
 	return true
 }
 
