@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/control"
 	"github.com/nodeagent/nodeagent/internal/journal"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -17,13 +18,18 @@ const proxyPatience = 30 * time.Second
 
 // urgentInbox passes notices on, and tells a drainer that has not started yet to do so.
 type urgentInbox struct {
-	notice.Inbox
+	control.Drains
 	hurry func()
 }
 
 func (i urgentInbox) Notify(n notice.Notice) {
 	i.hurry()
-	i.Inbox.Notify(n)
+	i.Drains.Notify(n)
+}
+
+func (i urgentInbox) Renew(ctx context.Context, n notice.Notice) {
+	i.hurry()
+	i.Drains.Renew(ctx, n)
 }
 
 // runDrainer starts the drainer when the node is fit for it, or once calm ends.

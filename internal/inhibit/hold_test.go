@@ -14,12 +14,11 @@ import (
 // patient gives Hold four seconds for an agent that is silent.
 var patient = pace{check: 2 * time.Second, poll: quick.poll, reload: quick.reload, grace: quick.grace}
 
-func (h *host) onDuty(holder duty.Holder) *duty.Post {
+func (h *host) onDuty(holder duty.Holder) {
 	post := duty.At(h.shared)
 	check(h.t, post.Take())
 	post.Publish(holder)
 	h.t.Cleanup(post.Leave)
-	return post
 }
 
 func (h *host) startHold(p pace) <-chan error {
