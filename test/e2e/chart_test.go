@@ -28,9 +28,9 @@ func runIn(t *testing.T, dir string, argv ...string) string {
 }
 
 // helm runs the real helm as the administrator. The lab has no network to install it by: make e2e does that first.
-func (s *stage) helm(args ...string) string {
+func (s *stage) helm(args ...string) {
 	s.t.Helper()
-	return runIn(s.t, "", append([]string{"sh", "../../build/helm.sh", "--kubeconfig=" + s.Kubeconfig}, args...)...)
+	runIn(s.t, "", append([]string{"sh", "../../build/helm.sh", "--kubeconfig=" + s.Kubeconfig}, args...)...)
 }
 
 // installChart has the arguments of an installer, and further values in the form of --set.

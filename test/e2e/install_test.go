@@ -126,8 +126,9 @@ func (s *stage) wantDebUpdatedAndRemoved(n *lab.Node) {
 	}
 
 	n.Run("dpkg", "--remove", "nodeagent")
-	left := n.Run("find", "/etc/systemd", "/run/systemd/logind.conf.d", "/run", "/var/lib", "/usr/bin", "-maxdepth", "1", "-name", "*nodeagent*") +
-		n.Run("find", "/etc/systemd", "-name", "*nodeagent*") + n.Run("systemd-inhibit", "--list", "--no-legend") +
+	left := n.Run("find", "/run", "/var/lib", "/usr/bin", "-maxdepth", "1", "-name", "*nodeagent*") +
+		n.Run("find", "/etc/systemd", "/run/systemd", "-name", "*nodeagent*.conf", "-o", "-path", "/etc/*nodeagent*") +
+		n.Run("systemd-inhibit", "--list", "--no-legend") +
 		s.Kubectl("get", "node", n.Name, "-o", "jsonpath={.status.conditions[*].type}")
 	if strings.Contains(left, "nodeagent") || strings.Contains(left, "ShutdownProtected") {
 		s.t.Errorf("the removal left some of: %s", left)
