@@ -120,8 +120,10 @@ func (t *target) drain(command *cobra.Command, agent control.Agent, request cont
 	ours := *request.Value()
 	status, err := t.follow(command, agent, wait{
 		// Somebody else's request may take the place of this one, and drains the node as well.
-		begun:  func(s report.Status) bool { return s.Request == ours || s.Request != before.Request },
-		ended:  func(s report.Status) bool { return s.State != report.Draining },
+		begun: func(s report.Status) bool { return s.Request == ours || s.Request != before.Request },
+		ended: func(s report.Status) bool {
+			return s.State == report.Out || s.State != report.Draining && !isRequested(s)
+		},
 		goesOn: fmt.Sprintf("the drain goes on: %s shows it, and %s stops it", hint("status --watch", agent), hint("undo", agent)),
 	})
 	switch {

@@ -19,7 +19,7 @@ const (
 	trendLength = 20
 )
 
-// progressLog samples a drain once a second, so that somebody who comes late still sees a trend.
+// progressLog samples a drain whether or not anybody watches, so that somebody who comes late still sees a trend.
 // Only followDrains calls sample.
 type progressLog struct {
 	parts  *drainParts
@@ -46,7 +46,7 @@ func (p *progressLog) sample(parts *drainParts) {
 		p.parts, p.due, p.trends = parts, step.Pace{}, nil
 		p.last.Store(nil)
 	}
-	if parts == nil || !p.due.Due(time.Second) {
+	if parts == nil {
 		return
 	}
 	next := p.latest()
@@ -56,9 +56,11 @@ func (p *progressLog) sample(parts *drainParts) {
 	for i := range next.Balancers {
 		next.Balancers[i].Error = control.Clip(next.Balancers[i].Error, longestWait)
 	}
-	next.Entrances, next.MoreEntrances = foremost(p.entrances(parts.watcher.Verdicts()), func(a, b report.EntranceProgress) int {
-		return cmp.Or(trueFirst(a.Waiting != "", b.Waiting != ""), trueFirst(a.Trend != nil, b.Trend != nil), cmp.Compare(a.Name, b.Name))
-	})
+	if p.due.Due(time.Second) || len(next.Entrances) == 0 {
+		next.Entrances, next.MoreEntrances = foremost(p.entrances(parts.watcher.Verdicts()), func(a, b report.EntranceProgress) int {
+			return cmp.Or(trueFirst(a.Waiting != "", b.Waiting != ""), trueFirst(a.Trend != nil, b.Trend != nil), cmp.Compare(a.Name, b.Name))
+		})
+	}
 	if pods, ok := parts.mover.Progress(); ok {
 		next.Pods, next.MorePods = foremost(pods, func(a, b report.PodProgress) int {
 			return cmp.Or(trueFirst(a.Waiting != "", b.Waiting != ""), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))

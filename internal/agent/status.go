@@ -2,9 +2,12 @@ package agent
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/control"
+	"github.com/nodeagent/nodeagent/internal/journal"
+	"github.com/nodeagent/nodeagent/internal/node"
 	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -32,7 +35,7 @@ func (a *agent) status() report.Status {
 		status.State, status.Outcome, status.Last = report.Out, standing.Drain.Outcome, control.Abridged(standing.Drain)
 		return status
 	case record.Drain != nil && !a.Config.ObserveOnly:
-		status.State = report.Returning
+		status.State, status.Message = report.Returning, a.leftToUndo(record)
 	default:
 		status.State = report.InService
 	}
@@ -40,6 +43,27 @@ func (a *agent) status() report.Status {
 		status.Last = control.Abridged(*record.Last)
 	}
 	return status
+}
+
+func (a *agent) leftToUndo(record journal.Record) string {
+	var left []string
+	if self, err := a.self.Get(); err == nil {
+		if _, marked := self.Annotations[node.CordonedAnnotation]; marked {
+			left = append(left, "the cordon")
+		}
+		if _, marked := self.Annotations[node.ExcludedAnnotation]; marked {
+			left = append(left, "the label, which waits for any pod that is half moved")
+		}
+	}
+	for _, removal := range record.Removals {
+		if text := "the removal from " + removal.GroupName; !slices.Contains(left, text) {
+			left = append(left, text)
+		}
+	}
+	if len(left) == 0 {
+		return ""
+	}
+	return "still to take back: " + step.List(left)
 }
 
 // drainPoll is how often followDrains looks while a drain runs. Between drains it sleeps.

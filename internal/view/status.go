@@ -114,7 +114,11 @@ func (f *frame) steps(steps []report.Step, now time.Time, d density) {
 		if !s.Started.IsZero() {
 			took = span(cmp.Or(s.Ended, now).Sub(s.Started))
 		}
-		f.put(c, fmt.Sprintf("%s %s %6s  ", mark, column(s.Name, 10), took), stepText(s), d.wraps)
+		wraps := d.wraps
+		if d.foldSteps && s.State == step.StateWaiting && (s.Name == "pods" || s.Name == "traffic") {
+			wraps = 1 // the lists below say it again
+		}
+		f.put(c, fmt.Sprintf("%s %s %6s  ", mark, column(s.Name, 10), took), stepText(s), wraps)
 	}
 	fold(step.StatePending)
 }
@@ -207,7 +211,7 @@ func (f *frame) podRows(p report.Progress, d density) {
 			text = "waiting for " + pod.Waiting
 		}
 		if pod.Method != "" {
-			text += " [" + pod.Method + "]"
+			text = pod.Method + ": " + text
 		}
 		f.put(c, mark+" "+column(name(pod), width)+"  ", text, d.wraps)
 	})

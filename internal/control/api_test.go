@@ -1,0 +1,129 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// api holds one Node in memory, so that tests can run on a simulated clock.
+type api struct {
+	changed step.Signal
+
+	mu   sync.Mutex
+	node *corev1.Node
+	down bool
+	// agentWrites counts the agent's patches, and largest is the most that the annotations ever held.
+	agentWrites, largest int
+	state                report.State
+}
+
+func newAPI() *api {
+	return &api{node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", ResourceVersion: "1", Annotations: map[string]string{}}}}
+}
+
+func (a *api) locked(do func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	do()
+}
+
+func (a *api) get() (node *corev1.Node, _ error) {
+	a.locked(func() { node = a.node })
+	return node, nil
+}
+
+func (a *api) annotations() map[string]string {
+	node, _ := a.get()
+	return node.Annotations
+}
+
+func (a *api) writes() (count int) {
+	a.locked(func() { count = a.agentWrites })
+	return count
+}
+
+func (a *api) patch(changes Annotations) *corev1.Node {
+	defer a.changed.Wake()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.node = a.node.DeepCopy()
+	a.node.ResourceVersion = strconv.FormatUint(versionOf(a.node)+1, 10)
+	for key, value := range changes {
+		if delete(a.node.Annotations, key); value != nil {
+			a.node.Annotations[key] = *value
+		}
+	}
+	size := 0
+	for key, value := range a.node.Annotations {
+		size += len(key) + len(value)
+	}
+	a.largest = max(a.largest, size)
+	return a.node
+}
+
+func (a *api) self() Self {
+	return Self{Get: a.get, Changed: a.changed.Next, Annotate: func(_ context.Context, changes Annotations) (*corev1.Node, error) {
+		var down bool
+		if a.locked(func() { down, a.agentWrites = a.down, a.agentWrites+1 }); down {
+			return nil, context.DeadlineExceeded
+		}
+		return a.patch(changes), nil
+	}}
+}
+
+func (a *api) RoundTrip(request *http.Request) (*http.Response, error) {
+	if err := request.Context().Err(); err != nil {
+		return nil, err
+	}
+	node, _ := a.get()
+	if request.Method == http.MethodPatch {
+		var patch kube.Patch
+		if err := json.NewDecoder(request.Body).Decode(&patch); err != nil {
+			return nil, err
+		}
+		node = a.patch(patch.Metadata.Annotations)
+	}
+	reply := httptest.NewRecorder()
+	reply.Header().Set("Content-Type", "application/json")
+	if strings.HasSuffix(request.URL.Path, "/pods") {
+		node = nil // decodes as an empty list
+	}
+	err := json.NewEncoder(reply).Encode(node)
+	return reply.Result(), err
+}
+
+func (a *api) remote(t *testing.T) Remote {
+	t.Helper()
+	client, err := kube.New(&rest.Config{Host: "http://127.0.0.1", Transport: a})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return Remote{Cluster: Cluster{Client: client}, Name: "n1"}
+}
+
+func (a *api) status() (status report.Status) {
+	a.locked(func() { status = report.Status{Node: "n1", Time: time.Now(), State: a.state} })
+	return status
+}
+
+func (a *api) startBoard(t *testing.T, handle Handler) (stop func()) {
+	ctx, stop := context.WithCancel(t.Context())
+	go (&Board{Self: a.self(), Handle: handle, Status: a.status, Log: slog.New(slog.DiscardHandler)}).Run(ctx)
+	return stop
+}

@@ -1,0 +1,43 @@
+package drain
+
+import (
+	"testing"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/notice"
+	"github.com/nodeagent/nodeagent/internal/report"
+)
+
+func (r *rig) renew(timeout time.Duration) {
+	r.with(func() { r.timeout = timeout })
+	r.drainer.Renew(r.t.Context(), notice.Notice{Source: notice.Request})
+}
+
+func TestRenewLengthensADrainAndRetriesWithNoUndo(t *testing.T) {
+	for when, want := range map[float64][]report.Outcome{5: {report.Drained}, 30: {report.Failed, report.Drained}} {
+		scenario(t, func(r *rig) {
+			r.lag = 50 * time.Second
+			r.renew(20 * time.Second)
+			r.until(when)
+			r.renew(2 * time.Minute)
+			if drain, running := r.drainer.Current(); !running || !drain.Deadline.Equal(r.at(when+120)) {
+				r.t.Errorf("on return, running is %t with the deadline %s", running, drain.Deadline)
+			}
+			r.until(200)
+			if r.wantOutcomes(want...); r.calls["undone"] > 0 {
+				r.t.Error("the node was put back in between")
+			}
+		})
+	}
+}
+
+func TestRenewDoesNotHoldAShutdownLonger(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.lag = forEver
+		r.renew(time.Minute)
+		r.notify(r.by(30, shutdown))
+		r.until(10)
+		r.renew(time.Hour)
+		r.wantReleased(shutdown, 27, 30)
+	})
+}
