@@ -71,13 +71,57 @@ func TestSignalsOfAPoweroff(t *testing.T) {
 	monitor.await(`count(ALERTS{alertstate="firing", alertname="NodeagentSignalFailing", node="n2"})`, 1)
 	monitor.checkDashboard(began.Add(3*time.Second), map[string]float64{"Agents": 1, "Unprotected": 1, "Draining": 0, "Drains": 2, "Not clean": 0})
 
-	hooks.check(t, leaver.Name, idleSteps)
+	hooks.check(t, leaver.Name, "drained", idleSteps)
 	s.checkTerminal(leaver, leaverTerminal())
 	if shown := stayerTerminal(); strings.Contains(shown, "nodeagent") {
 		t.Errorf("a drain that holds no shutdown wrote to a terminal:\n%s", shown)
 	}
 	s.checkLog(leaver, parseJSONLine)
 	s.checkLog(stayer, parseTextLine)
+}
+
+// Two shutdowns wait for a quiet entrance, and are cut short as the terminal says. One node is in
+// host mode. The other has the chart's pod, the webhook's Secret, and no wall.
+func TestSignalsOfDrainsCutShort(t *testing.T) {
+	s := &stage{t: t}
+	s.start(lab.Options{Nodes: 3})
+	host, bare := s.Node(1), s.Node(2)
+	monitor, hooks := s.startMonitor(), startReceiver(t)
+	s.deploy(app{on: []int{3}, nodePorts: []int32{webPort}})
+	const settings = "metrics: {listen: ':10287'}\n"
+	s.Kubectl("label", "node", bare.Name, s.Node(3).Name, "agent=pod")
+	s.Kubectl("-n", "kube-system", "create", "secret", "generic", "hook", "--from-literal=url="+hooks.url+"/answer/"+webhookSecret+"\n")
+	s.installChart("../../deploy/helm/nodeagent", settings, nil, "hostMode=true", "nodeSelector.agent=pod", "webhook.secretName=hook")
+	s.configureHost(host, settings, nil)
+	host.WriteFile("/usr/bin/nodeagent", s.readFile("../../bin/nodeagent"))
+	for _, unit := range []string{"nodeagent.service", "nodeagent-keeper.service", "nodeagent-stop.service"} {
+		host.WriteFile("/etc/systemd/system/"+unit, s.readFile("../../systemd/"+unit))
+	}
+	host.Run("systemctl", "start", "nodeagent")
+	bare.Run("rm", "/usr/bin/wall")
+	terminal := s.logIn(host)
+	monitor.await("count(nodeagent_shutdown_protected == 1)", 3)
+
+	host.Poweroff()
+	bare.Poweroff()
+	s.eventually(time.Minute, "the line on the terminal", func() error { return unless(strings.Contains(terminal(), "touch"), "%q", terminal()) })
+	s.awaitLog(bare, time.Minute, "/usr/bin/wall is missing")
+	monitor.await(`nodeagent_signal_failures_total{node="n2", signal="terminals"}`, 1)
+	monitor.await(`count(max by (node) (nodeagent_drain_waiting) == 1)`, 2)
+	for _, n := range []*lab.Node{host, bare} {
+		if left := n.Run("systemctl", "list-units", "--all", "--no-legend", "nodeagent-wall-*"); left != "" {
+			t.Errorf("%s still has the unit %s", n.Name, left)
+		}
+		n.Run("touch", "/run/nodeagent/release")
+	}
+	host.WaitOff(time.Minute)
+	bare.WaitOff(time.Minute)
+
+	monitor.await("sum(up)", 1)
+	monitor.await(`count(nodeagent_recent_drain_end_timestamp_seconds{outcome="incomplete"})`, 2)
+	monitor.await(`count(ALERTS{alertstate="firing", alertname="NodeagentDrainNotClean"})`, 2)
+	s.checkTerminal(host, terminal())
+	hooks.check(t, bare.Name, "incomplete", monitor.labelValues("nodeagent_drain_waiting", "step"))
 }
 
 // reconfigureAgent gives one node's agent other settings.
@@ -118,7 +162,7 @@ func startReceiver(t *testing.T) *hookReceiver {
 }
 
 // check also makes sure that each of the drain's steps had a series before it began.
-func (h *hookReceiver) check(t *testing.T, node string, idleSteps []string) {
+func (h *hookReceiver) check(t *testing.T, node, outcome string, idleSteps []string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var got []string
@@ -131,7 +175,7 @@ func (h *hookReceiver) check(t *testing.T, node string, idleSteps []string) {
 			}
 		}
 	}
-	if want := []string{node + " started ", node + " ended drained"}; !slices.Equal(got, want) {
+	if want := []string{node + " started ", node + " ended " + outcome}; !slices.Equal(got, want) {
 		t.Errorf("the webhook got %q, want %q", got, want)
 	}
 }
