@@ -144,7 +144,7 @@ func TestAStartIsNotSentAgainAfterItsEnd(t *testing.T) {
 	r.backOff = time.Hour
 	r.Send(Started("n1", running))
 	r.Send(Ended("n1", over))
-	next(t, r.failures)
+	_ = next(t, r.failures)
 	if r.flushes(); calls.Load() != 2 {
 		t.Errorf("%d requests", calls.Load())
 	}
