@@ -40,7 +40,7 @@ func TestDemo(t *testing.T) {
 			results[i], took[i] = behindNLB(s, func(n *lab.Node, traffic *load.Generator) {
 				readings = watchTable(n)
 				t.Cleanup(func() { readings() })
-				time.Sleep(leadIn*time.Second + 400*time.Millisecond) // the first reading holds the past too
+				time.Sleep(leadIn*time.Second + 400*time.Millisecond) // so that the first second is whole
 				stop, poweroff = narrate(s, n, traffic), time.Now()
 			})
 			charts = append(charts, runToDraw(title, poweroff, took[i], results[i], readings()))

@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"math"
-	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -24,25 +23,22 @@ type tableReading struct {
 	arrivals, open int
 }
 
-var flowID = regexp.MustCompile(`id=\d+`)
-
-// watchTable reads the node's table with conntrack, so that the picture does not rest on the agent's word.
+// watchTable asks the node's own tools, so that the picture does not rest on the agent's word.
+// A rule counts the arrivals: in the table, one that reuses a closed flow's port looks like that flow.
 func watchTable(n *lab.Node) (stop func() []tableReading) {
+	port := fmt.Sprint(webPort)
+	n.Run("iptables", "-t", "raw", "-A", "PREROUTING", "-p", "tcp", "--syn", "--dport", port)
+	const look = `iptables -t raw -L PREROUTING 1 -vxn && conntrack -L -p tcp --orig-port-dst "$0" --state ESTABLISHED`
 	var readings []tableReading
 	var reader sync.WaitGroup
-	done, seen := make(chan struct{}), map[string]bool{}
+	done, earlier := make(chan struct{}), 0
 	reader.Go(func() {
 		for ticks := time.Tick(250 * time.Millisecond); !n.IsOff(); {
-			reading := tableReading{at: time.Now()}
-			if table, err := n.TryRun("conntrack", "-L", "-p", "tcp", "--orig-port-dst", fmt.Sprint(webPort), "-o", "id"); err == nil {
-				for _, id := range flowID.FindAllString(table, -1) {
-					if !seen[id] {
-						seen[id] = true
-						reading.arrivals++
-					}
-				}
-				reading.open = strings.Count(table, "ESTABLISHED")
-				readings = append(readings, reading)
+			at, packets := time.Now(), 0
+			seen, runErr := n.TryRun("sh", "-c", look, port)
+			if _, err := fmt.Sscan(seen, &packets); err == nil && runErr == nil {
+				readings = append(readings, tableReading{at: at, arrivals: packets - earlier, open: strings.Count(seen, "ESTABLISHED")})
+				earlier = packets
 			}
 			select {
 			case <-done:

@@ -83,7 +83,7 @@ func Draw(runs ...Run) []byte {
 		c.run(x, run)
 		x += c.perSecond*float64(len(run.Succeeded)) + gutter
 	}
-	c.text(left, bottom+40, "", "Seconds after systemctl poweroff. A request counts in the second in which it began. Clients never retry.")
+	c.text(left, bottom+40, "", "Seconds after systemctl poweroff. Requests count by their start.")
 	c.key(width-170, blue, "succeeded")
 	c.key(width-70, red, "failed")
 	c.WriteString("</svg>\n")
