@@ -1,0 +1,181 @@
+//go:build lab
+
+package e2e
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/view"
+	"github.com/nodeagent/nodeagent/test/awsfake"
+	"github.com/nodeagent/nodeagent/test/lab"
+)
+
+// ailment is one way to break a node. cause returns what mends it.
+type ailment struct {
+	check  string
+	result report.Result
+	// says is in the message or the fix.
+	says  string
+	cause func() (mend func())
+}
+
+func (s *stage) hostAilments(n *lab.Node) []ailment {
+	shell := func(cause, mend string) func() func() {
+		return func() func() {
+			n.Run("sh", "-ec", cause)
+			return func() { n.Run("sh", "-ec", mend) }
+		}
+	}
+	const (
+		accounting = "/proc/sys/net/netfilter/nf_conntrack_acct"
+		journal    = "/var/lib/nodeagent/journal.json"
+		rival      = "/etc/systemd/logind.conf.d/~last.conf"
+		reload     = "; systemctl kill --kill-whom=main -s HUP systemd-logind"
+		graceful   = lab.KubeletDropInDir + "/20-graceful.conf"
+		restart    = "; systemctl restart kubelet"
+	)
+	return []ailment{
+		{"conntrack", report.CheckFailed, "nf_conntrack_acct=1", shell("echo 0 >"+accounting, "echo 1 >"+accounting)},
+		{"proxy", report.CheckFailed, "traffic.kubeProxy", shell("systemctl stop kube-proxy", "systemctl start kube-proxy")},
+		{"journal", report.CheckFailed, "damaged", shell("echo { >"+journal, "rm "+journal)},
+		{"delay-cap", report.CheckFailed, "up to 2s", shell(
+			`mkdir -p /etc/systemd/logind.conf.d; printf '[Login]\nInhibitDelayMaxSec=2\n' >`+rival+reload, "rm "+rival+reload)},
+		{"lock", report.CheckFailed, "systemd-logind", shell("systemctl mask --now systemd-logind", "systemctl unmask systemd-logind; systemctl start systemd-logind")},
+		{"kubelet", report.CheckFailed, "shutdownGracePeriod: 0s", shell(
+			`printf 'apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nshutdownGracePeriod: 4s\n' >`+graceful+restart,
+			"rm "+graceful+restart)},
+	}
+}
+
+func (s *stage) clusterAilments() []ailment {
+	editRole := func(edit func([]rbacv1.PolicyRule) []rbacv1.PolicyRule) {
+		roles := s.Clientset.RbacV1().ClusterRoles()
+		role, err := roles.Get(s.t.Context(), "nodeagent", metav1.GetOptions{})
+		if err == nil {
+			role.Rules = edit(role.Rules)
+			_, err = roles.Update(s.t.Context(), role, metav1.UpdateOptions{})
+		}
+		if err != nil {
+			s.t.Fatal(err)
+		}
+	}
+	return []ailment{
+		{"rbac", report.CheckFailed, "may not create pods/eviction", func() func() {
+			var whole []rbacv1.PolicyRule
+			editRole(func(rules []rbacv1.PolicyRule) []rbacv1.PolicyRule {
+				whole = slices.Clone(rules)
+				return slices.DeleteFunc(rules, func(rule rbacv1.PolicyRule) bool { return slices.Contains(rule.Resources, "pods/eviction") })
+			})
+			return func() { editRole(func([]rbacv1.PolicyRule) []rbacv1.PolicyRule { return whole }) }
+		}},
+		{"balancers", report.CheckWarned, "announcing default/metal", func() func() {
+			s.Apply("{apiVersion: v1, kind: Service, metadata: {name: metal, annotations: {metallb.io/ip-allocated-from-pool: first}}, " +
+				"spec: {type: LoadBalancer, ports: [{port: 80}]}}")
+			return func() { s.Kubectl("delete", "service", "metal") }
+		}},
+	}
+}
+
+func (a *account) ailments(hooked *awsfake.ASG) []ailment {
+	instance := a.instance(1)
+	move := func(from, to *awsfake.ASG) {
+		from.Detach(instance)
+		a.stage.eventually(10*time.Second, "the instance to leave its group", func() error {
+			return unless(instance.LifecycleState() == "", "it is %s", instance.LifecycleState())
+		})
+		to.Add(instance)
+	}
+	return []ailment{
+		{"metadata", report.CheckFailed, "--http-endpoint enabled", func() func() { return instance.FailMetadata(awsfake.SpotPath, http.StatusForbidden) }},
+		{"iam", report.CheckFailed, "denied elasticloadbalancing:DescribeTags", func() func() { return a.Deny("elasticloadbalancing:DescribeTags") }},
+		{"hook", report.CheckFailed, "put-lifecycle-hook --auto-scaling-group-name bare", func() func() {
+			bare := a.AddASG(awsfake.ASGOptions{Name: "bare"})
+			move(hooked, bare)
+			return func() { move(bare, hooked) }
+		}},
+		{"balancers", report.CheckFailed, "connection-draining-enabled", func() func() {
+			classic := a.AddClassic(awsfake.ClassicOptions{})
+			classic.Seed(instance)
+			return classic.Delete
+		}},
+		{"balancers", report.CheckFailed, "cuts connections 30 s after", func() func() {
+			group := a.AddTargetGroup(awsfake.TargetGroupOptions{Attributes: map[string]string{awsfake.ResetAfterDelay: "true", awsfake.DeregistrationDelay: "30"}})
+			group.Seed(instance.Target(webPort))
+			return group.Delete
+		}},
+	}
+}
+
+// awaitDoctor waits until this is the node's only problem. The zero ailment wants every check passed.
+func (s *stage) awaitDoctor(n *lab.Node, want ailment) (found report.Doctor) {
+	s.t.Helper()
+	var failed bool
+	matches := func() bool {
+		found, failed = askBySocket[report.Doctor](s, n, "doctor")
+		problems := slices.DeleteFunc(slices.Clone(found.Checks), func(c report.Check) bool {
+			return c.Result == report.CheckPassed || c.Result == report.CheckSkipped && want.check != ""
+		})
+		if want.check == "" || len(problems) != 1 {
+			return want.check == "" && len(problems) == 0
+		}
+		got := problems[0]
+		return got.Name == want.check && got.Result == want.result && got.Fix != "" && strings.Contains(got.Message+got.Fix, want.says)
+	}
+	began, ok := time.Now(), matches()
+	for ; !ok && time.Since(began) < 25*time.Second; ok = matches() {
+		time.Sleep(500 * time.Millisecond)
+	}
+	var text strings.Builder
+	if !ok || failed != (want.result == report.CheckFailed) {
+		view.Doctor(&text, found)
+		s.t.Errorf("want %q to %s with %q; the command failed: %t, with\n%s", want.check, want.result, want.says, failed, &text)
+	} else if want.check != "" {
+		view.Doctor(&text, report.Doctor{Checks: slices.DeleteFunc(slices.Clone(found.Checks), func(c report.Check) bool { return c.Fix == "" })})
+		s.t.Logf("after %s:\n%s", time.Since(began).Round(100*time.Millisecond), &text)
+	}
+	return found
+}
+
+func TestCLIDoctorFindsEachFault(t *testing.T) {
+	s := &stage{t: t}
+	aws := s.startOnAWS(1)
+	n := s.Node(1)
+	s.countWrites()
+	aws.AddTargetGroup(awsfake.TargetGroupOptions{}).Seed(aws.instance(1).Target(webPort))
+	hooked := aws.autoScalingGroup(awsfake.ASGOptions{})
+	s.installAgent("", aws.Env())
+
+	healthy := s.awaitDoctor(n, ailment{})
+	var text strings.Builder
+	view.Doctor(&text, healthy)
+	t.Logf("a healthy node:\n%s", &text)
+	before := s.writes()
+	s.awaitDoctor(n, ailment{})
+	if after := s.writes(); after[reviews] <= before[reviews] || after[otherWrites] != before[otherWrites] || after[eventWrites] != before[eventWrites] {
+		t.Errorf("want questions about permissions and no write, but the counts went from %v to %v", before, after)
+	}
+
+	ailments := slices.Concat(s.clusterAilments(), aws.ailments(hooked), s.hostAilments(n))
+	for _, a := range ailments {
+		mend := a.cause()
+		s.awaitDoctor(n, a)
+		mend() // the next look shows that, as it allows no second problem
+	}
+	s.awaitDoctor(n, ailment{})
+	for _, check := range healthy.Checks {
+		if !slices.ContainsFunc(ailments, func(a ailment) bool { return a.check == check.Name && a.result == report.CheckFailed }) {
+			t.Errorf("the check %s is never seen to fail", check.Name)
+		}
+	}
+	if writes := aws.writes(); len(writes) > 0 {
+		t.Errorf("the cloud got %v", writes)
+	}
+}
