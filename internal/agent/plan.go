@@ -13,6 +13,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/forecast"
 	"github.com/nodeagent/nodeagent/internal/kubelet"
 	"github.com/nodeagent/nodeagent/internal/notice"
+	"github.com/nodeagent/nodeagent/internal/pods"
 	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -60,6 +61,9 @@ func (a *agent) planFor(ctx context.Context, n notice.Notice) (report.Plan, erro
 	if len(metalLB) > 0 && plan.Label {
 		plan.Risks = append(plan.Risks, doctor.MetalLBRisk(metalLB))
 	}
+	if n.Source == notice.Request && a.Config.Pods.Move {
+		plan.Risks = append(consentsNeeded(in.Mover), plan.Risks...)
+	}
 	plan.Risks = append(a.risksOfState(n), plan.Risks...)
 	return plan.Fit(), nil
 }
@@ -73,6 +77,28 @@ func (a *agent) pretendedParts(ctx context.Context) forecast.Input {
 		Node: a.Node, MovePods: a.Config.Pods.Move, Peers: a.self.Peers,
 		Balancers: parts.balancers, Mover: parts.mover, Entrances: parts.entrances, Notes: notes, Changed: changed,
 	}
+}
+
+// consentsNeeded foresees what the command drain would refuse.
+func consentsNeeded(mover *pods.Mover) (risks []string) {
+	var bare, scratch []string
+	all, _ := mover.Pods.Items() // the plan was made from them
+	for _, pod := range all {
+		_, hasNoController, hasEmptyDir := pods.Stakes(pod)
+		if hasNoController {
+			bare = append(bare, pod.Namespace+"/"+pod.Name)
+		}
+		if hasEmptyDir {
+			scratch = append(scratch, pod.Namespace+"/"+pod.Name)
+		}
+	}
+	if len(bare) > 0 {
+		risks = append(risks, "`drain` needs --force, and then evicts the pods that have no controller: "+step.List(bare))
+	}
+	if len(scratch) > 0 {
+		risks = append(risks, "`drain` needs --delete-emptydir-data, as pods would lose their emptyDir: "+step.List(scratch))
+	}
+	return risks
 }
 
 func (a *agent) risksOfState(n notice.Notice) (risks []string) {

@@ -59,7 +59,7 @@ func TestThePlanGoesByTheNodeAndTheSettings(t *testing.T) {
 		cluster       plannedCluster
 		summary, risk string
 	}{
-		{plannedCluster{}, "cordon the node, set the exclusion label, leave 0 balancers, move 1 of 1 pod", ""},
+		{plannedCluster{}, "cordon the node, set the exclusion label, leave 0 balancers, move 1 of 1 pod", "needs --delete-emptydir-data"},
 		{plannedCluster{keepPods: true}, "set the exclusion label, leave 0 balancers, move 0 of 1 pod", "pods.move is off"},
 		{plannedCluster{peerReady: "False"}, "leave 0 balancers, move 0 of 1 pod", "no other node can run the pods"},
 		{plannedCluster{labels: `"node-role.kubernetes.io/control-plane": ""`}, "do nothing, as this is a control-plane node", ""},

@@ -131,7 +131,7 @@ func (s *stage) awaitDoctor(n *lab.Node, want ailment) (found report.Doctor) {
 	}
 	began, ok := time.Now(), matches()
 	for ; !ok && time.Since(began) < 25*time.Second; ok = matches() {
-		time.Sleep(500 * time.Millisecond)
+		time.Sleep(2 * time.Second) // the agent refuses to be asked more often for long
 	}
 	var text strings.Builder
 	if !ok || failed != (want.result == report.CheckFailed) {

@@ -62,7 +62,7 @@ func TestObserveOnlyReportsAndChangesNothing(t *testing.T) {
 	s.awaitLog(n1, 30*time.Second, "a trigger was withdrawn")
 	aws.instance(1).Interrupt("terminate", 10*time.Minute)
 	s.awaitNodeEvent(n1, "WouldDrain", "spot")
-	if output, err := n1.TryRun(s.programOn(n1), "drain", "--ignore-daemonsets"); err == nil || !strings.Contains(output+err.Error(), "observeOnly") {
+	if output, err := n1.TryRun(s.programOn(n1), "drain"); err == nil || !strings.Contains(output+err.Error(), "observeOnly") {
 		t.Errorf("want a drain refused, and the setting named; got %v: %s", err, output)
 	}
 	s.Kubectl("annotate", "node", n1.Name, "nodeagent/drain=true")

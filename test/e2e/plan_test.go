@@ -27,7 +27,7 @@ import (
 func (s *stage) programOn(n *lab.Node) string {
 	const program = "/root/nodeagent"
 	if _, err := n.TryRun("test", "-x", program); err != nil {
-		n.WriteFile(program, s.readFile("../../bin/nodeagent"))
+		n.WriteFile(program, s.readFile(s.cliBinary()))
 	}
 	return program
 }
@@ -96,8 +96,21 @@ func TestCLIPlanMatchesTheDrain(t *testing.T) {
 		t.Errorf("want about half of 100 connections a second, got %+v", e)
 	}
 
-	s.Kubectl("annotate", "node", n.Name, "nodeagent/drain=true")
-	s.awaitLog(n, 2*time.Minute, "the drain has ended")
+	_, refusal, exit := s.nodeagent("drain", n.Name)
+	for _, flag := range []string{"--force", "--delete-emptydir-data"} {
+		if exit == 0 || !strings.Contains(refusal, flag) || !strings.Contains(strings.Join(plan.Risks, " "), flag) {
+			t.Errorf("want both the plan and the refusal to name %s; the drain said %q", flag, refusal)
+		}
+	}
+	s.Kubectl("delete", "pod", "bare")
+
+	output, problem, _ := s.nodeagent("plan", n.Name, "--json")
+	if plan = (report.Plan{}); json.Unmarshal([]byte(output), &plan) != nil {
+		t.Fatalf("no plan from a workstation: %s%s", output, problem)
+	}
+	if output, problem, exit := s.nodeagent("drain", n.Name); exit != 0 {
+		t.Errorf("the drain exited with %d: %s%s", exit, output, problem)
+	}
 	wantNoLoss(t, traffic.Stop())
 	if after := s.writes(); after[otherWrites] <= before[otherWrites] || after[eventWrites] <= before[eventWrites] {
 		t.Errorf("the counts do not show the drain's own writes, so they prove nothing: %v, then %v", before, after)
