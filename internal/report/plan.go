@@ -101,6 +101,9 @@ func (p Plan) Duration() string {
 		return fmt.Sprintf("would not finish within its timeout of %s", seconds(p.TimeoutSeconds))
 	}
 	text := fmt.Sprintf("should take about %s", seconds(p.ExpectedSeconds))
+	if p.SlowSeconds >= p.TimeoutSeconds {
+		return fmt.Sprintf("%s, or its whole timeout of %s if the balancers are slow to let go", text, seconds(p.TimeoutSeconds))
+	}
 	if p.SlowSeconds > p.ExpectedSeconds {
 		text += fmt.Sprintf(", or up to %s if the balancers are slow to let go", seconds(p.SlowSeconds))
 	}

@@ -27,6 +27,10 @@ func (s *sheet) put(lead, text string) {
 		word := []rune(field)
 		if !fresh && len(line)+1+len(word) > sheetWidth {
 			flush()
+			// A long name is of more use in one piece than in line.
+			if len(word) <= sheetWidth {
+				line = line[:min(indent, sheetWidth-len(word))]
+			}
 		}
 		if !fresh {
 			line = append(line, ' ')

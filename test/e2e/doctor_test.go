@@ -138,7 +138,7 @@ func (s *stage) awaitDoctor(n *lab.Node, want ailment) (found report.Doctor) {
 		view.Doctor(&text, found)
 		s.t.Errorf("want %q to %s with %q; the command failed: %t, with\n%s", want.check, want.result, want.says, failed, &text)
 	} else if want.check != "" {
-		view.Doctor(&text, report.Doctor{Checks: slices.DeleteFunc(slices.Clone(found.Checks), func(c report.Check) bool { return c.Fix == "" })})
+		view.Doctor(&text, report.Doctor{Node: n.Name, Checks: slices.DeleteFunc(slices.Clone(found.Checks), func(c report.Check) bool { return c.Fix == "" })})
 		s.t.Logf("after %s:\n%s", time.Since(began).Round(100*time.Millisecond), &text)
 	}
 	return found
