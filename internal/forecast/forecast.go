@@ -46,8 +46,11 @@ type findings struct {
 // Make only reads.
 func Make(ctx context.Context, in Input) (report.Plan, error) {
 	f := &findings{Input: in}
-	in.Balancers.Groups() //nolint:errcheck // starts the search, which runs beside the rest
-	for _, find := range []func(context.Context) error{f.findPeers, f.awaitLists, f.findPods, f.findBalancers} {
+	if err := f.awaitLists(ctx); err != nil {
+		return report.Plan{}, err
+	}
+	_, _, _ = in.Balancers.Groups() // starts the search, which runs beside the rest
+	for _, find := range []func(context.Context) error{f.findPeers, f.findPods, f.findBalancers} {
 		if err := find(ctx); err != nil {
 			return report.Plan{}, err
 		}

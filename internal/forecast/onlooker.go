@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/notice"
@@ -21,6 +22,9 @@ const (
 	promptNodes  = 3
 	startSpacing = 10 * time.Second
 	retryAfter   = time.Minute
+	// A trigger that comes and goes must not use up the cloud's rate limit, which all nodes share.
+	planBurst   = 10
+	planSpacing = time.Minute
 	// eventLimit keeps an Event readable. The log has every risk.
 	eventLimit = 1000
 )
@@ -36,7 +40,8 @@ type Onlooker struct {
 
 type onlooker struct {
 	Onlooker
-	ctx context.Context
+	ctx  context.Context
+	pace *rate.Limiter
 
 	mu sync.Mutex
 	// reported has the reason of each notice that stands.
@@ -47,7 +52,7 @@ type onlooker struct {
 
 // Observe returns an inbox that reports what each notice would have led to, until ctx ends.
 func Observe(ctx context.Context, options Onlooker) notice.Inbox {
-	o := &onlooker{Onlooker: options, ctx: ctx, reported: map[notice.Source]string{}}
+	o := &onlooker{Onlooker: options, ctx: ctx, pace: rate.NewLimiter(rate.Every(planSpacing), planBurst), reported: map[notice.Source]string{}}
 	go o.planAhead()
 	return o
 }
@@ -94,6 +99,10 @@ func (o *onlooker) Notify(n notice.Notice) {
 	lead := "As " + n.Reason
 	if n.Source == notice.Shutdown && ahead != nil {
 		o.report("WouldDrain", fmt.Sprintf("%s, and by a plan from %s ago", lead, time.Since(ahead.Made).Round(time.Second)), n.Source, *ahead)
+		return
+	}
+	if !o.pace.Allow() {
+		o.Log.Warn("observing only: no plan is made, as triggers come too often", "trigger", n.Source)
 		return
 	}
 	go func() {

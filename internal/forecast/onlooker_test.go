@@ -127,3 +127,19 @@ func TestALargeClusterSpreadsItsFirstPlans(t *testing.T) {
 		}
 	})
 }
+
+func TestATriggerThatFlapsCostsFewPlans(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := observeCluster(t, 2, nil)
+		w.expect(time.Second, "Observing")
+		for range 1000 {
+			w.Notify(notice.Notice{Source: notice.Cordon})
+			w.Withdraw(notice.Cordon)
+		}
+		if events := w.eventsAfter(planSpacing); len(events) != planBurst {
+			t.Errorf("got %d Events", len(events))
+		}
+		w.Notify(notice.Notice{Source: notice.Spot})
+		w.expect(time.Second, "WouldDrain")
+	})
+}
