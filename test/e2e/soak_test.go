@@ -26,7 +26,8 @@ func soakCycles(t *testing.T) int {
 
 func startSoakStage(t *testing.T, nodes int) *faultStage {
 	return startFaultStage(t, faultOptions{
-		cluster: lab.Options{Nodes: nodes}, lag: time.Second, quietFloor: time.Second, slowFor: 500 * time.Millisecond, settings: onTaint,
+		cluster: lab.Options{Nodes: nodes}, web: app{on: []int{1}}, settings: onTaint,
+		lag: time.Second, quietFloor: time.Second, slowFor: 500 * time.Millisecond,
 	})
 }
 
@@ -55,11 +56,11 @@ func (s *soakTally) count(n *lab.Node) {
 func (s *soakTally) end() {
 	s.t.Helper()
 	s.t.Logf("%d cycles of %s each moved %d pods", s.drains, (time.Since(s.began) / time.Duration(s.drains)).Round(100*time.Millisecond), s.moved)
-	s.awaitReady("web", len(web.on))
+	s.awaitReady("web", 1)
 	wantNoLoss(s.t, s.traffic.Stop())
 }
 
-// Of three nodes in rotation, one drains, one takes its pods, and one boots.
+// Of three nodes in rotation, one drains, one takes its pod, and one boots.
 func TestSoakPowerOffAndBoot(t *testing.T) {
 	cycles := soakCycles(t)
 	s := &soakTally{faultStage: startSoakStage(t, 3), began: time.Now()}
@@ -100,7 +101,7 @@ func (s *stage) agentFigures(n *lab.Node) map[string]float64 {
 	return figures
 }
 
-// Two nodes take turns, so that each drain has pods to move. Growth counts from a fifth of the way in.
+// Two nodes take turns, so that each drain has the pod to move. Growth counts from a fifth of the way in.
 func TestSoakDrainAndUndo(t *testing.T) {
 	cycles := soakCycles(t)
 	s := &soakTally{faultStage: startSoakStage(t, 2), began: time.Now()}
