@@ -3,6 +3,7 @@ package conntrack
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -48,6 +49,8 @@ type shape struct{ addr, port bool }
 type matcher struct {
 	watches []Watch
 	own     map[netip.Addr]bool
+	// everOwn outlasts a reading: the address that kubelet probes from can go with the last pod.
+	everOwn map[netip.Addr]bool
 	// first and next chain the watches of one place. They hold indexes plus one.
 	first  map[place]int32
 	next   []int32
@@ -63,9 +66,11 @@ type matcher struct {
 func (m *matcher) reset(watches []Watch, own map[netip.Addr]bool) error {
 	if m.first == nil {
 		m.first = make(map[place]int32, len(watches))
+		m.everOwn = map[netip.Addr]bool{}
 	}
+	maps.Copy(m.everOwn, own)
 	clear(m.first)
-	*m = matcher{watches: watches, own: own, first: m.first, next: m.next[:0]}
+	*m = matcher{watches: watches, own: own, everOwn: m.everOwn, first: m.first, next: m.next[:0]}
 	for i, w := range watches {
 		p := place{w.Addr.Unmap().WithZone(""), w.Port, w.Side}
 		switch {
@@ -132,5 +137,5 @@ func (m *matcher) collect(f *flow, side Side, server netip.AddrPort, backwards b
 }
 
 func (m *matcher) isProbe(f *flow, w *Watch) bool {
-	return slices.Contains(w.ProbePorts, f.orig.dst.Port()) && !f.redirected() && m.own[f.orig.src.Addr()]
+	return slices.Contains(w.ProbePorts, f.orig.dst.Port()) && !f.redirected() && m.everOwn[f.orig.src.Addr()]
 }
