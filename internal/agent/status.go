@@ -38,6 +38,9 @@ func (a *agent) status() report.Status {
 		status.State, status.Message = report.Returning, a.leftToUndo(record)
 	default:
 		status.State = report.InService
+		if self, err := a.self.Get(); err == nil && self.Spec.Unschedulable && self.Annotations[node.CordonedAnnotation] == "" {
+			status.Message = "somebody else has cordoned it: `kubectl uncordon " + a.Node + "` takes that back"
+		}
 	}
 	if record.Last != nil {
 		status.Last = control.Abridged(*record.Last)

@@ -31,7 +31,7 @@ type Status struct {
 	State      State      `json:"state"`
 	// Outcome is set while the node is Out.
 	Outcome Outcome `json:"outcome,omitempty"`
-	// Message says what a node that is Returning waits for, or is that of the Node's condition.
+	// Message says what still keeps the node from full service, or is that of the Node's condition.
 	Message string `json:"message,omitempty"`
 	// HeldBy are the triggers that want the node out.
 	HeldBy []Hold `json:"heldBy,omitempty"`
