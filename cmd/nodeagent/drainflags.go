@@ -28,7 +28,7 @@ func (f *drainFlags) addTo(command *cobra.Command) {
 	flags.BoolVar(&f.ignoreDaemonSets, "ignore-daemonsets", true, "leave the pods of DaemonSets, which is always done")
 	flags.IntVar(&f.gracePeriod, "grace-period", -1, "the `seconds` that each pod gets to stop; if negative, its own")
 	flags.StringVar(&f.podSelector, "pod-selector", "", "move only the pods that match this label `selector`")
-	flags.StringVar(&f.dryRun, "dry-run", "none", "with `client` or server, print the plan and change nothing")
+	flags.StringVar(&f.dryRun, "dry-run", "none", "print the plan and change nothing, unless the `mode` is none")
 	flags.Lookup("dry-run").NoOptDefVal = "client"
 	flags.IntVar(&f.skipWait, "skip-wait-for-delete-timeout", 0, "accepted; a pod is always given up 10 `seconds` after its grace period")
 	flags.BoolVar(&f.disableEviction, "disable-eviction", false, "refused: a requested drain never overrides a disruption budget")
