@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"time"
 )
 
@@ -35,7 +36,25 @@ func (s *stage) nodeagent(args ...string) (stdout, stderr string, exit int) {
 type cliRun struct {
 	*exec.Cmd
 	stage          *stage
-	stdout, stderr bytes.Buffer
+	stdout, stderr sharedBuffer
+}
+
+// sharedBuffer can be read while its command runs.
+type sharedBuffer struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (b *sharedBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *sharedBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
 }
 
 func (s *stage) startCLI(program string, args ...string) *cliRun {

@@ -130,10 +130,10 @@ func (s *cliStage) drainAndUndo() {
 		}
 	}()
 	text, stream, cluster := s.background("status", "n1", "--watch"), s.background("status", "n1", "-w", "--json"), s.background("status", "-w")
+	text.awaitOutput("n1 is in service", 1)
 	args := []string{"drain", "n1", "--force", "--delete-emptydir-data", "--ignore-daemonsets", "--grace-period=7", "--pod-selector=app!=stuck"}
 	first := s.background(args...)
-	s.awaitCordon()
-	time.Sleep(time.Second)
+	first.awaitOutput("n1 is draining", 1)
 	first.interrupt().want(130, "the drain goes on", "nodeagent undo n1")
 	s.t.Log("\n" + s.background(args...).want(0, "n1 is drained", "2 pods moved"))
 	if health := s.group.Health(s.target(s.n1)); health == awsfake.Healthy {
@@ -148,6 +148,9 @@ func (s *cliStage) drainAndUndo() {
 	}
 	s.t.Log("\n" + s.background("report", "n1").want(0, "drained after", "request", "Nothing in use was cut"))
 
+	text.awaitOutput("n1 is drained", 1)
+	cluster.awaitOutput("n1 protected: yes drained", 1)
+
 	// One watcher's leaving must not end the other's view.
 	stream.interrupt().want(130, `"trend":[`, `"healthyElsewhere":1`, `"method":"replace first"`)
 	s.background("undo", "n1").want(0, "n1 is in service")
@@ -155,11 +158,9 @@ func (s *cliStage) drainAndUndo() {
 		s.t.Error("undo returned with the node still cordoned")
 	}
 	s.aws.awaitHealth(s.group, s.target(s.n1), awsfake.Healthy)
-	if seen := text.interrupt().want(130, "n1 is draining", "traffic: waiting for", "n1 is drained"); strings.Count(seen, "n1 is in service") < 1 ||
-		strings.LastIndex(seen, "n1 is in service") < strings.Index(seen, "n1 is drained") {
-		s.t.Errorf("the watcher did not see the node come back:\n%s", seen)
-	}
-	cluster.interrupt().want(130, "n1  protected: yes  draining", "n1  protected: yes  drained")
+	text.awaitOutput("n1 is in service", 2)
+	text.interrupt().want(130, "n1 is draining", "traffic: waiting for")
+	cluster.interrupt().want(130, "n1 protected: yes draining")
 }
 
 func (s *cliStage) blockedDrain() {
@@ -214,11 +215,12 @@ func TestCLIOnTheNode(t *testing.T) {
 	s.awaitReady("web", 2)
 	s.t.Log("\n" + s.onNode("status").want(0, "the budget stuck"))
 	watcher := s.background("status", "n1", "--watch")
-	time.Sleep(2 * time.Second)
+	watcher.awaitOutput("n1 is draining", 1)
 	s.n1.Run("touch", "/run/nodeagent/release")
 	s.n1.WaitOff(20 * time.Second)
 	s.t.Log("\n" + s.background("report", "n1").want(0, "incomplete", "shutdown", "somebody touched"))
-	watcher.interrupt().want(130, "its drain was incomplete")
+	watcher.awaitOutput("its drain was incomplete", 1)
+	watcher.interrupt().want(130)
 	wantNoLoss(t, s.takeTraffic())
 	s.wantNoLeftovers()
 	s.throughAReboot()
@@ -349,6 +351,13 @@ func (r *cliRun) want(exit int, texts ...string) string {
 func (r *cliRun) wantSentence(text string) {
 	r.stage.t.Helper()
 	r.result().wantSentence(text)
+}
+
+func (r *cliRun) awaitOutput(text string, times int) {
+	r.stage.t.Helper()
+	r.stage.eventually(20*time.Second, fmt.Sprintf("nodeagent %s to print %q", r.Args[1:], text), func() error {
+		return unless(strings.Count(r.stdout.String(), text) >= times, "it has printed:\n%s%s", &r.stdout, &r.stderr)
+	})
 }
 
 func (r *cliRun) interrupt() *cliRun {
