@@ -160,9 +160,14 @@ func (r Resource[T]) Delete(ctx context.Context, namespace, name string, options
 // Evict deletes a pod if its disruption budget allows.
 func (c *Client) Evict(ctx context.Context, namespace, name string, options metav1.DeleteOptions) error {
 	request := c.Pods.request(http.MethodPost, namespace).Name(name).SubResource("eviction")
+	meta := metav1.ObjectMeta{Namespace: namespace, Name: name}
+	if len(options.DryRun) == 0 {
+		// The admission policy looks for this label, and then checks that the pod is on this node.
+		meta.Labels = map[string]string{"nodeagent/eviction": ""}
+	}
 	_, err := send[struct{}](ctx, request, plainJSON, policyv1.Eviction{
 		TypeMeta:      metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
-		ObjectMeta:    metav1.ObjectMeta{Namespace: namespace, Name: name},
+		ObjectMeta:    meta,
 		DeleteOptions: &options,
 	})
 	return err

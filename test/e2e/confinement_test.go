@@ -10,6 +10,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -40,6 +41,8 @@ const (
 	detachPatch    = `{"metadata":{"labels":{"app":null,"nodeagent/detached":"true"},"annotations":{"nodeagent/detached":"{}"},` +
 		`"ownerReferences":[{"apiVersion":"apps/v1","kind":"ReplicaSet","name":"web","uid":"1"}]}}`
 
+	evictionLabel = `"nodeagent/eviction":""`
+
 	byRBAC = "cannot"
 )
 
@@ -59,8 +62,10 @@ func holdOf(name string, uid types.UID, selector string) string {
 		`"ownerReferences":[{"apiVersion":"v1","kind":"Pod","name":"on-n1","uid":%q}]},"spec":{"minAvailable":1,"selector":%s}}`, name, uid, selector)
 }
 
-func evictionOf(pod, more string) string {
-	return fmt.Sprintf(`{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":%q%s}}`, pod, more)
+// evictionOf takes the labels and the delete options as the members of a JSON object.
+func evictionOf(pod, labels, options, refusal string) write {
+	return write{"POST", podsPath + pod + "/eviction", fmt.Sprintf(
+		`{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":%q,"labels":{%s}},"deleteOptions":{%s}}`, pod, labels, options), refusal}
 }
 
 func nodeWrites() []write {
@@ -95,7 +100,10 @@ func podWrites(own types.UID) []write {
 	return []write{
 		{"PATCH", podsPath + "on-n1", detachPatch, ""},
 		{"DELETE", podsPath + "on-n1", "", ""},
-		{"POST", podsPath + "on-n1/eviction", evictionOf("on-n1", ""), ""},
+		evictionOf("on-n1", evictionLabel, "", ""),
+		evictionOf("on-n1", "", `"dryRun":["All"]`, ""),
+		evictionOf("on-n2", evictionLabel, "", notOwn),
+		evictionOf("unscheduled", evictionLabel, "", notOwn),
 		{"PATCH", podsPath + "on-n2", detachPatch, notOwn},
 		{"DELETE", podsPath + "on-n2", "", notOwn},
 		{"DELETE", podsPath + "unscheduled", "", notOwn},
@@ -245,17 +253,20 @@ func TestConfinement(t *testing.T) {
 	s.wantAnswers("host mode, not asked for", host, write{"PATCH", ownNode, cordonPatch, byRBAC})
 
 	for _, values := range []string{"hostMode=false", "hostMode=true"} {
-		s.setPermissions(values)
+		s.setPermissions("admissionPolicy.evictions=true," + values)
 		s.awaitAnswers(agent, writes...)
 		s.wantAnswers("another user", s.asUser("nodeagent:n1", "system:masters"), withoutPolicy...)
 		for _, w := range allowed {
-			if w.refusal = "name no node"; !strings.HasSuffix(w.path, "/eviction") {
-				s.wantAnswers("a token bound to no pod", s.withAgentToken(nil), w)
-			}
+			s.wantAnswers("a token bound to no pod", s.withAgentToken(nil), write{w.method, w.path, w.body, "denied request"})
 		}
 	}
 	s.awaitAnswers(host, writes...)
 	s.wantAnswers("a member of the group with no node", s.asUser("somebody", "nodeagent"), write{"PATCH", ownNode, cordonPatch, "name no node"})
+	// A dry run needs no label, so this one is real.
+	unlabelled := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "on-n2"}}
+	if err := agent.CoreV1().Pods("default").EvictV1(t.Context(), unlabelled); !strings.Contains(fmt.Sprint(err), "needs the label") {
+		t.Errorf("an Eviction with no label got %v", err)
+	}
 	if warnings := s.Kubectl("get", "validatingadmissionpolicies", "-o", "jsonpath={..expressionWarnings}"); warnings != "" {
 		t.Errorf("the policies have type errors: %s", warnings)
 	}
@@ -269,4 +280,24 @@ func TestConfinement(t *testing.T) {
 		write{"POST", eventsPath, eventFrom("nodeagent", "n1", "Node", "n1"), ""},
 		write{"POST", leasesPath, named("nodeagent-turn-1"), byRBAC},
 		write{"DELETE", podsPath + "on-n1", "", byRBAC})
+}
+
+// It logs what the check costs, beside another user's eviction of the same pod.
+func TestConfinementAmongManyPods(t *testing.T) {
+	const pods, tries = 1000, 20
+	s := &stage{t: t}
+	agent := s.startWithPermissions("admissionPolicy.evictions=true")
+	s.createPod("default", "on-n1", "n1", "")
+	for i := range pods - 1 {
+		s.createPod("default", fmt.Sprint("on-n2-", i), "n2", "")
+	}
+	s.awaitAnswers(agent, evictionOf(fmt.Sprint("on-n2-", pods-2), evictionLabel, "", "only the pods of its own node"))
+	mean := func(as *kubernetes.Clientset, labels string) time.Duration {
+		began := time.Now()
+		for range tries {
+			s.wantAnswers("among many pods", as, evictionOf("on-n1", labels, "", ""))
+		}
+		return time.Since(began) / tries
+	}
+	t.Logf("among %d pods, an agent's eviction takes %s and another user's %s", pods, mean(agent, evictionLabel), mean(s.Clientset, ""))
 }

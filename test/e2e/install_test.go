@@ -71,7 +71,7 @@ func TestInstallFromPackages(t *testing.T) {
 	t.Run("chart", func(t *testing.T) {
 		s := startInstalled(t, func(s *stage, settings string, env map[string]string) {
 			s.importImage(prefix + "image.tar")
-			s.installChart(chart, settings, env)
+			s.installChart(chart, settings, env, "admissionPolicy.evictions=true")
 		})
 		s.wantPoweroffDrained(s.agentLog, "version="+packagedVersion)
 	})

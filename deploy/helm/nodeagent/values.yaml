@@ -16,6 +16,8 @@ profile: full
 admissionPolicy:
   # Confines each agent to its own node (SECURITY.md).
   enabled: true
+  # Confines evictions too. Each one then costs the API server a look at every pod of its namespace.
+  evictions: false
 
 # More variables for the agent, as in a container's env.
 env: []

@@ -111,5 +111,55 @@ spec:
         variables.budget.spec.?selector.?matchLabels[?'nodeagent/held'].orValue('') == owner.uid)
       reason: Forbidden
       message: an agent may create or delete only the budgets by which it holds a single pod
+{{- if .Values.admissionPolicy.evictions }}
+---
+{{ include "nodeagent.policy" "evictions" }}
+# An Eviction names no node. This policy makes an agent label it, so that the next one looks its pod up.
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+  {{- include "nodeagent.policyScope" . | nindent 2 }}
+  validations:
+    {{- include "nodeagent.namesANode" . | nindent 4 }}
+    - expression: >-
+        'nodeagent/eviction' in object.metadata.?labels.orValue({}) || 'All' in object.?deleteOptions.?dryRun.orValue([])
+      reason: Forbidden
+      message: an agent's Eviction needs the label nodeagent/eviction, unless it is a dry run
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeagent-evicted-pods
+spec:
+  policyName: nodeagent-evicted-pods
+  validationActions: [Deny]
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeagent-evicted-pods
+spec:
+  # The API server tries each pod of the namespace. The label spares other users' evictions that cost.
+  paramKind: {apiVersion: v1, kind: Pod}
+  matchConstraints:
+    objectSelector:
+      matchExpressions: [{key: nodeagent/eviction, operator: Exists}]
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+  failurePolicy: Fail
+  matchConditions:
+    - name: from-an-agent
+      expression: {{ include "nodeagent.isAgent" . }}
+    - name: about-this-pod
+      expression: params.metadata.name == request.name
+  validations:
+    - expression: >-
+        params.spec.?nodeName.orValue('') == (
+        {{- include "nodeagent.nodeOfAgent" . | nindent 8 }})
+      reason: Forbidden
+      message: an agent may evict only the pods of its own node
+{{- end }}
 {{- end }}
 {{- end }}
