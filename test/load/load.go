@@ -71,7 +71,7 @@ func (g *Generator) schedule(stopped <-chan struct{}) {
 		g.mu.Lock()
 		g.counts.Sent = sent
 		g.mu.Unlock()
-		g.running.Go(func() { g.record(g.send(g.opts.SlowEvery > 0 && sent%g.opts.SlowEvery == 0)) })
+		g.running.Go(func() { g.record(g.send(isSlow(sent-1, g.opts.SlowEvery))) })
 		next := start.Add(time.Duration(float64(sent) / g.opts.Rate * float64(time.Second)))
 		select {
 		case <-stopped:
@@ -120,3 +120,7 @@ func (g *Generator) record(r Request) {
 		g.counts.Failed++
 	}
 }
+
+// isSlow moves one place on in each round. At a fixed place, round robin would send every slow
+// request to the same one of two nodes.
+func isSlow(request, every int) bool { return every > 0 && request%every == request/every%every }

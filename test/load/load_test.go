@@ -99,8 +99,8 @@ func TestScheduleGoesOnWithoutAnswersAndStopWaitsForThem(t *testing.T) {
 	if result.Failed != 0 || int64(result.Sent) != p.conns.Load() || g.Counts() != (Counts{Sent: result.Sent, OK: result.Sent}) {
 		t.Errorf("%s over %d connections, with counts %+v", result, p.conns.Load(), g.Counts())
 	}
-	if want := int64(result.Sent / 10); slow.Load() != want {
-		t.Errorf("%d requests were slow, want %d", slow.Load(), want)
+	if want := int64(result.Sent / 10); slow.Load() != want && slow.Load() != want+1 {
+		t.Errorf("%d requests were slow, want %d, or one more in the last round", slow.Load(), want)
 	}
 	for i, r := range result.Requests {
 		if r.Pod != "web-1" || r.Node != "n1" || r.Start.Sub(began) < time.Duration(i)*2*time.Millisecond-time.Microsecond {
@@ -182,6 +182,22 @@ func TestMaxAgeLimitsReuse(t *testing.T) {
 		g.send(false)
 		if r := g.send(false); !r.OK() || r.Reused != want {
 			t.Errorf("with MaxAge %s got %+v, want Reused %t", maxAge, r, want)
+		}
+	}
+}
+
+func TestSlowRequestsFallOnEveryNode(t *testing.T) {
+	for nodes := 1; nodes <= 5; nodes++ {
+		slow := make([]int, nodes)
+		for request := range 600 * nodes {
+			if isSlow(request, 10) {
+				slow[request%nodes]++
+			}
+		}
+		for node, got := range slow {
+			if got < 45 || got > 75 {
+				t.Errorf("node %d of %d gets %d slow requests in 600", node, nodes, got)
+			}
 		}
 	}
 }
