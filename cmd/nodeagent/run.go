@@ -103,7 +103,12 @@ func connect(kubeconfig string) (*kube.Client, error) {
 func newLogger(out io.Writer, settings config.Log) *slog.Logger {
 	var level slog.Level
 	_ = level.UnmarshalText([]byte(settings.Level)) // the settings have been validated
-	options := &slog.HandlerOptions{Level: level}
+	options := &slog.HandlerOptions{Level: level, ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
+		if attr.Value.Kind() == slog.KindDuration { // JSON would have nanoseconds
+			return slog.String(attr.Key, attr.Value.String())
+		}
+		return attr
+	}}
 	if strings.EqualFold(settings.Format, "json") {
 		return slog.New(slog.NewJSONHandler(out, options))
 	}
