@@ -15,7 +15,7 @@ import (
 const chartDir = "../../deploy/helm/nodeagent"
 
 // runIn runs a program outside the nodes, and returns its standard output.
-func runIn(t *testing.T, dir string, argv ...string) string {
+func runIn(t testing.TB, dir string, argv ...string) string {
 	t.Helper()
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
@@ -48,7 +48,7 @@ func (s *stage) installChart(chart, settings string, env map[string]string, set 
 }
 
 // wantNothingRefused looks for the API server's refusals, which need not fail a drain.
-func wantNothingRefused(t *testing.T, agentLog string) {
+func wantNothingRefused(t testing.TB, agentLog string) {
 	t.Helper()
 	for line := range strings.Lines(agentLog) {
 		if strings.Contains(line, "forbidden") {

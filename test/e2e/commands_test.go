@@ -309,7 +309,7 @@ func (s *stage) background(args ...string) *cliRun {
 }
 
 type cliResult struct {
-	t              *testing.T
+	t              testing.TB
 	args           []string
 	stdout, stderr string
 	exit           int
@@ -365,7 +365,7 @@ func (r *cliRun) interrupt() *cliRun {
 	return r
 }
 
-func decode[T any](t *testing.T, text string) (value T) {
+func decode[T any](t testing.TB, text string) (value T) {
 	t.Helper()
 	if err := json.Unmarshal([]byte(text), &value); err != nil {
 		t.Errorf("%v in:\n%s", err, text)

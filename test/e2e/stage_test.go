@@ -21,7 +21,7 @@ import (
 // stage is one run of a scenario, on a cluster of its own.
 type stage struct {
 	*lab.Cluster
-	t *testing.T
+	t testing.TB
 	// control is true in the run that has no agent.
 	control bool
 	// installer, if set, takes the manifest's place in installAgent.
@@ -42,7 +42,7 @@ func compare(t *testing.T, scenario func(s *stage) load.Result) {
 	})
 }
 
-func wantNoLoss(t *testing.T, result load.Result) {
+func wantNoLoss(t testing.TB, result load.Result) {
 	t.Helper()
 	t.Logf("with the agent: %s", result)
 	if result.Failed > 0 || result.Sent == 0 {

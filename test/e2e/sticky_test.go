@@ -193,7 +193,7 @@ func (u *stickyUsers) stop() load.Result {
 
 // wantDrained checks that bound clients reached the pod at least until boundUntil, and that no
 // new one did at a time that isDrained covers.
-func (u *stickyUsers) wantDrained(t *testing.T, pod corev1.Pod, boundUntil time.Time, isDrained func(time.Time) bool) {
+func (u *stickyUsers) wantDrained(t testing.TB, pod corev1.Pod, boundUntil time.Time, isDrained func(time.Time) bool) {
 	t.Helper()
 	var lastBound time.Time
 	newcomers := 0
