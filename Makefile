@@ -1,9 +1,20 @@
 # The lab scenarios that "make test" runs: a regular expression over test names.
-MAIN_SCENARIOS ?= TestPoweroff(BehindNLB|EndsIdle|AndOnAgain)|TestASGWithOneIngress|TestSpotFits|TestSurgeLoses|TestStatefulSetKeeps|TestStickyRuntime|TestNEGPreemption|TestRolloutBehind|TestOtherDrainsWithOneReplica
+DRAINS    := TestPoweroffBehindNLB|TestASGHookBecomesActiveLate|TestSpotRebalance|TestNEGPreemption
+WORKLOADS := TestStatefulSetKeeps|TestStickyAgentCheck|TestRolloutBehind|TestOtherDrainsWithOneReplica
+FAULTS    := TestFault(Control|AgentKilledInADrain|TwoOfThree)|TestHostModeShutdown|TestConfinement$$
+OPERATING := TestCLIPlan|TestCLIDoctor|TestSignalsOfAPoweroff|TestInstallFromAClone
+ifeq ($(origin MAIN_SCENARIOS),undefined)
+MAIN_SCENARIOS := $(DRAINS)|$(WORKLOADS)|$(FAULTS)|$(OPERATING)
+endif
 # The lab scenarios that "make e2e" runs.
 RUN ?= .
 # The benchmarks that "make bench" runs.
 BENCH ?= .
+# How many times "make bench" repeats each, and how many cycles "make soak" runs.
+COUNT  ?= 1
+CYCLES ?= 100
+# RACE=1 runs the unit tests with the race detector, which needs a C compiler.
+RACE ?=
 
 GO      ?= go
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
@@ -29,7 +40,7 @@ export MAIN_PATTERN  := $(value MAIN_SCENARIOS)
 export BENCH_PATTERN := $(value BENCH)
 unexport RUN MAIN_SCENARIOS BENCH
 
-.PHONY: build image dist manifest test unit e2e demo bench lint clean help prerequisites
+.PHONY: build image dist manifest test unit e2e soak demo bench lint clean help prerequisites
 # Only one lab can run at a time.
 .NOTPARALLEL:
 
@@ -47,18 +58,23 @@ manifest: ## Render deploy/daemonset.yaml from the Helm chart
 	sh build/manifest.sh >deploy/daemonset.yaml.new || { rm deploy/daemonset.yaml.new; exit 1; }
 	mv deploy/daemonset.yaml.new deploy/daemonset.yaml
 
-test: unit ## Run the unit tests and, as root, the main lab scenarios
+test: prerequisites ## Run the main lab scenarios, as root, and the unit tests
+ifneq ($(and $(MAIN_PATTERN),$(IS_ROOT)),)
+	$(MAKE) --no-print-directory image
+	$(LAB_TEST) -run "$$MAIN_PATTERN" ./test/e2e
+endif
+	@$(MAKE) --no-print-directory unit
 ifeq ($(MAIN_PATTERN),)
 	@echo 'Left out: the lab scenarios, because MAIN_SCENARIOS is empty.'
 else ifeq ($(IS_ROOT),)
 	@echo "Left out: the lab scenarios $$MAIN_PATTERN, which need root. Run it as root."
-else
-	$(MAKE) --no-print-directory image
-	$(LAB_TEST) -run "$$MAIN_PATTERN" ./test/e2e
 endif
 
 unit: prerequisites ## Run the unit tests alone, and name those that were skipped
-	@GO='$(GO)' sh build/unit-tests.sh -trimpath ./...
+	@GO='$(GO)' $(if $(RACE),CGO_ENABLED=1) sh build/unit-tests.sh -trimpath $(if $(RACE),-race -vet=off) ./...
+
+soak: prerequisites image ## Power nodes off and on, and drain and undo, CYCLES times each (needs root)
+	NODEAGENT_SOAK='$(CYCLES)' $(LAB_TEST) -run '^TestSoak' ./test/e2e
 
 e2e: prerequisites image ## Run all lab scenarios, or those that match RUN=regexp (needs root)
 	$(LAB_TEST) -run "$$RUN_PATTERN" ./test/e2e
@@ -68,7 +84,7 @@ demo: image ## Power a node off under load, without the agent and with it (needs
 	cd test/e2e && NODEAGENT_DEMO=1 $(LAB_TEST) -run '^TestDemo$$'
 
 bench: prerequisites image ## Run all benchmarks, or those that match BENCH=regexp
-	$(LAB_TEST) -p 1 -run '^$$' -bench "$$BENCH_PATTERN" -benchmem ./...
+	$(LAB_TEST) -p 1 -run '^$$' -bench "$$BENCH_PATTERN" -count '$(COUNT)' -timeout 0 ./...
 
 lint: ## Run golangci-lint, and install it under bin/ if it is missing
 	@GO='$(GO)' sh build/lint.sh $(GOLANGCI_LINT_VERSION) run --allow-serial-runners ./...
