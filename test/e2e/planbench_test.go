@@ -41,7 +41,6 @@ func BenchmarkPlan(b *testing.B) {
 		c.growTo(5*tenths, 11*tenths)
 		b.Run(fmt.Sprint("pods=", 5000*tenths), func(b *testing.B) {
 			agent := c.startAgent(b)
-			b.ReportMetric(agent.megabytes("VmRSS"), "MB-idle")
 			cpu, size := agent.cpu(), 0
 			for b.Loop() {
 				size = agent.plan(c.localPods)
