@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/notice"
 	"github.com/nodeagent/nodeagent/internal/turn"
 )
 
@@ -30,7 +29,7 @@ func (a *agent) newTurns(ctx context.Context) turns {
 }
 
 func (t turns) WhyNotWait() string {
-	if drain, _ := t.agent.drainer.Current(); drain.Trigger == notice.Shutdown && t.agent.shutdown.Status().KubeletInhibits {
+	if lock := t.agent.shutdown.Status(); lock.Pending && lock.KubeletInhibits {
 		return "kubelet is stopping the pods"
 	}
 	if self, err := t.agent.self.Get(); err == nil {

@@ -140,6 +140,10 @@ func (d *Drainer) closing() bool {
 	return d.draining() && step.Passed(d.session.budget.Load().CloseBy())
 }
 
+func (d *Drainer) queueing() bool {
+	return d.draining() && d.session.queued.Load() && d.session.turnAt.Load() == nil
+}
+
 // resume goes on with a drain of this boot. The triggers will say whether it is still wanted.
 func (d *Drainer) resume(ctx context.Context) {
 	earlier := d.options.Journal.Record().Drain
@@ -166,8 +170,9 @@ func (d *Drainer) resume(ctx context.Context) {
 }
 
 func (d *Drainer) join(ctx context.Context, n notice.Notice) {
-	if j := d.job; n.Forced && d.closing() && !d.notices.anyForced() {
-		// Too late to join: the machine would go with the pods that a budget kept here still running.
+	if j := d.job; n.Forced && (d.closing() || d.queueing()) && !d.notices.anyForced() {
+		// Too late to join: the machine would go with the pods that a budget kept here still running,
+		// or with its time spent on waiting for a turn.
 		d.finish(ctx, j, d.stopJob())
 	}
 	isNew := d.notices.add(n, d.options.Timeout(n.Source))

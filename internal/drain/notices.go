@@ -40,10 +40,20 @@ func (all notices) add(n notice.Notice, timeout time.Duration) (isNew bool) {
 }
 
 // byDeadline returns the notices with the nearest deadline first, and the answered ones last.
+// An operator's request comes after a forced notice: its timeout is no reason to cut a shutdown's drain short.
 func (all notices) byDeadline() []held {
-	rank := map[bool]int{true: 1}
+	forced := slices.ContainsFunc(slices.Collect(maps.Values(all)), func(n held) bool { return n.Forced && !n.answered })
+	rank := func(n held) int {
+		switch {
+		case n.answered:
+			return 2
+		case forced && n.Source == notice.Request:
+			return 1
+		}
+		return 0
+	}
 	return slices.SortedFunc(maps.Values(all), func(a, b held) int {
-		return cmp.Or(rank[a.answered]-rank[b.answered], a.Deadline.Compare(b.Deadline), cmp.Compare(a.Source, b.Source))
+		return cmp.Or(rank(a)-rank(b), a.Deadline.Compare(b.Deadline), cmp.Compare(a.Source, b.Source))
 	})
 }
 
@@ -52,7 +62,8 @@ func (all notices) budget(start time.Time) step.Budget {
 	budget := step.Budget{Start: start, Deadline: all.byDeadline()[0].Deadline}
 	for _, n := range all {
 		budget.Forced = budget.Forced || n.Forced
-		budget.ForGood = budget.ForGood || n.ForGood
+		// A request's --force was given for the pods that it selects, and another trigger moves them all.
+		budget.ForGood = budget.ForGood || n.ForGood && (n.Source != notice.Request || len(all) == 1)
 		budget.Replaced = budget.Replaced || n.Replaced
 		budget.Contested = budget.Contested || n.Source == notice.Cordon || n.Source == notice.Taint || n.Source == notice.LifecycleHook
 	}

@@ -41,3 +41,47 @@ func TestRenewDoesNotHoldAShutdownLonger(t *testing.T) {
 		r.wantReleased(shutdown, 27, 30)
 	})
 }
+
+func TestRequestsTimeoutDoesNotCutAShutdownShort(t *testing.T) {
+	for _, requestFirst := range []bool{false, true} {
+		scenario(t, func(r *rig) {
+			r.lag = 40 * time.Second
+			if requestFirst {
+				r.renew(10 * time.Second)
+				r.with(func() { r.timeout = time.Minute })
+			}
+			r.notify(shutdown)
+			if r.until(2); !requestFirst {
+				r.renew(10 * time.Second)
+			}
+			r.wantReleased(shutdown, 40, 41)
+			r.wantOutcomes(report.Drained)
+		})
+	}
+}
+
+func TestForceOfARequestIsNotLentToAnotherTrigger(t *testing.T) {
+	for _, other := range []notice.Notice{shutdown, cordon} {
+		all := notices{}
+		all.add(notice.Notice{Source: notice.Request, ForGood: true}, time.Minute)
+		alone := all.budget(time.Now()).ForGood
+		all.add(other, time.Minute)
+		if joined := all.budget(time.Now()).ForGood; !alone || joined {
+			t.Errorf("for good alone: %t; with %s: %t", alone, other.Source, joined)
+		}
+	}
+}
+
+func TestRerunRepeatsAStepThatHasEnded(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.lag = 30 * time.Second
+		r.notify(shutdown)
+		r.until(10)
+		r.with(func() { r.moved = false })
+		r.drainer.Rerun()
+		r.wantReleased(shutdown, 30, 31)
+		if r.wantOutcomes(report.Drained); !r.moved {
+			r.t.Error("the pods were not moved again")
+		}
+	})
+}

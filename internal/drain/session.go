@@ -36,8 +36,8 @@ type session struct {
 	lastNode atomic.Bool
 	// uncordonBy ends the tries at taking the cordon back. Only movePods touches it.
 	uncordonBy time.Time
-	// queued means that the node has had to wait for its turn. Only takeTurn touches it.
-	queued bool
+	// queued means that the node has had to wait for its turn.
+	queued atomic.Bool
 	turnAt atomic.Pointer[time.Time]
 	// hadPeers means that the check found somewhere else for the traffic to go.
 	hadPeers atomic.Bool

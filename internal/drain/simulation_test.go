@@ -258,7 +258,9 @@ func (s *simulation) release(h *hold) {
 		plan := s.plans[len(s.plans)-1]
 		outOfTime = step.Passed(step.Budget{Start: plan.Started, Deadline: plan.Deadline}.CloseBy())
 	}
-	if !s.trafficLeft() && !outOfTime && !s.finished && !h.missed && !s.alone && s.exempt == "" {
+	// A request holds no machine. One that is still queueing gives way to a forced notice.
+	gaveWay := !h.Forced && s.anyForced() && !s.hasTurn
+	if !s.trafficLeft() && !outOfTime && !gaveWay && !s.finished && !h.missed && !s.alone && s.exempt == "" {
 		s.t.Errorf("%s was released early, at %s", h.Source, time.Since(s.began))
 	}
 }

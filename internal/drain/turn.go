@@ -15,7 +15,7 @@ func (s *session) takeTurn(ctx context.Context, budget step.Budget) step.Answer 
 	if peers := s.peers(ctx, budget); !peers.Pods && !peers.Traffic {
 		return step.Done("none needed, as no other node stays")
 	}
-	if budget.Forced && !s.apiAnswers.Load() && !s.queued {
+	if budget.Forced && !s.apiAnswers.Load() && !s.queued.Load() {
 		return s.outOfTurn("the API server does not answer")
 	}
 	callCtx, cancel := context.WithTimeout(ctx, peersTimeout)
@@ -28,7 +28,7 @@ func (s *session) takeTurn(ctx context.Context, budget step.Budget) step.Answer 
 	switch why := s.Turns.WhyNotWait(); {
 	case why != "":
 		return s.outOfTurn(why)
-	case apierrors.IsForbidden(err), err != nil && budget.Forced && !s.queued:
+	case apierrors.IsForbidden(err), err != nil && budget.Forced && !s.queued.Load():
 		return s.outOfTurn(fmt.Sprint("none can be taken: ", err))
 	case budget.Forced && step.Passed(budget.TurnBy()):
 		s.notes.Add("leaving out of turn, as the deadline allows no more waiting")
@@ -36,7 +36,7 @@ func (s *session) takeTurn(ctx context.Context, budget step.Budget) step.Answer 
 	case err != nil:
 		return step.WaitingForAPI(err)
 	}
-	s.queued = true
+	s.queued.Store(true)
 	return step.Waiting("its turn, after " + step.List(holders))
 }
 
@@ -47,7 +47,7 @@ func (s *session) outOfTurn(why string) step.Answer {
 
 // endQueueing has the later steps start afresh: other nodes have left meanwhile, and time has passed.
 func (s *session) endQueueing() {
-	if s.queued {
+	if s.queued.Load() {
 		s.peersStale.Store(true)
 		s.turnAt.Store(new(time.Now()))
 	}

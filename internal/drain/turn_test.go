@@ -82,3 +82,14 @@ func TestWaitForATurnLeavesTimeToWaitForAPeer(t *testing.T) {
 		r.wantReleased(hook, 190, 191)
 	})
 }
+
+func TestShutdownDoesNotInheritADeadlineSpentInTheQueue(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.othersLeaveUntil = r.began.Add(forEver)
+		r.notify(cordon)
+		r.until(52)
+		r.notify(shutdown)
+		r.wantReleased(shutdown, 62, 63)
+		r.wantOutcomes(report.Failed, report.Drained)
+	})
+}

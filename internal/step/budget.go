@@ -21,6 +21,14 @@ type Budget struct {
 
 func (b Budget) total() time.Duration { return b.Deadline.Sub(b.Start) }
 
+// afterTurn is what the wait for a turn has left.
+func (b Budget) afterTurn() Budget {
+	if b.TurnAt.After(b.Start) && b.TurnAt.Before(b.Deadline) {
+		b.Start = b.TurnAt
+	}
+	return b
+}
+
 // CloseBy ends all waiting. What is left is for closing flows and reporting.
 func (b Budget) CloseBy() time.Time {
 	return b.Deadline.Add(-min(3*time.Second, b.total()/10))
@@ -29,15 +37,13 @@ func (b Budget) CloseBy() time.Time {
 // StopBy is when a pod must get SIGTERM to have its grace period. A long grace period is cut to
 // a third of the drain, or it would leave no time to take the pod out of its balancers first.
 func (b Budget) StopBy(grace time.Duration) time.Time {
-	return b.CloseBy().Add(-min(grace+time.Second, b.total()/3))
+	return b.CloseBy().Add(-min(grace+time.Second, b.afterTurn().total()/3))
 }
 
 // PeerBy ends the wait for a replacement pod or a healthy peer, and leaves the larger share of the
 // time for the balancers to stop sending.
 func (b Budget) PeerBy() time.Time {
-	if b.TurnAt.After(b.Start) && b.TurnAt.Before(b.Deadline) {
-		b.Start = b.TurnAt
-	}
+	b = b.afterTurn()
 	return b.Start.Add(max(b.total()*2/5, b.total()-5*time.Minute))
 }
 

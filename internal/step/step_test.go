@@ -87,3 +87,13 @@ func TestListAndCount(t *testing.T) {
 		}
 	}
 }
+
+func TestALongWaitForATurnLeavesAPodTimeToMove(t *testing.T) {
+	start := time.Now()
+	for _, total := range []time.Duration{5 * time.Minute, 30 * time.Minute, 12 * time.Hour} {
+		b := Budget{Start: start, Deadline: start.Add(total)}
+		if b.TurnAt = b.TurnBy(); b.StopBy(time.Hour).Sub(b.TurnAt) < 2*time.Minute {
+			t.Errorf("of %s, a pod has %s", total, b.StopBy(time.Hour).Sub(b.TurnAt))
+		}
+	}
+}
