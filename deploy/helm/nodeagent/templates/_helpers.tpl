@@ -1,5 +1,6 @@
 {{- define "nodeagent.image" -}}
-{{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion }}
+{{- printf "%s:%v" .Values.image.repository (kindIs "float64" $tag | ternary (int64 $tag) $tag) | quote }}
 {{- end }}
 
 {{/* The settings file: the value config, and what the other values imply. Empty if there is nothing to set. */}}

@@ -1,14 +1,3 @@
-{{- with include "nodeagent.config" . }}
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: nodeagent
-  namespace: {{ quote $.Release.Namespace }}
-data:
-  config.yaml: |
-    {{- nindent 4 . }}
----
-{{- end }}
 # On AWS, one agent scans the account's load balancers and shares what it finds here.
 apiVersion: v1
 kind: ConfigMap

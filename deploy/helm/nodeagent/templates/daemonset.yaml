@@ -19,7 +19,8 @@ spec:
         app.kubernetes.io/name: nodeagent
       {{- with include "nodeagent.config" . }}
       annotations:
-        checksum/config: {{ sha256sum . | quote }}
+        # Each pod has its own copy, so that a bad update cannot reach the pods that it has yet to replace.
+        nodeagent/config: {{ quote . }}
       {{- end }}
     spec:
       serviceAccountName: nodeagent
@@ -107,7 +108,12 @@ spec:
             - {name: dbus, mountPath: /run/dbus, readOnly: true}
       volumes:
         - name: config
+          {{- if include "nodeagent.config" . }}
+          downwardAPI:
+            items: [{path: config.yaml, fieldRef: {fieldPath: "metadata.annotations['nodeagent/config']"}}]
+          {{- else }}
           configMap: {name: nodeagent, optional: true}
+          {{- end }}
         - name: state
           hostPath: {path: /var/lib/nodeagent, type: DirectoryOrCreate}
         - name: run

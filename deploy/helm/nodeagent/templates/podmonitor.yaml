@@ -1,5 +1,9 @@
 {{- if .Values.podMonitor.enabled }}
-{{- $port := (include "nodeagent.config" . | fromYaml).metrics.listen | splitList ":" | last }}
+{{- $listen := (include "nodeagent.config" . | fromYaml).metrics.listen }}
+{{- if regexMatch `^(127\.|localhost:|\[::1\])` $listen }}
+{{- fail "podMonitor cannot reach a loopback address: set config.metrics.listen to :PORT" }}
+{{- end }}
+{{- $port := splitList ":" $listen | last }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
