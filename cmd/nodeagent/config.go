@@ -2,6 +2,9 @@ package main
 
 import (
 	"github.com/spf13/cobra"
+	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/nodeagent/nodeagent/internal/config"
 )
@@ -31,6 +34,7 @@ func checkConfig(cmd *cobra.Command, args []string) error {
 	var settings config.Config
 	var err error
 	if path := args[0]; path == "-" {
+		signal.Reset(os.Interrupt, syscall.SIGTERM) // a read cannot be cancelled
 		settings, err = config.Read("standard input", cmd.InOrStdin())
 	} else {
 		settings, err = config.Load(path)

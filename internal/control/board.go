@@ -158,7 +158,7 @@ func (b *Board) start(ctx context.Context, value string) *openQuestion {
 		open.answer.Error = "the question cannot be read"
 	case question.Kind == AskRequest:
 		open.answer.Error = "a drain is requested with the annotation " + DrainAnnotation
-	case question.Kind != AskRelease && (len(b.open) >= maxOpen || !b.limiter.Allow()):
+	case question.Kind != AskRelease && question.Kind != AskStatus && (len(b.open) >= maxOpen || !b.limiter.Allow()):
 		open.answer.Error = tooManyQuestions
 	default:
 		go func() {

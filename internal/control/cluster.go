@@ -47,7 +47,15 @@ func (c Cluster) WatchStatuses(ctx context.Context, interval time.Duration, visi
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	nodes, pods := c.Client.Nodes.Mirror(ctx, kube.Query{}, func() {}), c.Client.Pods.Mirror(ctx, kube.Query{Labels: agentLabel}, func() {})
+	// A mirror keeps its last word when the API server goes away, which would look like a quiet cluster.
+	var probe step.Pace
+	probe.Due(10 * time.Second)
 	for err == nil && step.Pause(ctx, nil, interval) {
+		if probe.Due(10 * time.Second) {
+			if _, err := c.Client.Nodes.Count(ctx); err != nil {
+				return cmp.Or(ctx.Err(), explain(err, "list", ""))
+			}
+		}
 		all, notListed := nodes.Items()
 		known, podsErr := pods.Items()
 		if notListed != nil || errors.Is(podsErr, kube.ErrNotListed) {
