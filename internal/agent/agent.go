@@ -101,8 +101,10 @@ func Run(stop context.Context, options Options) error {
 	}
 	a.connect(ctx)
 	a.drainer = a.newDrainer()
+	// The agent before this one has gone by now, so a port that is taken must not cost the node its drains.
 	if err := errors.Join(a.serve(ctx, &background), a.serveAgentCheck(ctx, &background), a.servePreStop(ctx, &background)); err != nil {
-		return err
+		a.Log.Error("going on without a listener", "cause", err)
+		a.events.OnNode(corev1.EventTypeWarning, "ListenFailed", err.Error())
 	}
 
 	calm, hurry := context.WithCancel(ctx)

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/agentcheck"
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/duty"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
@@ -48,6 +49,9 @@ func Uninstall(ctx context.Context, options Options) error {
 	if _, err := journal.Read(a.StateDir); err != nil {
 		return fmt.Errorf("%w: check that this node is in its load balancers, then remove %s", err, a.StateDir)
 	}
+	if kept := journal.SetAside(a.StateDir); len(kept) > 0 {
+		return fmt.Errorf("an agent could not read %s: check that this node is in its load balancers, then remove that file", kept[0])
+	}
 	if err := errors.Join(inhibit.StandDown(a.RunDir), a.putBack(ctx)); err != nil {
 		return err
 	}
@@ -82,6 +86,9 @@ func (a *agent) putBack(ctx context.Context) error {
 	// A drain that no trigger wants is undone, and then dropped from the journal.
 	a.journal.Update(func(r *journal.Record) { r.Drain = new(journal.Drain) })
 	a.drainer = a.newDrainer()
+	if err := a.serveAgentCheck(ctx, &background); err != nil {
+		return err
+	}
 	background.Go(func() { a.watchCloud(ctx, deaf{}) })
 	background.Go(func() { a.drainer.Run(ctx) })
 	for a.journal.Record().Drain != nil {
@@ -89,7 +96,10 @@ func (a *agent) putBack(ctx context.Context) error {
 			return fmt.Errorf("the node is not back in service yet, and the log says what that waits for: %w", ctx.Err())
 		}
 	}
-	return nil
+	if a.Config.HAProxy.AgentCheck.Address != "" {
+		agentcheck.AwaitReturn(ctx, a.StateDir, a.Log)
+	}
+	return ctx.Err()
 }
 
 func (a *agent) cleanHost(ctx context.Context) error {

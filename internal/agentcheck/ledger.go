@@ -1,6 +1,7 @@
 package agentcheck
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -12,6 +13,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 const (
@@ -46,6 +49,15 @@ func openLedger(dir string, log *slog.Logger) *ledger {
 		log.Warn("check by hand that HAProxy has no server of this node left in drain", "file", l.path, "cause", err)
 	}
 	return l
+}
+
+// AwaitReturn gives HAProxy the time to hear that a drain has ended, if a server was told to drain.
+// It is for an agent that will not answer again.
+func AwaitReturn(ctx context.Context, stateDir string, log *slog.Logger) {
+	if len(openLedger(stateDir, log).addrs) > 0 {
+		log.Info("answering HAProxy's agent check for " + returnFor.String() + ", so that no server stays in drain")
+		step.Pause(ctx, nil, returnFor)
+	}
 }
 
 func (l *ledger) add(addr netip.Addr) {

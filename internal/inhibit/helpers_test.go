@@ -130,6 +130,7 @@ func (h *host) readyAgent(p pace, configDirs ...string) *agent {
 // crash does what the kernel does for a process that dies.
 func (a *agent) crash() {
 	a.stop()
+	_ = a.dir.remove(stoppedFile)
 	a.tracker.lock.drop()
 }
 

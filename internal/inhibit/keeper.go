@@ -22,6 +22,9 @@ type KeeperOptions struct {
 	pace    pace
 }
 
+// successorGraces is how long, in graces, a shutdown waits for an agent that was stopped to be started again.
+const successorGraces = 15
+
 type keeper struct {
 	tracker
 	saved    episode
@@ -109,6 +112,8 @@ func (k *keeper) attend() {
 		k.letGo("the agent is done")
 	case !k.dir.agentPresent():
 		k.letGo("no agent answers shutdowns")
+	case agent.Written == 0 && k.dir.agentStopped() && k.pending.Start.add(successorGraces*k.pace.grace).until() <= 0:
+		k.letGo("the agent was stopped, and no other has started")
 	case k.deadline != 0 && k.deadline.add(k.pace.grace).until() <= 0:
 		k.letGo("the drain's deadline has passed")
 	case k.pending.Ends.until() <= 0:

@@ -131,3 +131,16 @@ func TestReleaseFreesTheKeeperEvenIfItCannotBeWritten(t *testing.T) {
 	a.notified().Release()
 	h.awaitHolders()
 }
+
+func TestKeeperDoesNotWaitOutTheCapForAnAgentThatWasStopped(t *testing.T) {
+	h := newHost(t)
+	h.startKeeper(quick)
+	a := h.readyAgent(quick)
+	h.awaitHolders(AgentName, KeeperName)
+	a.stop()
+	began := h.shutdown("poweroff")
+	h.awaitHolders()
+	if held := time.Since(began); held < (successorGraces-1)*quick.grace {
+		t.Errorf("a restart of the agent had only %s", held)
+	}
+}

@@ -12,6 +12,7 @@ import (
 // The files through which the agent, the keeper and Hold talk. Each has one kind of writer.
 const (
 	presenceFile = "agent-present"
+	stoppedFile  = "agent-stopped"
 	agentFile    = "agent-shutdown.json"
 	keeperFile   = "keeper-shutdown.json"
 	stoppingFile = "stopping.json" // nodeagent-stop.service names it too
@@ -47,6 +48,7 @@ func (d runDir) path(name string) string { return filepath.Join(string(d), name)
 func (d runDir) create() error { return os.MkdirAll(string(d), 0o700) }
 
 func (d runDir) announce() error {
+	_ = d.remove(stoppedFile) // The agent's record of a shutdown outranks a stale one.
 	if d.agentPresent() {
 		return nil
 	}
@@ -59,6 +61,12 @@ func (d runDir) announce() error {
 func (d runDir) agentPresent() bool {
 	id, err := os.ReadFile(d.path(presenceFile))
 	return err == nil && string(id) == bootID()
+}
+
+// agentStopped tells an agent that was stopped from one that crashed, which somebody will restart.
+func (d runDir) agentStopped() bool {
+	_, err := os.Stat(d.path(stoppedFile))
+	return err == nil
 }
 
 func (d runDir) write(name string, r record) error {

@@ -74,6 +74,9 @@ func (s *Shutdown) Watch(ctx context.Context, inbox notice.Inbox) {
 		}
 	}
 	if s.current == nil {
+		if t.lock.held() {
+			_ = writeAtomically(s.dir.path(stoppedFile), nil) // Without it the keeper merely waits longer.
+		}
 		t.lock.drop()
 	}
 	s.publish(s.status, nil)

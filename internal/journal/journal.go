@@ -10,13 +10,15 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
 
 const (
-	fileName = "journal.json"
-	maxSize  = 4 << 20
+	fileName    = "journal.json"
+	asideSuffix = ".unread-"
+	maxSize     = 4 << 20
 )
 
 var errTooLarge = fmt.Errorf("the journal is larger than %d MiB", maxSize>>20)
@@ -44,13 +46,24 @@ func Open(dir string, log *slog.Logger) *Journal {
 		j.record = record
 		return j
 	}
-	aside := fmt.Sprintf("%s.unread-%d", path, time.Now().UnixNano())
+	aside := fmt.Sprint(path, asideSuffix, time.Now().UnixNano())
 	if renameErr := os.Rename(path, aside); renameErr != nil {
 		j.path, aside = "", path
 		j.err = fmt.Errorf("the journal cannot be used, so targets are not restored after a reboot: %w", err)
 	}
 	log.Error("starting with an empty journal: check by hand that this node is in its load balancers", "cause", err, "kept", aside)
 	return j
+}
+
+// SetAside returns the files in dir that Open could not use.
+func SetAside(dir string) (paths []string) {
+	entries, _ := os.ReadDir(dir) // no directory, no files
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), fileName+asideSuffix) {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths
 }
 
 // Read returns the record in dir, and changes nothing. No file is an empty record.
