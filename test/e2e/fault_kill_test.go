@@ -51,7 +51,6 @@ func (s *faultStage) powerOffAndKill(n *lab.Node, patterns ...string) {
 		s.t.Logf("killed at %q, with %v done; another agent ran after %s", pattern, done, time.Since(killed).Round(100*time.Millisecond))
 	}
 	s.awaitOff(n)
-	s.wantLog(n, "resuming the drain from the journal")
 }
 
 // The late answers of the API server keep each step open for long enough to be hit.
@@ -62,10 +61,14 @@ func TestFaultAgentKilledAtEachStep(t *testing.T) {
 	for i, patterns := range [][]string{
 		{"draining the node", "done.* step=turn", "done.* step=check"},
 		{"started a replacement", "evicted a pod"},
-		{"done.* step=pods"},
+		{"done.* moved.* step=pods"},
 	} {
 		n := s.Node(1 + i%2)
 		s.powerOffAndKill(n, patterns...)
+		// The last kill may come just after the drain's end, which leaves only the keeper to be told.
+		if i < 2 {
+			s.wantLog(n, "resuming the drain from the journal")
+		}
 		s.wantPromises(n, promises{})
 	}
 }
