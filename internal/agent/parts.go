@@ -1,8 +1,8 @@
 package agent
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -97,7 +97,7 @@ func (a *agent) subject(ctx context.Context, localPods *kube.Mirror[corev1.Pod],
 		woken := listed.Next()
 		all, podsErr := localPods.Items()
 		services, servicesErr := listServices()
-		err := errors.Join(podsErr, servicesErr)
+		err := cmp.Or(podsErr, servicesErr)
 		if err == nil || !step.Pause(ctx, woken, subjectPatience) {
 			self, _ := a.self.Get()
 			return subjectOf(self, all, services), err
