@@ -2,9 +2,11 @@ package agent
 
 import (
 	"context"
+	"time"
 
 	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/journal"
+	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
 
@@ -28,9 +30,26 @@ func (a *agent) newDrainer() *drain.Drainer {
 func (a *agent) partsToDrain(ctx context.Context, notes *step.Notes, changed func()) drain.Parts {
 	parts := a.newParts(ctx, notes, changed)
 	a.latest.Store(parts)
+	if a.drainer.Standing().Drain.Outcome != report.Drained {
+		go a.noteKubeletsShutdown(ctx, notes)
+	}
 	forDrain := drain.Parts{Node: a.self, Turns: a.newTurns(ctx), Balancers: parts.balancers, Entrances: parts.entrances}
 	if a.Config.Pods.Move {
 		forDrain.Pods = parts.mover
 	}
 	return forDrain
+}
+
+// noteKubeletsShutdown keeps a drain whose pods were killed under it from counting as clean.
+func (a *agent) noteKubeletsShutdown(ctx context.Context, notes *step.Notes) {
+	for {
+		changed := a.shutdownChanged.Next()
+		if lock := a.shutdown.Status(); lock.Pending && lock.KubeletInhibits {
+			notes.Loss("kubelet's graceful shutdown stops the pods without waiting for their traffic")
+			return
+		}
+		if !step.Pause(ctx, changed, time.Hour) {
+			return
+		}
+	}
 }

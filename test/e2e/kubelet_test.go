@@ -57,7 +57,7 @@ func TestFaultKubeletGracefulShutdown(t *testing.T) {
 				break
 			}
 		}
-		s.wantLog(n, "asked to stop in a shutdown: finishing the drain first", "the drain has ended")
+		s.wantLog(n, "asked to stop in a shutdown: finishing the drain first", "outcome=incomplete")
 		if record, err := readJournal(n); err != nil || len(record.Removals) == 0 || record.Last == nil {
 			t.Errorf("want the target removed and a report, got %+v, %v", record, err)
 		} else {
