@@ -2,7 +2,7 @@
 DRAINS    := TestPoweroffBehindNLB|TestASGHookBecomesActiveLate|TestSpotRebalance|TestNEGPreemption
 WORKLOADS := TestStatefulSetKeeps|TestStickyAgentCheck|TestRolloutBehind|TestOtherDrainsWithOneReplica
 FAULTS    := TestFault(Control|AgentKilledInADrain|TwoOfThree)|TestHostModeShutdown|TestConfinement$$
-OPERATING := TestCLIPlan|TestCLIDoctor|TestSignalsOfAPoweroff|TestInstallFromAClone
+OPERATING := TestCLI(Plan|Doctor|OnTheNode)|TestSignalsOfAPoweroff|TestInstallFromAClone
 ifeq ($(origin MAIN_SCENARIOS),undefined)
 MAIN_SCENARIOS := $(DRAINS)|$(WORKLOADS)|$(FAULTS)|$(OPERATING)
 endif
@@ -32,6 +32,8 @@ GOLANGCI_LINT_VERSION := 2.12.2
 # A static binary needs no C compiler, and one set of flags shares one build cache.
 export CGO_ENABLED := 0
 LAB_TEST := $(GO) test -trimpath -tags lab -v -count=1 -timeout 3h
+# Optimizing the two large SDKs for the race detector would take minutes.
+RACE_FLAGS := -race '-gcflags=all=-dwarf=false' $(foreach sdk,k8s.io github.com/aws,'-gcflags=$(sdk)/...=-N -l -dwarf=false')
 IS_ROOT  := $(filter 0,$(shell id -u))
 
 # Patterns reach the shell as variables and unexpanded, so that quotes and "$" in them stay text.
@@ -40,7 +42,7 @@ export MAIN_PATTERN  := $(value MAIN_SCENARIOS)
 export BENCH_PATTERN := $(value BENCH)
 unexport RUN MAIN_SCENARIOS BENCH
 
-.PHONY: build image dist manifest test unit e2e soak demo bench lint clean help prerequisites
+.PHONY: build image dist manifest test unit e2e soak demo bench lint clean help prerequisites race-cache
 # Only one lab can run at a time.
 .NOTPARALLEL:
 
@@ -71,7 +73,11 @@ else ifeq ($(IS_ROOT),)
 endif
 
 unit: prerequisites ## Run the unit tests alone, and name those that were skipped
-	@GO='$(GO)' $(if $(RACE),CGO_ENABLED=1) sh build/unit-tests.sh -trimpath $(if $(RACE),-race -vet=off) ./...
+	@GO='$(GO)' $(if $(RACE),CGO_ENABLED=1) sh build/unit-tests.sh -trimpath $(if $(RACE),$(RACE_FLAGS) -vet=off) ./...
+
+# Compiles what "make unit RACE=1" needs, ahead of time.
+race-cache:
+	@CGO_ENABLED=1 $(GO) list -trimpath $(RACE_FLAGS) -export -deps -test ./... >/dev/null
 
 soak: prerequisites image ## Power nodes off and on, and drain and undo, CYCLES times each (needs root)
 	NODEAGENT_SOAK='$(CYCLES)' $(LAB_TEST) -run '^TestSoak' ./test/e2e
