@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/client-go/tools/clientcmd"
-
 	"github.com/nodeagent/nodeagent/internal/inhibit"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
@@ -35,24 +33,7 @@ func startInHostMode(t *testing.T) *faultStage {
 
 func (s *faultStage) installUnits(n *lab.Node) {
 	s.t.Helper()
-	kubeconfig, err := clientcmd.LoadFromFile(s.Kubeconfig)
-	if err != nil {
-		s.t.Fatal(err)
-	}
-	for _, user := range kubeconfig.AuthInfos {
-		user.Impersonate, user.ImpersonateGroups = "nodeagent:"+n.Name, []string{"nodeagent"}
-	}
-	text, err := clientcmd.Write(*kubeconfig)
-	if err != nil {
-		s.t.Fatal(err)
-	}
-	var env strings.Builder
-	for name, value := range s.aws.Env() {
-		fmt.Fprintf(&env, "%s=%s\n", name, value)
-	}
-	n.WriteFile("/etc/nodeagent/kubeconfig", string(text))
-	n.WriteFile("/etc/nodeagent/env", env.String())
-	n.WriteFile("/etc/nodeagent/config.yaml", s.quickSettings(""))
+	s.configureHost(n, s.quickSettings(""), s.aws.Env())
 	n.WriteFile("/usr/bin/nodeagent", s.readFile("../../bin/nodeagent"))
 	// On a real host, units and pods read the same boot ID. The lab's stand-in for it does not reach pods.
 	const bootID = "/proc/sys/kernel/random/boot_id"
