@@ -54,6 +54,17 @@ func TestFaultShutdownCancelled(t *testing.T) {
 func TestFaultPowerCutInADrainAndReboot(t *testing.T) {
 	s := startFaultStage(t, faultOptions{web: app{on: []int{1}, edit: func(d *appsv1.Deployment) { slowStart(&d.Spec.Template, 3*time.Second) }}})
 	n := s.Node(1)
+	s.Kubectl("cordon", n.Name)
+	n.Run("systemctl", "reboot")
+	s.awaitOff(n)
+	if drain := s.wantPromises(n, promises{theirCordon: true}); !strings.Contains(drain.Reason, "reboot") {
+		t.Errorf("the reason is %q", drain.Reason)
+	}
+	s.Kubectl("uncordon", n.Name)
+
+	// The cut comes last. It leaves half-open flows to the dead pod in the other node's table for two
+	// minutes, and a later connection from the same port would follow one of them.
+	n = s.nodeOf("web")
 	s.Kubectl("label", "node", n.Name, "node.kubernetes.io/exclude-from-external-load-balancers=theirs")
 	n.Poweroff()
 	s.awaitLog(n, time.Minute, "started a replacement")
@@ -61,16 +72,6 @@ func TestFaultPowerCutInADrainAndReboot(t *testing.T) {
 	n.CutPower()
 	s.wantPromises(n, promises{unreported: true, offBy: time.Now(), lossy: "the only pod lost its power", theirLabel: "theirs"})
 	s.awaitReady("web", 1)
-
-	s.Kubectl("label", "node", n.Name, "node.kubernetes.io/exclude-from-external-load-balancers-")
-	s.takeTraffic()
-	n = s.nodeOf("web")
-	s.Kubectl("cordon", n.Name)
-	n.Run("systemctl", "reboot")
-	s.awaitOff(n)
-	if drain := s.wantPromises(n, promises{theirCordon: true}); !strings.Contains(drain.Reason, "reboot") {
-		t.Errorf("the reason is %q", drain.Reason)
-	}
 }
 
 // nodeOf returns a node that runs a pod of the app.
