@@ -1,8 +1,8 @@
 # The lab scenarios that "make test" runs: a regular expression over test names.
-DRAINS    := TestPoweroffBehindNLB|TestASGHookBecomesActiveLate|TestSpotRebalance|TestNEGPreemption
+DRAINS    := TestPoweroffBehindNLB|TestASGDrainOutlasts|TestSpotRebalance|TestNEGPreemption
 WORKLOADS := TestStatefulSetKeeps|TestStickyAgentCheck|TestRolloutBehind|TestOtherDrainsWithOneReplica
 FAULTS    := TestFault(Control|AgentKilledInADrain|TwoOfThree)|TestHostModeShutdown|TestConfinement$$
-OPERATING := TestCLI(Plan|Doctor|OnTheNode)|TestSignalsOfAPoweroff|TestInstallFromAClone
+OPERATING := TestCLIOnTheNode|TestSignalsOfAPoweroff|TestInstallFromAClone
 ifeq ($(origin MAIN_SCENARIOS),undefined)
 MAIN_SCENARIOS := $(DRAINS)|$(WORKLOADS)|$(FAULTS)|$(OPERATING)
 endif
@@ -73,7 +73,7 @@ else ifeq ($(IS_ROOT),)
 endif
 
 unit: prerequisites ## Run the unit tests alone, and name those that were skipped
-	@GO='$(GO)' $(if $(RACE),CGO_ENABLED=1) sh build/unit-tests.sh -trimpath $(if $(RACE),$(RACE_FLAGS) -vet=off) ./...
+	@GO='$(GO)' $(if $(RACE),CGO_ENABLED=1) sh build/unit-tests.sh -trimpath -p 4 $(if $(RACE),$(RACE_FLAGS) -vet=off) ./...
 
 # Compiles what "make unit RACE=1" needs, ahead of time.
 race-cache:

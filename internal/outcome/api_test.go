@@ -129,3 +129,9 @@ func (a *api) watch(r *http.Request) *http.Response {
 	}()
 	return &http.Response{StatusCode: http.StatusOK, Body: reader}
 }
+
+func (a *api) requestsSoFar() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.requests
+}

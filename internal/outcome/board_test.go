@@ -154,9 +154,9 @@ func TestARestartedReporterTakesItsOwnSeatAgain(t *testing.T) {
 func TestAnIdleFleetAsksLittle(t *testing.T) {
 	for _, nodes := range []int{seats, 50} {
 		inFleet(t, nodes, true, func(f *fleet) {
-			f.requests = 0
+			before := f.requestsSoFar()
 			f.wait(2 * time.Hour)
-			each := float64(f.requests) / float64(nodes) / 120
+			each := float64(f.requestsSoFar()-before) / float64(nodes) / 120
 			if t.Logf("%d nodes: %.2f requests a minute each", nodes, each); each > 0.5 {
 				t.Error("that is too many")
 			}

@@ -60,7 +60,11 @@ func (w *world) start() {
 	w.wait(0)
 }
 
+// wait takes the lock first. The test uses the world without it while all else is blocked, and this
+// tells the race detector that it did so before whatever the clock now wakes.
 func (w *world) wait(d time.Duration) {
+	w.mu.Lock()
+	w.mu.Unlock() //nolint:staticcheck // the order is the point
 	time.Sleep(d)
 	synctest.Wait()
 }
@@ -86,6 +90,8 @@ func (w *world) Withdraw(notice.Source) {
 // expect checks what the inbox was told since the last check, and returns the latest notice.
 func (w *world) expect(want ...string) (latest notice.Notice) {
 	w.Helper()
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if !slices.Equal(w.told, want) {
 		w.Fatalf("the inbox was told %q, want %q\n%s", w.told, want, &w.log)
 	}
