@@ -67,7 +67,10 @@ func (f *fleet) start(node string, scraped bool) *member {
 	return m
 }
 
+// wait takes the API's lock first, which tells the race detector that what the test did without it
+// came before whatever the clock now wakes.
 func (f *fleet) wait(d time.Duration) {
+	f.requestsSoFar()
 	time.Sleep(d)
 	synctest.Wait()
 }

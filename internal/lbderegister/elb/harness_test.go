@@ -155,7 +155,7 @@ func (w *world) expect(find finder, want ...string) map[string]lbderegister.Grou
 	w.Helper()
 	groups, err := w.search(find)
 	if got := slices.Sorted(maps.Keys(groups)); err != nil || !slices.Equal(got, want) {
-		w.Fatalf("found %q, want %q (%v)\n%s", got, want, err, &w.log)
+		w.Fatalf("found %q, want %q (%v)\n%s", got, want, err, w.logged())
 	}
 	return groups
 }
@@ -176,4 +176,10 @@ func (w *world) must(err error) {
 	if err != nil {
 		w.Fatal(err)
 	}
+}
+
+func (w *world) logged() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.log.String()
 }

@@ -78,8 +78,8 @@ func TestAProblemIsSharedLoggedOnceAndClears(t *testing.T) {
 				w.Errorf("problem: %v", err)
 			}
 		}
-		if n := strings.Count(w.log.String(), "is denied"); n != 2 || w.elbCalls() > 360 {
-			w.Errorf("%d calls, and the log:\n%s", w.elbCalls(), &w.log)
+		if n := strings.Count(w.logged(), "is denied"); n != 2 || w.elbCalls() > 360 {
+			w.Errorf("%d calls, and the log:\n%s", w.elbCalls(), w.logged())
 		}
 		undo()
 		time.Sleep(30 * time.Minute)
@@ -167,8 +167,10 @@ func TestALongOutageOfTheAPIServerStartsNoStampede(t *testing.T) {
 		}
 		time.Sleep(time.Hour)
 		synctest.Wait()
-		if w.elbCalls() > 1800 || w.requests["nodes"] > 0 {
-			w.Errorf("%d calls and %d lists of nodes", w.elbCalls(), w.requests["nodes"])
+		calls := w.elbCalls()
+		defer w.locked("")()
+		if calls > 1800 || w.requests["nodes"] > 0 {
+			w.Errorf("%d calls and %d lists of nodes", calls, w.requests["nodes"])
 		}
 	})
 }
