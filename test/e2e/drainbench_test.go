@@ -66,9 +66,10 @@ func leave(b *testing.B, w way, lag time.Duration, clients load.Options) {
 	group := aws.targetGroup(awsfake.TargetGroupOptions{Lag: lag, Delay: benchDelay}, webPort)
 	aws.followLabel(group, 3*time.Second)
 	s.installAgent("", aws.Env())
-	// The probe goes to the other node, so that this one's table shows only the real rate.
-	s.awaitServing(s.Node(2).IP + ":30080")
 	n, target := s.Node(1), aws.instance(1).Target(webPort)
+	s.awaitServing(s.Node(2).IP + ":30080")
+	s.awaitServing(n.IP + ":30080")
+	n.Run("conntrack", "-D", "-p", "tcp", "--dport", "30080") // so that the node's table shows only the real rate
 	clients.Addr = group.Addr().String()
 	traffic := load.Start(clients)
 	defer traffic.Stop()
@@ -128,7 +129,7 @@ func BenchmarkCloudNotice(b *testing.B) {
 	for range notices {
 		time.Sleep(time.Second + rand.N(time.Second)) // anywhere between two polls
 		began := time.Now()
-		withdraw := aws.instance(1).SetMetadata("spot/instance-action",
+		withdraw := aws.instance(1).SetMetadata(awsfake.SpotPath,
 			fmt.Sprintf(`{"action": "stop", "time": %q}`, began.Add(2*time.Minute).UTC().Format(time.RFC3339)))
 		s.Kubectl("wait", "node", n.Name, "--for=jsonpath={.metadata.annotations.nodeagent/cordoned}")
 		time.Sleep(time.Second)
