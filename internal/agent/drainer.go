@@ -44,7 +44,7 @@ func (a *agent) partsToDrain(ctx context.Context, notes *step.Notes, changed fun
 func (a *agent) noteKubeletsShutdown(ctx context.Context, notes *step.Notes) {
 	for {
 		changed := a.shutdownChanged.Next()
-		if lock := a.shutdown.Status(); lock.Pending && lock.KubeletInhibits {
+		if a.kubeletStopsPods() {
 			notes.Loss("kubelet's graceful shutdown stops the pods without waiting for their traffic")
 			return
 		}

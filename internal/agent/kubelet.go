@@ -17,6 +17,12 @@ func (a *agent) kubeletWarning() string {
 	return kubelet.Problem + ": " + kubelet.Fix(self)
 }
 
+// kubeletStopsPods is true in a shutdown that kubelet answers too.
+func (a *agent) kubeletStopsPods() bool {
+	status := a.shutdown.Status()
+	return status.Pending && status.KubeletInhibits
+}
+
 // watchKubelet warns of kubelet's graceful shutdown, and turns it off if the settings say so.
 func (a *agent) watchKubelet(ctx context.Context) {
 	wait, cancel := context.WithTimeout(ctx, 2*time.Second)

@@ -38,7 +38,6 @@ func (o observer) Ended(ctx context.Context, drain report.Drain) {
 func (o observer) Undone() {
 	o.draining.Store(false)
 	o.latest.Store(nil)
-	o.signalUndone()
 	o.events.OnNode(corev1.EventTypeNormal, "DrainUndone", "The node is back in service")
 	debug.FreeOSMemory()
 }

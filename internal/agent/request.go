@@ -19,8 +19,7 @@ import (
 func (a *agent) requests() *control.Requests {
 	a.control.setUp.Do(func() {
 		a.control.requests = &control.Requests{Self: a.ownNode(), StateDir: a.StateDir, Log: a.Log, Warn: func(problem string) {
-			a.Log.Warn(problem)
-			a.events.OnNode(corev1.EventTypeWarning, "BadAnnotation", problem)
+			a.warn("BadAnnotation", problem)
 		}}
 		a.control.requests.Load()
 	})

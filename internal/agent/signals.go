@@ -107,8 +107,6 @@ func (a *agent) signalEnded(ctx context.Context, drain report.Drain) {
 	}
 }
 
-func (a *agent) signalUndone() {}
-
 func (a *agent) postOutcome(ctx context.Context, drain report.Drain, tried func()) {
 	s := a.signalling()
 	if err := s.board.Post(ctx, outcome.Of(a.Node, drain), tried); err != nil && ctx.Err() == nil {

@@ -29,7 +29,7 @@ func (a *agent) newTurns(ctx context.Context) turns {
 }
 
 func (t turns) WhyNotWait() string {
-	if lock := t.agent.shutdown.Status(); lock.Pending && lock.KubeletInhibits {
+	if t.agent.kubeletStopsPods() {
 		return "kubelet is stopping the pods"
 	}
 	if self, err := t.agent.self.Get(); err == nil {
