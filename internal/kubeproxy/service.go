@@ -25,6 +25,12 @@ type Service struct {
 	Annotations map[string]string
 	// Local means that traffic from outside goes only to pods on the node where it arrives.
 	Local bool
+	// Headless means that it has no cluster IP, so clients find its pods by DNS.
+	Headless bool
+	// PublishesNotReady means that it keeps a pod that is not Ready.
+	PublishesNotReady bool
+	// NodeLocal means that clients in the cluster reach only the pods on their own node.
+	NodeLocal bool
 	// OnMetalLB means that MetalLB has given out its address.
 	OnMetalLB bool
 	// TargetPorts are the pod ports that the Service names by number.
@@ -62,6 +68,10 @@ func Summarize(service *corev1.Service) *Service {
 		Name:      service.Name,
 		Selector:  service.Spec.Selector,
 		Local:     service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
+	}
+	s.Headless, s.PublishesNotReady = service.Spec.ClusterIP == corev1.ClusterIPNone, service.Spec.PublishNotReadyAddresses
+	if policy := service.Spec.InternalTrafficPolicy; policy != nil {
+		s.NodeLocal = *policy == corev1.ServiceInternalTrafficPolicyLocal
 	}
 	s.OnMetalLB = service.Spec.Type == corev1.ServiceTypeLoadBalancer &&
 		cmp.Or(service.Annotations["metallb.io/ip-allocated-from-pool"], service.Annotations["metallb.universe.tf/ip-allocated-from-pool"]) != ""

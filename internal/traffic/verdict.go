@@ -4,9 +4,11 @@ package traffic
 
 import (
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
 
@@ -43,10 +45,24 @@ type Verdict struct {
 	// Drained means quiet with nothing in use, in two readings in a row.
 	Drained bool
 	InUse   int
+	// Ongoing counts those in use that are in one request, upload or download, as opposed to one after another.
+	Ongoing int
+	// Read means that a reading has included the gate.
+	Read bool
+	// Late counts the arrivals after the settle time. LateFrom sent the newest.
+	Late     int
+	LateFrom netip.Addr
+	// Unseen says why the table may not show the gate's traffic, and completes "as ...".
+	Unseen, UnseenFix string
 	// LastUsed is the latest arrival or payload. Zero means that none was seen.
 	LastUsed time.Time
 	// Waiting completes "waiting for ...", and Detail has the figures, until it is drained.
 	Waiting, Detail string
+}
+
+// Traffic is the verdict as evidence for the ledger, if whatever is in use now were cut.
+func (v Verdict) Traffic() ledger.Traffic {
+	return ledger.Traffic{Quiet: !v.QuietSince.IsZero(), Late: v.Late, LateFrom: v.LateFrom, Cut: v.InUse, Unseen: v.Unseen, UnseenFix: v.UnseenFix}
 }
 
 // QuietFor reports whether the gate has drained, or has had only old connections for so long.
@@ -81,7 +97,7 @@ func quietAt(gate Gate, seen evidence, floor time.Duration) time.Time {
 
 // judge needs the last verdict because a dump is not atomic, and one alone can miss a flow.
 func judge(gate Gate, seen evidence, floor time.Duration, last Verdict) Verdict {
-	verdict := Verdict{InUse: seen.InUse, LastUsed: later(seen.LastArrival, seen.LastPayload)}
+	verdict := Verdict{Read: true, InUse: seen.InUse, LastUsed: later(seen.LastArrival, seen.LastPayload)}
 	inUse := fmt.Sprintf("%d in use", seen.InUse)
 	if gate.RemovedAt.IsZero() {
 		verdict.Waiting, verdict.Detail = "its removal from the balancers", inUse
