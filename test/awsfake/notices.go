@@ -16,9 +16,12 @@ func (i *Instance) Interrupt(action string, warning time.Duration) {
 }
 
 // RecommendRebalance posts a rebalance recommendation. Nothing follows from it, and it stays until Boot.
-func (i *Instance) RecommendRebalance() {
+func (i *Instance) RecommendRebalance() { i.AgeRebalance(0) }
+
+// AgeRebalance dates the recommendation back, which to a reader is as if that much time had passed.
+func (i *Instance) AgeRebalance(age time.Duration) {
 	defer i.cloud.lock()()
-	i.notices[RebalancePath] = toJSON(map[string]string{"noticeTime": time.Now().UTC().Format(time.RFC3339)})
+	i.notices[RebalancePath] = toJSON(map[string]string{"noticeTime": time.Now().Add(-age).UTC().Format(time.RFC3339)})
 }
 
 // ScheduledEvent is planned maintenance.

@@ -53,13 +53,13 @@ func TestAnyPodLetsTheDrainGoOn(t *testing.T) {
 		}
 		n, stop := s.Node(1), s.watchOutages()
 		n.Poweroff()
-		s.awaitLog(n, 30*time.Second, "(the budget strict)")
-		s.eventually(30*time.Second, "the others to go meanwhile", func() error {
+		s.awaitLog(n, patience, "(the budget strict)")
+		s.eventually(wholeDrain, "the others to go meanwhile", func() error {
 			left := len(s.pods("app=unknown")) + len(s.pods("job-name=job")) // the Job starts another
 			return unless(left == 1 && strings.Contains(s.agentLog(n), `evicted a pod" pod=default/twice`), "%d are left", left)
 		})
 		s.Kubectl("delete", "pdb", "strict")
-		n.WaitOff(time.Minute)
+		n.WaitOff(wholeDrain)
 
 		var order []string
 		for _, name := range stop().order {

@@ -36,7 +36,7 @@ func (a *account) terminate(group *awsfake.ASG, number int) {
 	s.t.Helper()
 	began := time.Now()
 	group.Terminate(a.instance(number))
-	s.t.Logf("n%d was off after %s", number, s.Node(number).WaitOff(3*time.Minute).Sub(began).Round(100*time.Millisecond))
+	s.t.Logf("n%d was off after %s", number, s.Node(number).WaitOff(wholeDrain).Sub(began).Round(100*time.Millisecond))
 	time.Sleep(aftermath)
 	a.wantHookCompleted(number)
 }
@@ -89,12 +89,12 @@ func TestASGLeavesAnotherHookAlone(t *testing.T) {
 
 		leaving := aws.instance(1)
 		asg.Terminate(leaving)
-		s.eventually(2*time.Minute, "the agent's hook to end", func() error { return unless(len(leaving.HookResults()) > 0, "it is live") })
+		s.eventually(wholeDrain, "the agent's hook to end", func() error { return unless(len(leaving.HookResults()) > 0, "it is live") })
 		time.Sleep(3 * time.Second)
 		if s.Node(1).IsOff() || !leaving.CompleteHook(theirs, "CONTINUE") {
 			s.t.Fatal("the other hook did not hold the instance")
 		}
-		s.Node(1).WaitOff(time.Minute)
+		s.Node(1).WaitOff(wholeDrain)
 		time.Sleep(aftermath)
 		for _, call := range aws.Calls("autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat") {
 			if name := call.Params.Get("LifecycleHookName"); name != "nodeagent" {
@@ -211,7 +211,7 @@ func TestASGWaitsForAPeerWhenLastTarget(t *testing.T) {
 		time.Sleep(8 * time.Second)
 		asg.Add(aws.adopt(s.AddNode()))
 		group.Register(aws.instance(2).Target(webPort))
-		s.Node(1).WaitOff(3 * time.Minute)
+		s.Node(1).WaitOff(wholeDrain)
 		time.Sleep(aftermath)
 		s.wantLog(s.Node(1), "waiting for another healthy target of")
 		aws.wantHookCompleted(1)
@@ -258,7 +258,7 @@ func TestASGDetachedThenTerminated(t *testing.T) {
 			s.t.Error("detaching alone started a drain")
 		}
 		aws.instance(1).Shutdown()
-		s.Node(1).WaitOff(3 * time.Minute)
+		s.Node(1).WaitOff(wholeDrain)
 		time.Sleep(aftermath)
 		s.wantLog(s.Node(1), "trigger=shutdown", "within=2m50s", drainedCleanly)
 		return traffic.Stop()

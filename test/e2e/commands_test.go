@@ -173,7 +173,7 @@ func (s *cliStage) blockedDrain() {
 	}
 
 	longer := s.background("drain", "n1", "--timeout=20m")
-	s.eventually(20*time.Second, "the deadline to move out", func() error {
+	s.eventually(patience, "the deadline to move out", func() error {
 		left := time.Until(s.awaitBlocked().Drain.Deadline)
 		return unless(left > 19*time.Minute, "%s is left", left)
 	})
@@ -211,13 +211,13 @@ func TestCLIOnTheNode(t *testing.T) {
 	s.n1.Poweroff()
 	s.awaitBlocked()
 	s.background("undo", "n1").want(2, "n1 stays out", "trigger shutdown")
-	s.awaitLog(s.n1, 30*time.Second, "entrance drained")
+	s.awaitLog(s.n1, wholeDrain, "entrance drained")
 	s.awaitReady("web", 2)
 	s.t.Log("\n" + s.onNode("status").want(0, "the budget stuck"))
 	watcher := s.background("status", "n1", "--watch")
 	watcher.awaitOutput("n1 is draining", 1)
 	s.n1.Run("touch", "/run/nodeagent/release")
-	s.n1.WaitOff(20 * time.Second)
+	s.n1.WaitOff(patience)
 	s.t.Log("\n" + s.background("report", "n1").want(0, "incomplete", "shutdown", "somebody touched"))
 	watcher.awaitOutput("its drain was incomplete", 1)
 	watcher.interrupt().want(130)
@@ -263,12 +263,12 @@ func (s *cliStage) withoutTheAPIServer() {
 
 func (s *cliStage) awaitCordon() {
 	s.t.Helper()
-	s.eventually(30*time.Second, "the cordon", func() error { return unless(s.node(s.n1).Spec.Unschedulable, "none yet") })
+	s.eventually(patience, "the cordon", func() error { return unless(s.node(s.n1).Spec.Unschedulable, "none yet") })
 }
 
 func (s *cliStage) awaitBlocked() (status report.Status) {
 	s.t.Helper()
-	s.eventually(40*time.Second, "the status to name the budget", func() error {
+	s.eventually(patience, "the status to name the budget", func() error {
 		time.Sleep(500 * time.Millisecond) // the agent limits the rate of questions
 		stdout, stderr, _ := s.nodeagent("status", "n1", "--json")
 		status = report.Status{}
@@ -280,7 +280,7 @@ func (s *cliStage) awaitBlocked() (status report.Status) {
 
 func (s *cliStage) wantNoLeftovers() {
 	s.t.Helper()
-	s.eventually(10*time.Second, "the commands' annotations to go", func() error {
+	s.eventually(patience, "the commands' annotations to go", func() error {
 		for _, n := range s.Nodes() {
 			for key := range s.node(n).Annotations {
 				for _, prefix := range []string{"ask-", "answer-", "watch-", "status", "drain"} {
@@ -355,7 +355,7 @@ func (r *cliRun) wantSentence(text string) {
 
 func (r *cliRun) awaitOutput(text string, times int) {
 	r.stage.t.Helper()
-	r.stage.eventually(20*time.Second, fmt.Sprintf("nodeagent %s to print %q", r.Args[1:], text), func() error {
+	r.stage.eventually(patience, fmt.Sprintf("nodeagent %s to print %q", r.Args[1:], text), func() error {
 		return unless(strings.Count(r.stdout.String(), text) >= times, "it has printed:\n%s%s", &r.stdout, &r.stderr)
 	})
 }

@@ -171,7 +171,7 @@ func (s *stage) wantAnswers(who string, as *kubernetes.Clientset, writes ...writ
 func (s *stage) awaitAnswers(as *kubernetes.Clientset, writes ...write) {
 	s.t.Helper()
 	for _, w := range writes {
-		s.eventually(20*time.Second, "the permissions to change", func() error { return s.check(as, w) })
+		s.eventually(patience, "the permissions to change", func() error { return s.check(as, w) })
 	}
 }
 

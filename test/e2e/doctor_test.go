@@ -88,7 +88,7 @@ func (a *account) ailments(hooked *awsfake.ASG) []ailment {
 	instance := a.instance(1)
 	move := func(from, to *awsfake.ASG) {
 		from.Detach(instance)
-		a.stage.eventually(10*time.Second, "the instance to leave its group", func() error {
+		a.stage.eventually(patience, "the instance to leave its group", func() error {
 			return unless(instance.LifecycleState() == "", "it is %s", instance.LifecycleState())
 		})
 		to.Add(instance)
@@ -130,7 +130,7 @@ func (s *stage) awaitDoctor(n *lab.Node, want ailment) (found report.Doctor) {
 		return got.Name == want.check && got.Result == want.result && got.Fix != "" && strings.Contains(got.Message+got.Fix, want.says)
 	}
 	began, ok := time.Now(), matches()
-	for ; !ok && time.Since(began) < 25*time.Second; ok = matches() {
+	for ; !ok && time.Since(began) < patience; ok = matches() {
 		time.Sleep(2 * time.Second) // the agent refuses to be asked more often for long
 	}
 	var text strings.Builder

@@ -31,7 +31,7 @@ func TestFaultAPIServerSlowOrUnreachable(t *testing.T) {
 
 	// No pod can move without the API server, so this needs both replicas where the first drain put them.
 	t.Log("the API server is gone before the power-off")
-	const timeout = 22 * time.Second
+	const timeout = 30 * time.Second
 	s.setTimeout(n, timeout)
 	dropTo(n, lab.HostIP, apiPort+":"+relayPort)
 	offBy := time.Now().Add(timeout)

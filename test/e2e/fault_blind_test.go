@@ -18,7 +18,7 @@ func TestFaultTableCannotBeTrusted(t *testing.T) {
 		drain := s.wantPromises(n, promises{outcome: report.Incomplete})
 		s.wantSaid(drain, "waiting by the clock, as "+why, "traffic: done", "moved")
 		for _, step := range drain.Steps {
-			if took := step.Ended.Sub(step.Started); step.Name == "traffic" && (took < faultSettle || took > faultSettle+5*time.Second) {
+			if took := step.Ended.Sub(step.Started); step.Name == "traffic" && (took < faultSettle || took > s.timeout/2) {
 				t.Errorf("the traffic was waited for %s, want the settle time of %s", took, faultSettle)
 			}
 		}

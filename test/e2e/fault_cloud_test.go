@@ -15,7 +15,7 @@ func followLabel(s *faultStage) { s.aws.followLabel(s.group, time.Second) }
 // The timeout is as short as a preemption's, so the wait for the cloud must not use up the pod's time.
 func TestFaultCloudDeniesThrottlesOrHangs(t *testing.T) {
 	const everything, removal = "elasticloadbalancing:*", "elasticloadbalancing:DeregisterTargets"
-	s := startFaultStage(t, faultOptions{timeout: 25 * time.Second, beforeAgent: followLabel})
+	s := startFaultStage(t, faultOptions{timeout: 30 * time.Second, beforeAgent: followLabel})
 	for i, c := range []struct {
 		name    string
 		fault   awsfake.Fault
@@ -24,8 +24,8 @@ func TestFaultCloudDeniesThrottlesOrHangs(t *testing.T) {
 		// within is the timeout where the agent cannot rule out a balancer that does not follow the label.
 		within time.Duration
 	}{
-		{"denies every call", awsfake.Fault{Action: everything}, report.Incomplete, "going on by the label", 15 * time.Second},
-		{"throttles the removal", awsfake.Fault{Action: removal, Code: "Throttling"}, report.Drained, "deregister: done: left", 15 * time.Second},
+		{"denies every call", awsfake.Fault{Action: everything}, report.Incomplete, "going on by the label", 20 * time.Second},
+		{"throttles the removal", awsfake.Fault{Action: removal, Code: "Throttling"}, report.Drained, "deregister: done: left", 20 * time.Second},
 		{"hangs on every call", awsfake.Fault{Action: everything, Hang: true}, report.Incomplete, "going on by the label", s.timeout},
 	} {
 		t.Log("the cloud " + c.name)

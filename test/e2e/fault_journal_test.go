@@ -37,7 +37,7 @@ func TestFaultJournalTornNewerOrUnwritable(t *testing.T) {
 	n := s.Node(1)
 	n.Run("mkdir", journalPath+".next")
 	before := n.Run("cat", journalPath)
-	offBy := time.Now().Add(15 * time.Second)
+	offBy := time.Now().Add(s.timeout)
 	s.shutDown(n)
 	runs := strings.Split(s.agentLog(n), "msg=starting")
 	for _, text := range []string{"the journal cannot be written", "register it in " + s.group.Name + " again", drainedCleanly} {

@@ -40,7 +40,7 @@ func (s *faultStage) powerOffAndKill(n *lab.Node, patterns ...string) {
 		for _, match := range stepDone.FindAllStringSubmatch(runs[len(runs)-1], -1) {
 			done = append(done, match[1])
 		}
-		s.eventually(time.Minute, "kubelet to start another agent while the keeper holds the machine", func() error {
+		s.eventually(patience, "kubelet to start another agent while the keeper holds the machine", func() error {
 			next := agentPID(n)
 			if next == "" || next == pid {
 				return unless(false, "none runs")

@@ -27,7 +27,7 @@ func deployImmovable(s *faultStage) {
 }
 
 func TestFaultPodsThatCannotMove(t *testing.T) {
-	s := startFaultStage(t, faultOptions{timeout: 18 * time.Second, settings: onTaint, beforeAgent: deployImmovable})
+	s := startFaultStage(t, faultOptions{timeout: 30 * time.Second, settings: onTaint, beforeAgent: deployImmovable})
 	n := s.Node(1)
 	const immovable = "app in (stubborn, broken)"
 	stillHere := func() (count int) {

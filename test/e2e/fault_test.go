@@ -25,7 +25,7 @@ func (s *stage) kill(n *lab.Node, container string) {
 
 // The agent dies with a target deregistered and a pod out of its Services.
 func TestFaultAgentKilledInADrain(t *testing.T) {
-	s := startFaultStage(t, faultOptions{})
+	s := startFaultStage(t, roomToAct)
 	n := s.Node(1)
 	n.Poweroff()
 	s.awaitLog(n, time.Minute, "took a pod out of its Services")
@@ -36,7 +36,7 @@ func TestFaultAgentKilledInADrain(t *testing.T) {
 }
 
 func TestFaultShutdownCancelled(t *testing.T) {
-	s := startFaultStage(t, faultOptions{})
+	s := startFaultStage(t, roomToAct)
 	n := s.Node(1)
 	n.Poweroff()
 	s.awaitLog(n, time.Minute, "took a pod out of its Services")
@@ -93,7 +93,8 @@ func TestFaultSingleNodeDoesNotWait(t *testing.T) {
 	n := s.Node(1)
 	s.awaitLog(n, time.Minute, "kubelet's graceful node shutdown is on")
 
-	offBy := time.Now().Add(7 * time.Second)
+	// A wait for a peer would take two fifths of the timeout.
+	offBy := time.Now().Add(s.timeout / 4)
 	n.Poweroff()
 	s.awaitOff(n)
 	drain := s.wantPromises(n, promises{outcome: report.Incomplete, offBy: offBy, lossy: "there is no other node"})

@@ -23,9 +23,9 @@ func TestFaultTwoTriggersAtOnce(t *testing.T) {
 	}
 	defer stream.Close()
 
-	const warning, margin = 17 * time.Second, 5 * time.Second
-	offBy := time.Now().Add(warning - margin)
+	const warning, margin = 30 * time.Second, 5 * time.Second
 	withdraw := s.requestDrain(n)
+	offBy := time.Now().Add(warning - margin)
 	s.aws.instance(1).Interrupt("stop", warning)
 	n.Poweroff()
 	s.awaitOff(n)
@@ -48,13 +48,18 @@ var journalTime = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:.]+Z`)
 // The nodes share the machine's clock, so it is never set. To an agent that restarts, a journal
 // whose times are all an hour early is the same as a clock that has been put forward by an hour.
 func TestFaultClockSetBetweenTwoAgents(t *testing.T) {
-	s := startFaultStage(t, faultOptions{})
+	s := startFaultStage(t, roomToAct)
 	for i, shift := range []time.Duration{-time.Hour, time.Hour} {
 		n := s.Node(i + 1)
-		pid, deadline := agentPID(n), time.Now().Add(s.timeout)
+		pid := agentPID(n)
 		n.Poweroff()
 		s.awaitLog(n, time.Minute, "started a replacement")
 		n.Run("sh", "-c", "kill -STOP "+pid)
+		record, err := readJournal(n)
+		if err != nil || record.Drain == nil || len(record.Drain.Notices) != 1 {
+			t.Fatalf("the journal has no running drain: %v", err)
+		}
+		deadline := record.Drain.Notices[0].Deadline
 		n.WriteFile(journalPath, journalTime.ReplaceAllStringFunc(n.Run("cat", journalPath), func(text string) string {
 			moment, err := time.Parse(time.RFC3339Nano, text)
 			if err != nil {

@@ -35,6 +35,9 @@ type faultOptions struct {
 // faultSettle is the fault stage's balancers.settle.
 const faultSettle = 8 * time.Second
 
+// roomToAct is for a scenario that acts in mid-drain: the drain must not end before the test gets to it.
+var roomToAct = faultOptions{quietFloor: faultSettle}
+
 // faultStage is the main job with short waits: web behind an NLB, the agent, and a running load.
 // One drain takes about 6 s. TestFaultControl is the control of every scenario on it.
 type faultStage struct {
@@ -97,7 +100,7 @@ func (s *faultStage) target(n *lab.Node) awsfake.Target {
 // awaitOff allows more than any promise does, so that wantPromises can say by how much it was late.
 func (s *faultStage) awaitOff(n *lab.Node) {
 	s.t.Helper()
-	n.WaitOff(s.timeout + 30*time.Second)
+	n.WaitOff(s.timeout + patience)
 }
 
 // shutDown powers a node off, and returns when it is off.
@@ -110,7 +113,7 @@ func (s *faultStage) shutDown(n *lab.Node) {
 // awaitReport waits for the end of a drain that leaves the node on.
 func (s *faultStage) awaitReport(n *lab.Node) {
 	s.t.Helper()
-	s.eventually(s.timeout+10*time.Second, "the drain of "+n.Name+" to end", func() error {
+	s.eventually(s.timeout+patience, "the drain of "+n.Name+" to end", func() error {
 		record, err := readJournal(n)
 		return cmp.Or(err, unless(record.Last != nil && record.Last.Ended.After(s.checked[n.Name]), "it has not"))
 	})
@@ -120,7 +123,7 @@ func (s *faultStage) awaitReport(n *lab.Node) {
 func (s *faultStage) setTimeout(n *lab.Node, timeout time.Duration) {
 	s.t.Helper()
 	s.Kubectl("annotate", "--overwrite", "node", n.Name, fmt.Sprint("nodeagent/timeout=", timeout))
-	s.awaitLog(n, 10*time.Second, fmt.Sprint("held for up to ", timeout))
+	s.awaitLog(n, patience, fmt.Sprint("held for up to ", timeout))
 }
 
 // A taint with leaveTaint requests a drain, given the settings onTaint.
@@ -137,7 +140,7 @@ func (s *stage) requestDrain(n *lab.Node) (withdraw func()) {
 
 func TestFaultControl(t *testing.T) {
 	s := (&stage{t: t, control: true}).forFaults(faultOptions{})
-	s.powerOff(s.Node(1), time.Minute)
+	s.powerOff(s.Node(1), wholeDrain)
 	result := s.traffic.Stop()
 	t.Logf("without the agent: %s", result)
 	if result.Failed == 0 {

@@ -35,7 +35,7 @@ var lockHolder = regexp.MustCompile(`"shutdown" "([^"]+)"`)
 // awaitLocks waits until exactly these, in the order of their names, hold a shutdown lock.
 func (s *stage) awaitLocks(n *lab.Node, want ...string) {
 	s.t.Helper()
-	s.eventually(45*time.Second, fmt.Sprint("the locks on ", n.Name, " to be ", want), func() error {
+	s.eventually(patience, fmt.Sprint("the locks on ", n.Name, " to be ", want), func() error {
 		list, err := n.TryRun(strings.Fields("busctl call " + askLogind + "ListInhibitors")...)
 		var got []string
 		for _, match := range lockHolder.FindAllStringSubmatch(list, -1) {
@@ -48,7 +48,7 @@ func (s *stage) awaitLocks(n *lab.Node, want ...string) {
 
 func (s *stage) awaitCap(n *lab.Node, want time.Duration) {
 	s.t.Helper()
-	s.eventually(45*time.Second, "a delay cap of "+want.String(), func() error {
+	s.eventually(patience, "a delay cap of "+want.String(), func() error {
 		got, err := n.TryRun(strings.Fields("busctl get-property " + askLogind + "InhibitDelayMaxUSec")...)
 		return unless(strings.TrimSpace(got) == "t "+strconv.FormatInt(want.Microseconds(), 10), "it is %q, %v", got, err)
 	})
@@ -57,7 +57,7 @@ func (s *stage) awaitCap(n *lab.Node, want time.Duration) {
 // awaitProtection returns the condition's message.
 func (s *stage) awaitProtection(n *lab.Node, reason string) (message string) {
 	s.t.Helper()
-	s.eventually(45*time.Second, report.ConditionProtected+" to have the reason "+reason, func() error {
+	s.eventually(patience, report.ConditionProtected+" to have the reason "+reason, func() error {
 		condition := node.Condition(s.node(n), report.ConditionProtected)
 		message = condition.Message
 		return unless(condition.Reason == reason, "it is %+v", condition)
@@ -67,7 +67,7 @@ func (s *stage) awaitProtection(n *lab.Node, reason string) (message string) {
 
 func (s *stage) awaitDrained(n *lab.Node) {
 	s.t.Helper()
-	s.eventually(time.Minute, n.Name+" to be drained", func() error {
+	s.eventually(wholeDrain, n.Name+" to be drained", func() error {
 		return unless(node.Condition(s.node(n), report.ConditionDrained).Status == corev1.ConditionTrue, "not yet")
 	})
 }
@@ -98,7 +98,7 @@ func (s *stage) onDaemonSet(verb string, args ...string) {
 
 func (s *stage) awaitRollout() {
 	s.t.Helper()
-	s.onDaemonSet("rollout status", "--timeout=45s")
+	s.onDaemonSet("rollout status", "--timeout="+patience.String())
 }
 
 // installedBy is forFaults with another way to install the agent.

@@ -107,7 +107,7 @@ func TestHostModeShutdownBypassesLogind(t *testing.T) {
 	n.Run("systemctl", "stop", "nodeagent-stop")
 	wantNoLoss(t, s.takeTraffic())
 	bypassLogind(n)
-	n.WaitOff(time.Minute)
+	n.WaitOff(wholeDrain)
 	time.Sleep(aftermath)
 	result := s.traffic.Stop()
 	t.Logf("without the stop unit: %s", result)

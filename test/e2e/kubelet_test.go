@@ -30,7 +30,7 @@ func TestFaultKubeletGracefulShutdown(t *testing.T) {
 
 	t.Run("control", func(t *testing.T) {
 		s := (&stage{t: t, control: true}).forFaults(options)
-		s.powerOff(s.Node(1), time.Minute)
+		s.powerOff(s.Node(1), wholeDrain)
 		time.Sleep(untilFoundDead - aftermath)
 		result := s.traffic.Stop()
 		t.Logf("without the agent: %s", result)
@@ -46,7 +46,7 @@ func TestFaultKubeletGracefulShutdown(t *testing.T) {
 			!strings.Contains(s.eventsFor("KubeletGracefulShutdown"), message) {
 			t.Errorf("want the fix in the condition and in an Event, got %q", message)
 		}
-		s.powerOff(n, time.Minute)
+		s.powerOff(n, wholeDrain)
 		off := n.WaitOff(0)
 		time.Sleep(untilFoundDead - aftermath)
 		result := s.traffic.Stop()

@@ -27,7 +27,7 @@ func TestLabelOnlyProfile(t *testing.T) {
 		before := podsNow()
 
 		traffic := s.startLoad(load.Options{Addr: group.Addr().String()})
-		s.powerOff(s.Node(1), time.Minute)
+		s.powerOff(s.Node(1), wholeDrain)
 		s.wantLog(s.Node(1), drainedCleanly)
 		wantNothingRefused(s.t, s.agentLog(s.Node(1)))
 		if after := podsNow(); after != before {

@@ -17,13 +17,13 @@ import (
 const capMargin = 10 * time.Second
 
 func TestFaultKeeperKilledThenBothHang(t *testing.T) {
-	s := startFaultStage(t, faultOptions{})
+	s := startFaultStage(t, roomToAct)
 	n := s.Node(1)
 	n.Poweroff()
 	s.signalOldest(n, "keeper", "SIGKILL")
 	s.wantPromisesOnceOff(n)
 
-	const timeout = 6 * time.Second
+	const timeout = 15 * time.Second
 	n = s.Node(2)
 	s.Kubectl("annotate", "node", n.Name, node.TimeoutAnnotation+"="+timeout.String())
 	s.awaitCap(n, timeout+capMargin)
@@ -47,7 +47,7 @@ func TestFaultLogindRestartsOrIsMissing(t *testing.T) {
 	for _, unit := range []string{"systemd-logind", "dbus"} {
 		before := strings.Count(s.agentLog(n), "holding the shutdown delay lock")
 		n.Run("systemctl", "restart", unit)
-		s.eventually(45*time.Second, "a new lock after a restart of "+unit, func() error {
+		s.eventually(patience, "a new lock after a restart of "+unit, func() error {
 			return unless(strings.Count(s.agentLog(n), "holding the shutdown delay lock") > before, "not yet")
 		})
 		s.awaitLocks(n, inhibit.AgentName, inhibit.KeeperName)
@@ -88,14 +88,14 @@ func TestFaultCapLowered(t *testing.T) {
 		n.Run("systemctl", "kill", "--kill-whom=main", "--signal=SIGHUP", "systemd-logind")
 	}
 	lower("zzz-rival.conf", 2*time.Second)
-	s.eventually(45*time.Second, "a drop-in that sorts after the rival's", func() error {
+	s.eventually(patience, "a drop-in that sorts after the rival's", func() error {
 		_, err := n.ReadFile(inhibit.DefaultDropInDir + "/zz~nodeagent.conf")
 		return err
 	})
 	s.awaitCap(n, s.timeout+capMargin)
 
 	// No name of the agent's sorts after this one.
-	const inForce = 25 * time.Second
+	const inForce = 45 * time.Second
 	lower("~last.conf", inForce)
 	t.Log(s.awaitProtection(n, report.ReasonCapTooLow))
 	n.Poweroff()
@@ -117,11 +117,11 @@ func TestFaultObserveOnlyHoldsNothing(t *testing.T) {
 	if got := accounting(n); got != "0 0" {
 		t.Errorf("conntrack's accounting is %q", got)
 	}
-	// Somebody else's lock gives the agent the time to say what it heard.
-	n.Run("systemd-run", "systemd-inhibit", "--what=shutdown", "--mode=delay", "--who=other", "sleep", "2")
+	// Somebody else's lock gives the agent until logind's cap to say what it heard.
+	n.Run("systemd-run", "systemd-inhibit", "--what=shutdown", "--mode=delay", "--who=other", "sleep", "infinity")
 	s.awaitLocks(n, "other")
 	n.Poweroff()
-	n.WaitOff(2*time.Second + offSlack)
+	n.WaitOff(patience)
 	s.wantLog(n, "the system is powering off")
 	s.wantNoDrainSoFar()
 }

@@ -45,7 +45,7 @@ func wantValue(expression string, want float64) error {
 
 func (m monitor) await(expression string, want float64) {
 	m.t.Helper()
-	m.eventually(45*time.Second, fmt.Sprint(expression, " to be ", want), func() error { return wantValue(expression, want) })
+	m.eventually(patience, fmt.Sprint(expression, " to be ", want), func() error { return wantValue(expression, want) })
 }
 
 func (m monitor) labelValues(metric, label string) (values []string) {

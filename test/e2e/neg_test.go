@@ -127,7 +127,7 @@ func (p *gcpProject) powerOffInNEG(edit func(*appsv1.Deployment)) load.Result {
 	group := p.webInNEG(gcpfake.Lag, edit)
 	traffic := s.startLoad(load.Options{Addr: group.Addr().String()})
 	began := time.Now()
-	s.powerOff(s.Node(1), 2*time.Minute)
+	s.powerOff(s.Node(1), wholeDrain)
 	result := traffic.Stop()
 	group.wantStoppedLast(began, result)
 	s.wantLog(s.Node(1), drainedCleanly)
@@ -159,13 +159,13 @@ func TestNEGPoweroffWithComputeDenied(t *testing.T) {
 // fits in the rest with under a second to spare, which a busy machine would use up.
 func TestNEGPreemption(t *testing.T) {
 	compare(t, func(s *stage) load.Result {
-		const shortLag = 15 * time.Second
+		const shortLag = 10 * time.Second
 		gcp := s.startOnGCP()
 		group := gcp.webInNEG(shortLag, func(*appsv1.Deployment) {})
 		traffic := s.startLoad(load.Options{Addr: group.Addr().String()})
 		began := time.Now()
 		gcp.leaving.Preempt()
-		s.Node(1).WaitOff(gcpfake.SpotLimit + 5*time.Second)
+		s.Node(1).WaitOff(gcpfake.SpotLimit + patience)
 		time.Sleep(aftermath)
 		result := traffic.Stop()
 		group.wantStoppedLast(began, result)
@@ -187,7 +187,7 @@ func TestNEGMaintenanceBehindAnInstanceGroup(t *testing.T) {
 			warning = time.Second // nothing would use the time
 		}
 		gcp.leaving.Maintain(gcpfake.Terminate, warning)
-		n.WaitOff(warning + 20*time.Second)
+		n.WaitOff(warning + wholeDrain)
 		time.Sleep(aftermath)
 		s.wantLog(n, "trigger=maintenance", drainedCleanly, "releasing at once")
 		if calls := gcp.Requests("/compute/"); calls > 0 {

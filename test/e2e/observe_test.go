@@ -16,7 +16,7 @@ import (
 func (s *stage) awaitNodeEvent(n *lab.Node, reason, text string) {
 	s.t.Helper()
 	var messages string
-	s.eventually(30*time.Second, "the Event "+reason+" with "+text, func() error {
+	s.eventually(patience, "the Event "+reason+" with "+text, func() error {
 		messages = s.Kubectl("get", "events", "--field-selector", "involvedObject.name="+n.Name+",reason="+reason, "-o", `jsonpath={range .items[*]}{.message}{"\n"}{end}`)
 		return unless(strings.Contains(messages, text), "there are %q", messages)
 	})
@@ -59,7 +59,7 @@ func TestObserveOnlyReportsAndChangesNothing(t *testing.T) {
 	s.Kubectl("cordon", n1.Name)
 	s.awaitNodeEvent(n1, "WouldDrain", "As the node was cordoned"+wouldDo)
 	s.Kubectl("uncordon", n1.Name)
-	s.awaitLog(n1, 30*time.Second, "a trigger was withdrawn")
+	s.awaitLog(n1, patience, "a trigger was withdrawn")
 	aws.instance(1).Interrupt("terminate", 10*time.Minute)
 	s.awaitNodeEvent(n1, "WouldDrain", "spot")
 	if output, err := n1.TryRun(s.programOn(n1), "drain"); err == nil || !strings.Contains(output+err.Error(), "observeOnly") {
@@ -80,13 +80,13 @@ func TestObserveOnlyReportsAndChangesNothing(t *testing.T) {
 
 	asg.Terminate(aws.instance(1))
 	s.awaitNodeEvent(n1, "WouldDrain", "As Auto Scaling is terminating the instance")
-	n1.WaitOff(30 * time.Second)
+	n1.WaitOff(patience)
 	if results := aws.instance(1).HookResults(); len(results) != 1 || !results[0].TimedOut || results[0].Heartbeats > 0 {
 		t.Errorf("want the hook left to time out, got %+v", results)
 	}
 	began := time.Now()
 	n2.Poweroff()
-	t.Logf("n2 was off after %s; the agent logged the power-off: %t", n2.WaitOff(15*time.Second).Sub(began).Round(100*time.Millisecond),
+	t.Logf("n2 was off after %s; the agent logged the power-off: %t", n2.WaitOff(noTimer).Sub(began).Round(100*time.Millisecond),
 		strings.Contains(s.agentLog(n2), `start now" trigger=shutdown`))
 
 	if counts := s.writes(); counts[otherWrites] > 0 || counts[eventWrites] == 0 || len(aws.writes()) > 0 {

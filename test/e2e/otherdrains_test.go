@@ -44,7 +44,7 @@ func TestOtherDrainsWithOneReplicaAndABudget(t *testing.T) {
 		traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
 		err := s.kubectlDrain(s.Node(1), timeout)
 		if !s.control {
-			s.awaitLog(s.Node(1), time.Minute, drainedCleanly)
+			s.awaitLog(s.Node(1), wholeDrain, drainedCleanly)
 			s.Kubectl("uncordon", s.Node(1).Name)
 			s.awaitDrainUndone(s.Node(1))
 		}
@@ -56,7 +56,7 @@ func TestOtherDrainsWithOneReplicaAndABudget(t *testing.T) {
 		}
 	})
 	t.Run("agent", func(t *testing.T) {
-		result, err := scenario(&stage{t: t}, time.Minute)
+		result, err := scenario(&stage{t: t}, wholeDrain)
 		if err != nil {
 			t.Errorf("want kubectl to finish, got %v", err)
 		}
@@ -85,7 +85,7 @@ func TestOtherDrainsWithNoBudgetAndTheHook(t *testing.T) {
 		s.awaitServing(through(webPort + 1))
 		dense := s.startLoad(load.Options{Addr: through(webPort)})
 		sparse := load.Start(load.Options{Addr: through(webPort + 1), Rate: 1.0 / 8, SlowEvery: -1})
-		if err := s.kubectlDrain(s.Node(1), time.Minute); err != nil {
+		if err := s.kubectlDrain(s.Node(1), wholeDrain); err != nil {
 			s.t.Errorf("want kubectl to finish, got %v", err)
 		}
 		s.awaitReady("web", 1)
@@ -100,7 +100,7 @@ func TestOtherDrainsStartAndAreUndone(t *testing.T) {
 	const named, other = "karpenter.sh/disrupted", "example.com/other"
 	s := &stage{t: t}
 	s.start(lab.Options{})
-	s.deploy(app{on: []int{1}, nodePorts: []int32{webPort}, edit: func(d *appsv1.Deployment) { slowStart(&d.Spec.Template, 6*time.Second) }})
+	s.deploy(app{on: []int{1}, nodePorts: []int32{webPort}, edit: func(d *appsv1.Deployment) { slowStart(&d.Spec.Template, 10*time.Second) }})
 	s.budget("web", "web", "minAvailable: 1")
 	balancer := s.labelBalancer(2*time.Second, healthChecks())
 	s.installAgent("triggers: {cordon: true, taints: ["+named+"]}", nil)
@@ -137,7 +137,7 @@ func TestOtherDrainsStartAndAreUndone(t *testing.T) {
 		n, pod := home(), s.pods("app=web")[0].Name
 		earlier := len(s.agentLog(n))
 		await := func(text string) {
-			s.eventually(time.Minute, fmt.Sprintf("%q in %+v", text, c), func() error {
+			s.eventually(wholeDrain, fmt.Sprintf("%q in %+v", text, c), func() error {
 				return unless(strings.Contains(s.agentLog(n)[earlier:], text), "not yet")
 			})
 		}

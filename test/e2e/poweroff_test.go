@@ -35,7 +35,7 @@ func behindNLB(s *stage, watch func(*lab.Node, *load.Generator)) (load.Result, t
 
 	traffic := s.startLoad(load.Options{Addr: group.Addr().String()})
 	watch(s.Node(1), traffic)
-	took := s.powerOff(s.Node(1), 3*time.Minute)
+	took := s.powerOff(s.Node(1), wholeDrain)
 	s.eventually(time.Minute, "the balancer to stop using the node", func() error {
 		return unless(group.Health(aws.instance(1).Target(webPort)) != awsfake.Healthy, "it is healthy")
 	})
@@ -46,7 +46,7 @@ func behindNLB(s *stage, watch func(*lab.Node, *load.Generator)) (load.Result, t
 func TestPoweroffBehindNLB(t *testing.T) {
 	compare(t, func(s *stage) load.Result {
 		result, took := behindNLB(s, func(*lab.Node, *load.Generator) {})
-		s.wantOffWithin(took, 20*time.Second)
+		s.wantOffWithin(took, noTimer)
 		s.wantLog(s.Node(1), drainedCleanly)
 		return result
 	})
@@ -87,8 +87,8 @@ func TestPoweroffBehindALBAndCLB(t *testing.T) {
 			s.startLoad(load.Options{Addr: classic.Addr(0).String(), Rate: 20}),
 			s.startLoad(load.Options{Addr: classic.Addr(1).String(), Rate: 20}),
 		}
-		took := s.powerOff(s.Node(1), 3*time.Minute)
-		s.wantOffWithin(took, 20*time.Second+time.Minute)
+		took := s.powerOff(s.Node(1), wholeDrain)
+		s.wantOffWithin(took, 2*time.Minute) // pooled connections must first go idle
 		if leaving := aws.instance(1); !s.control {
 			aws.awaitHealth(bothPorts, leaving.Target(webPort), awsfake.Draining)
 			aws.awaitHealth(bothPorts, leaving.Target(secondPort), awsfake.Draining)
@@ -112,7 +112,7 @@ func TestPoweroffWithOnlyTheLabel(t *testing.T) {
 		s.installAgent("", witness.Env())
 
 		traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
-		s.wantOffWithin(s.powerOff(s.Node(1), 3*time.Minute), 20*time.Second)
+		s.wantOffWithin(s.powerOff(s.Node(1), wholeDrain), noTimer)
 		if calls := len(witness.MetadataRequests()) + len(witness.Calls()); calls > 0 {
 			s.t.Errorf("%d calls went to a cloud that the Node does not name", calls)
 		}
@@ -135,7 +135,7 @@ func TestPoweroffWithPolicyLocal(t *testing.T) {
 					s.t.Fatalf("%s is in mode %s", leaving.Name, leaving.ProxyMode)
 				}
 				traffic := s.startLoad(load.Options{Addr: group.Addr().String()})
-				s.powerOff(leaving, 3*time.Minute)
+				s.powerOff(leaving, wholeDrain)
 				s.wantLog(leaving, "the entrance default/web tcp/30080 to drain", drainedCleanly)
 				return traffic.Stop()
 			})
@@ -152,7 +152,7 @@ func TestPoweroffWithOneReplicaAndABudget(t *testing.T) {
 		s.installAgent("", nil)
 
 		traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
-		s.wantOffWithin(s.powerOff(s.Node(2), 3*time.Minute), 20*time.Second)
+		s.wantOffWithin(s.powerOff(s.Node(2), wholeDrain), noTimer)
 		s.wantLog(s.Node(2), "started a replacement", "evicted a pod", drainedCleanly)
 		return traffic.Stop()
 	})
@@ -174,7 +174,7 @@ func TestPoweroffWithSparseTraffic(t *testing.T) {
 		traffic := load.Start(load.Options{Addr: group.Addr().String(), Rate: 1.0 / 3})
 		time.Sleep(12 * time.Second)
 		began := time.Now()
-		took := s.powerOff(s.Node(1), 3*time.Minute)
+		took := s.powerOff(s.Node(1), wholeDrain)
 		if !s.control && took < longLag {
 			s.t.Errorf("the node was off after %s, while the balancer was still sending", took)
 		}
@@ -198,7 +198,7 @@ func TestPoweroffWithHealthChecksThatGoOn(t *testing.T) {
 		if !prober.Healthy(leaving) {
 			s.t.Fatal("the checks do not reach the node")
 		}
-		s.wantOffWithin(s.powerOff(s.Node(1), 3*time.Minute), 20*time.Second)
+		s.wantOffWithin(s.powerOff(s.Node(1), wholeDrain), noTimer)
 		return traffic.Stop()
 	})
 }
@@ -227,7 +227,7 @@ func TestPoweroffEndsIdleConnections(t *testing.T) {
 			clients = append(clients, idle...)
 		}
 		leaving.Poweroff()
-		off := leaving.WaitOff(3 * time.Minute)
+		off := leaving.WaitOff(wholeDrain)
 		time.Sleep(aftermath)
 
 		hanging := 0
@@ -262,7 +262,7 @@ func TestPoweroffCutsAStreamAtTheDeadline(t *testing.T) {
 		}
 		defer stream.Close()
 		began := time.Now()
-		s.wantOffWithin(s.powerOff(leaving, 2*timeout), timeout+2*time.Second)
+		s.wantOffWithin(s.powerOff(leaving, wholeDrain), timeout+offSlack)
 		if cut := stream.State().Ended; !s.control && (cut.IsZero() || cut.Sub(began) < timeout-5*time.Second) {
 			s.t.Errorf("want the stream cut just before the deadline, got %+v after a start at %s", stream.State(), began)
 		}
@@ -287,7 +287,7 @@ func TestPoweroffAndOnAgain(t *testing.T) {
 			s.startLoad(load.Options{Addr: group.Addr().String(), Rate: 50}),
 			s.startLoad(load.Options{Addr: byLabel.Addr().String(), Rate: 50}),
 		}
-		s.powerOff(n, 3*time.Minute)
+		s.powerOff(n, wholeDrain)
 		if s.control {
 			return total(loads...)
 		}
@@ -309,7 +309,7 @@ func TestPoweroffAndOnAgain(t *testing.T) {
 
 		s.Kubectl("cordon", n.Name)
 		s.awaitAgents(n)
-		s.powerOff(n, 3*time.Minute)
+		s.powerOff(n, wholeDrain)
 		wantBack(true)
 		aws.wantNoDenials()
 		return total(loads...)

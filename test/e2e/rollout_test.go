@@ -146,7 +146,7 @@ func TestRolloutHookUnderPodSecurity(t *testing.T) {
 	for version, admitted := range map[string]bool{"v1.33": true, "v1.34": false} {
 		s.Kubectl("label", "--overwrite", "namespace", "default",
 			"pod-security.kubernetes.io/enforce=baseline", "pod-security.kubernetes.io/enforce-version="+version)
-		s.eventually(20*time.Second, fmt.Sprintf("baseline %s to admit the hook: %t", version, admitted), func() error {
+		s.eventually(patience, fmt.Sprintf("baseline %s to admit the hook: %t", version, admitted), func() error {
 			pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: d.Spec.Template.Spec}
 			_, err := s.Clientset.CoreV1().Pods("default").Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 			return unless(admitted && err == nil || !admitted && strings.Contains(fmt.Sprint(err), "probe or lifecycle host"), "got %v", err)

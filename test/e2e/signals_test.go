@@ -60,7 +60,7 @@ func TestSignalsOfAPoweroff(t *testing.T) {
 	time.Sleep(3 * time.Second) // the balancer's lag
 
 	began := time.Now()
-	s.powerOff(leaver, time.Minute)
+	s.powerOff(leaver, wholeDrain)
 	wantNoLoss(t, traffic.Stop())
 
 	monitor.await(`up{instance="`+leaver.IP+`:10287"}`, 0)
@@ -114,8 +114,8 @@ func TestSignalsOfDrainsCutShort(t *testing.T) {
 		}
 		n.Run("touch", "/run/nodeagent/release")
 	}
-	host.WaitOff(time.Minute)
-	bare.WaitOff(time.Minute)
+	host.WaitOff(wholeDrain)
+	bare.WaitOff(wholeDrain)
 
 	monitor.await("sum(up)", 1)
 	monitor.await(`count(nodeagent_recent_drain_end_timestamp_seconds{outcome="incomplete"})`, 2)

@@ -105,7 +105,7 @@ func TestStatefulSetKeepsItsQuorum(t *testing.T) {
 		if s.control {
 			s.Kubectl("drain", "n1", "--ignore-daemonsets")
 		}
-		s.powerOff(s.Node(1), 3*time.Minute)
+		s.powerOff(s.Node(1), wholeDrain)
 		s.awaitReady("db", 4)
 		s.awaitReady("queue", 3)
 		seen := stop()
@@ -157,14 +157,14 @@ func TestStatefulSetVolumes(t *testing.T) {
 		n := s.Node(1)
 		n.Poweroff()
 		if !s.control {
-			s.awaitLog(n, 30*time.Second, "waiting for the volume disk to detach")
+			s.awaitLog(n, wholeDrain, "waiting for the volume disk to detach")
 		}
 		time.Sleep(3 * time.Second)
 		if n.IsOff() {
 			return fmt.Errorf("%s went off with a volume attached", n.Name)
 		}
 		s.Kubectl("delete", "volumeattachment", "disk-on-n1")
-		n.WaitOff(15 * time.Second)
+		n.WaitOff(patience)
 		s.wantLog(n, "default/cache-1 cannot run elsewhere", "default/cache-0 cannot run elsewhere", drainedCleanly)
 		return nil
 	})

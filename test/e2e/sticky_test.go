@@ -223,7 +223,7 @@ func (s *stage) stickyPowerOff(users *stickyUsers, meanwhile func()) (dismissed 
 		users.dismissFirst()
 	}
 	dismissed = time.Now()
-	off := s.Node(1).WaitOff(2 * time.Minute)
+	off := s.Node(1).WaitOff(wholeDrain)
 	s.t.Logf("n1 was off after %s", off.Sub(began).Round(100*time.Millisecond))
 	time.Sleep(aftermath)
 	return dismissed

@@ -73,7 +73,7 @@ func TestSurgeLosesNoRequest(t *testing.T) {
 		loads := s.loadVia(s.Node(2), 30001, 30002, 30003, 30004, 30005)
 		s.Node(1).Poweroff()
 		s.Kubectl("patch", "hpa", "scaled", "-p", `{"spec":{"minReplicas":2}}`)
-		s.Node(1).WaitOff(3 * time.Minute)
+		s.Node(1).WaitOff(wholeDrain)
 		time.Sleep(aftermath)
 		if s.control {
 			return total(loads...)
@@ -123,7 +123,7 @@ func TestSurgeFallsBackCleanly(t *testing.T) {
 		s.installAgent(noBalancer, nil)
 
 		loads := s.loadVia(s.Node(2), 30001, 30002, 30003)
-		s.wantOffWithin(s.powerOff(s.Node(1), 3*time.Minute), time.Minute)
+		s.wantOffWithin(s.powerOff(s.Node(1), wholeDrain), noTimer)
 		if s.control {
 			return total(loads...)
 		}

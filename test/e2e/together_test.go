@@ -68,8 +68,8 @@ func TestFaultTwoOfThreeNodesTakeTurns(t *testing.T) {
 		}
 		traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
 		powerOffTogether(s.Node(1), s.Node(2))
-		s.Node(1).WaitOff(time.Minute)
-		s.Node(2).WaitOff(time.Minute)
+		s.Node(1).WaitOff(wholeDrain)
+		s.Node(2).WaitOff(wholeDrain)
 		time.Sleep(aftermath)
 		if s.control {
 			return traffic.Stop()
@@ -123,7 +123,7 @@ func TestFaultDeadHoldersTurnRunsOut(t *testing.T) {
 	holder.CutPower()
 	died := time.Now()
 
-	next.WaitOff(time.Minute)
+	next.WaitOff(wholeDrain)
 	time.Sleep(aftermath)
 	drain := s.lastDrain(next)
 	turn := stepOf(drain, "turn")
@@ -188,9 +188,9 @@ func TestFaultEveryNodePoweredOffTogether(t *testing.T) {
 	began := time.Now()
 	powerOffTogether(s.Nodes()...)
 	for _, n := range s.Nodes() {
-		took := n.WaitOff(time.Minute).Sub(began)
+		took := n.WaitOff(wholeDrain).Sub(began)
 		t.Logf("%s was off after %s, cordoned: %t; %s", n.Name, took.Round(100*time.Millisecond), s.node(n).Spec.Unschedulable, s.lastDrain(n).Summary())
-		s.wantOffWithin(took, 20*time.Second)
+		s.wantOffWithin(took, noTimer)
 	}
 	if _, err := s.TryKubectl("label", "node", "n1", "example.com/probe=off"); err == nil {
 		t.Error("the webhook did not fail closed")

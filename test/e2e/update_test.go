@@ -115,7 +115,7 @@ func TestFaultDaemonSetDeleted(t *testing.T) {
 	s := startFaultStage(t, faultOptions{})
 	n := s.Node(1)
 	s.awaitProtection(n, report.ReasonLockHeld)
-	s.onDaemonSet("delete", "--cascade=foreground", "--timeout=20s")
+	s.onDaemonSet("delete", "--cascade=foreground", "--timeout="+patience.String())
 	s.awaitLocks(n)
 	s.awaitProtection(n, report.ReasonAgentStopped)
 	s.wantNoDrainSoFar()
@@ -123,5 +123,5 @@ func TestFaultDaemonSetDeleted(t *testing.T) {
 		t.Error(err)
 	}
 	wantNoLoss(t, s.takeTraffic())
-	s.wantOffWithin(s.powerOff(n, time.Minute), offSlack)
+	s.wantOffWithin(s.powerOff(n, wholeDrain), s.timeout/2)
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // The kinds of write that countWrites tells apart. Each is the name of a flow schema.
@@ -38,7 +37,7 @@ spec:
         - {verbs: [create, update, patch, delete, deletecollection], apiGroups: ["*"], resources: [%q], namespaces: ["*"], clusterScope: true}
 `, kind[0], 10+i, kind[1]))
 	}
-	s.eventually(30*time.Second, "the flow schemas to be in force", func() error {
+	s.eventually(patience, "the flow schemas to be in force", func() error {
 		status := s.Kubectl("get", "flowschema", otherWrites, "-o", "jsonpath={.status.conditions}")
 		return unless(status != "", "the last has no status")
 	})
