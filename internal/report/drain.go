@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/notice"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -36,6 +37,8 @@ type Drain struct {
 	Ended    time.Time     `json:"ended,omitzero"`
 	Outcome  Outcome       `json:"outcome,omitempty"`
 	Steps    []Step        `json:"steps"`
+	// Ledger has an entry for each entrance and each pod.
+	Ledger []ledger.Entry `json:"ledger,omitempty"`
 	// Notes say what went unprotected and what was cut.
 	Notes []string `json:"notes,omitempty"`
 }

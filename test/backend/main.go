@@ -1,7 +1,7 @@
 // Command backend is an application that does nothing to help a drain: it dies at once on SIGTERM.
 //
 //	/          answers "POD NODE"; ?sleep=2s delays the answer
-//	/stream    sends a line every 200 ms, for ever
+//	/stream    sends a line every 200 ms, for ever or ?for=45s
 //	/healthz   503 until READY_AFTER has passed
 //	/session   sets a cookie if there is none, and answers 410 to one that this process did not set
 //

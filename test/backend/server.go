@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"net/http"
@@ -33,7 +34,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	switch r.URL.Path {
 	case "/stream":
-		s.stream(w)
+		s.stream(w, r)
 		return
 	case "/healthz":
 		if time.Now().Before(s.readyAt) {
@@ -45,8 +46,13 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprintln(w, s.pod, s.node)
 }
 
-func (s *server) stream(w http.ResponseWriter) {
-	for {
+func (s *server) stream(w http.ResponseWriter, r *http.Request) {
+	length, err := time.ParseDuration(cmp.Or(r.URL.Query().Get("for"), "0s"))
+	if err != nil {
+		http.Error(w, "for: "+err.Error(), http.StatusBadRequest)
+		return
+	}
+	for began := time.Now(); length == 0 || time.Since(began) < length; {
 		fmt.Fprintln(w, s.pod, s.node)
 		if http.NewResponseController(w).Flush() != nil {
 			return

@@ -48,7 +48,6 @@ type faultStage struct {
 	timeout time.Duration
 	slowFor time.Duration
 
-	breaches *breaches
 	// checked has, by node, when its promises were last checked. An older report is another drain's.
 	checked map[string]time.Time
 }
@@ -69,7 +68,6 @@ func (s *stage) forFaults(o faultOptions) *faultStage {
 	s.deploy(o.web)
 	s.budget("web", "web", fmt.Sprint("minAvailable: ", len(o.web.on)))
 	f.group = f.aws.targetGroup(awsfake.TargetGroupOptions{Lag: cmp.Or(o.lag, 2*time.Second)}, webPort)
-	f.breaches = s.watchBudgets()
 	if o.beforeAgent != nil {
 		o.beforeAgent(f)
 	}

@@ -144,7 +144,7 @@ func TestLabOptionsAndPodAccess(t *testing.T) {
 }
 
 func labProbe(ip string) load.Result {
-	g := load.Start(load.Options{Addr: net.JoinHostPort(ip, labProbePort), SlowEvery: -1, Timeout: time.Second})
+	g := load.Start(load.Options{Addr: net.JoinHostPort(ip, labProbePort), SlowEvery: -1, Timeout: time.Second, Probe: true})
 	time.Sleep(300 * time.Millisecond)
 	return g.Stop()
 }

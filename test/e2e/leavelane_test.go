@@ -203,7 +203,7 @@ func (l *lane) spreadReplicas() error {
 }
 
 func bothServe(addr string) error {
-	probe := load.Start(load.Options{Addr: addr, Rate: 100, SlowEvery: -1, Timeout: time.Second})
+	probe := load.Start(load.Options{Addr: addr, Rate: 100, SlowEvery: -1, Timeout: time.Second, Probe: true})
 	time.Sleep(200 * time.Millisecond)
 	result, nodes := probe.Stop(), map[string]bool{}
 	for _, r := range result.Requests {

@@ -48,7 +48,7 @@ func (s *faultStage) wantPromises(n *lab.Node, p promises) report.Drain {
 	s.t.Helper()
 	drain := s.wantHonestReport(n, p)
 	s.wantOffInTime(n, p, drain)
-	s.wantBudgetsHeld(drain, n.IsOff())
+	s.wantBudgetsHeld(n, drain)
 	if p.comeBack != nil {
 		p.comeBack()
 	}
@@ -120,13 +120,13 @@ func (s *faultStage) wantOffInTime(n *lab.Node, p promises, drain report.Drain) 
 	}
 }
 
-// wantBudgetsHeld lets a budget give way only in the last stretch before a machine goes off.
-func (s *faultStage) wantBudgetsHeld(drain report.Drain, forced bool) {
+// wantBudgetsHeld adds to the audit that a budget gives way only in the last stretch of a drain.
+func (s *faultStage) wantBudgetsHeld(n *lab.Node, drain report.Drain) {
 	s.t.Helper()
 	lastStretch := drain.Deadline.Add(-drain.Deadline.Sub(drain.Started)/3 - 4*time.Second)
-	for _, b := range s.breaches.take() {
-		if !forced || drain.Outcome != report.Incomplete || b.at.Before(lastStretch) {
-			s.t.Errorf("%s, %s before the deadline of a drain that ended as %q", b.what, drain.Deadline.Sub(b.at), drain.Outcome)
+	for _, b := range s.audit.budgets.found() {
+		if b.node == n.Name && b.at.After(drain.Started) && b.at.Before(lastStretch) {
+			s.t.Errorf("%s, %s before the deadline", b.what, drain.Deadline.Sub(b.at))
 		}
 	}
 }
@@ -148,9 +148,9 @@ func (s *faultStage) leftBehind(n *lab.Node, p promises) error {
 	if label := node.Labels[corev1.LabelNodeExcludeBalancers]; node.Spec.Unschedulable != p.theirCordon || label != p.theirLabel {
 		return fmt.Errorf("the cordon is %t and the label %q, want %t and %q", node.Spec.Unschedulable, label, p.theirCordon, p.theirLabel)
 	}
-	for _, pod := range s.pods("") {
-		if _, marked := pod.Annotations["nodeagent/detached"]; pod.Spec.NodeName == n.Name && (marked || pod.Labels["nodeagent/held"] != "") {
-			return fmt.Errorf("%s has the labels %v", pod.Name, pod.Labels)
+	for _, pod := range s.allPods("") {
+		if mark := markOn(&pod); pod.Spec.NodeName == n.Name && mark != "" {
+			return fmt.Errorf("%s has %s", pod.Name, mark)
 		}
 	}
 	for _, budget := range s.budgets() {

@@ -42,7 +42,7 @@ func (s *soakTally) count(n *lab.Node) {
 	s.t.Helper()
 	drain := s.wantHonestReport(n, promises{})
 	s.wantOffInTime(n, promises{}, drain)
-	s.wantBudgetsHeld(drain, n.IsOff())
+	s.wantBudgetsHeld(n, drain)
 	s.checked[n.Name] = time.Now()
 	s.drains++
 	for _, step := range drain.Steps {

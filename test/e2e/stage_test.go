@@ -26,6 +26,8 @@ type stage struct {
 	control bool
 	// installer, if set, takes the manifest's place in installAgent.
 	installer func(settings string, env map[string]string)
+	// audit is nil in a control and in a benchmark.
+	audit *audit
 }
 
 // compare runs a scenario twice. A zero counts only beside a control that loses requests.
@@ -50,7 +52,7 @@ func wantNoLoss(t testing.TB, result load.Result) {
 	}
 }
 
-// start boots the cluster. If the test fails, it shows what the agents logged.
+// start boots the cluster, and audits all that happens on it. If the test fails, it shows what the agents logged.
 func (s *stage) start(options lab.Options) {
 	s.Cluster = lab.Start(s.t, options)
 	s.t.Cleanup(func() {
@@ -60,6 +62,9 @@ func (s *stage) start(options lab.Options) {
 			}
 		}
 	})
+	if _, isTest := s.t.(*testing.T); isTest && !s.control {
+		s.startAudit()
+	}
 }
 
 // installAgent applies deploy/daemonset.yaml, except in the control. settings is the text of
@@ -160,7 +165,12 @@ func (s *stage) node(n *lab.Node) *corev1.Node {
 // pods lists those of the default namespace that match a label selector.
 func (s *stage) pods(selector string) []corev1.Pod {
 	s.t.Helper()
-	list, err := s.Clientset.CoreV1().Pods("default").List(s.t.Context(), metav1.ListOptions{LabelSelector: selector})
+	return slices.DeleteFunc(s.allPods(selector), func(pod corev1.Pod) bool { return pod.Namespace != "default" })
+}
+
+func (s *stage) allPods(selector string) []corev1.Pod {
+	s.t.Helper()
+	list, err := s.Clientset.CoreV1().Pods("").List(s.t.Context(), metav1.ListOptions{LabelSelector: selector})
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -177,10 +187,27 @@ func (s *stage) awaitNoMarks(n *lab.Node) {
 				return fmt.Errorf("the Node has %s", key)
 			}
 		}
+		for _, pod := range s.allPods("") {
+			if mark := markOn(&pod); mark != "" {
+				return fmt.Errorf("%s has %s", pod.Name, mark)
+			}
+		}
 		_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
-		detached := s.pods("nodeagent/detached")
-		return unless(!excluded && len(detached) == 0, "excluded: %t; %d detached pods", excluded, len(detached))
+		return unless(!excluded, "the Node is excluded from balancers")
 	})
+}
+
+// notReadyMark is the annotation of a pod that the agent keeps out of its Services.
+const notReadyMark = "nodeagent/not-ready"
+
+// markOn names a label or an annotation that the agent has put on a pod, if there is one.
+func markOn(pod *corev1.Pod) string {
+	for _, key := range []string{notReadyMark, "nodeagent/detached", "nodeagent/held"} {
+		if metav1.HasAnnotation(pod.ObjectMeta, key) || metav1.HasLabel(pod.ObjectMeta, key) {
+			return key
+		}
+	}
+	return ""
 }
 
 // startLoad returns after the balancer has lost no request for a moment, and the load has then run
@@ -200,7 +227,7 @@ func (s *stage) startLoad(options load.Options) *load.Generator {
 func (s *stage) awaitServing(addr string) {
 	s.t.Helper()
 	s.eventually(time.Minute, "requests to "+addr+" to succeed", func() error {
-		probe := load.Start(load.Options{Addr: addr, Rate: 40, SlowEvery: -1, Timeout: time.Second})
+		probe := load.Start(load.Options{Addr: addr, Rate: 40, SlowEvery: -1, Timeout: time.Second, Probe: true})
 		time.Sleep(300 * time.Millisecond)
 		result := probe.Stop()
 		return unless(result.Failed == 0, "%s", result)

@@ -149,6 +149,7 @@ func (u *stickyUsers) visit(addr string, requests int, leave <-chan struct{}) {
 	for range requests {
 		r := stickyRequest(client, addr)
 		if session = append(session, r); !r.OK() {
+			load.Report(load.Loss{Addr: addr, Start: r.Start, End: time.Now(), Cause: r.Cause})
 			return
 		}
 		select {

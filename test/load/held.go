@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net"
@@ -8,7 +9,11 @@ import (
 	"time"
 )
 
-const openTimeout = 5 * time.Second
+const (
+	openTimeout = 5 * time.Second
+	// stalledAfter is the silence that shows a stream's peer to have vanished.
+	stalledAfter = 3 * time.Second
+)
 
 // A Held is a connection that stays open until the other side ends it.
 type Held struct {
@@ -32,7 +37,7 @@ type State struct {
 func Idle(addr string, n int) ([]*Held, error) {
 	var clients []*Held
 	for range n {
-		h, err := hold(addr, func(c *conn, deadline time.Time) (answer, io.Reader, error) {
+		h, err := hold(addr, false, func(c *conn, deadline time.Time) (answer, io.Reader, error) {
 			a, err := c.get("/", true, deadline)
 			return a, c.reader, err
 		})
@@ -47,14 +52,47 @@ func Idle(addr string, n int) ([]*Held, error) {
 	return clients, nil
 }
 
-// Stream starts reading a response that never ends.
+// Stream starts reading a response that never ends. It is a Loss if it is cut or stalls before Close.
 func Stream(addr string) (*Held, error) {
-	return hold(addr, func(c *conn, deadline time.Time) (answer, io.Reader, error) {
+	return hold(addr, true, func(c *conn, deadline time.Time) (answer, io.Reader, error) {
 		return c.open("/stream", true, deadline)
 	})
 }
 
-func hold(addr string, begin func(*conn, time.Time) (answer, io.Reader, error)) (*Held, error) {
+// Busy makes a request at each interval over one kept-alive connection, and opens no other.
+// An end between two requests is no Loss.
+func Busy(addr string, interval time.Duration) (*Held, error) {
+	return hold(addr, false, func(c *conn, deadline time.Time) (answer, io.Reader, error) {
+		a, err := c.get("/", true, deadline)
+		return a, &asker{addr, c, interval}, err
+	})
+}
+
+// An asker makes one request for each Read.
+type asker struct {
+	addr     string
+	conn     *conn
+	interval time.Duration
+}
+
+func (a *asker) Read([]byte) (int, error) {
+	if err := a.conn.SetDeadline(time.Now().Add(a.interval)); err != nil {
+		return 0, err
+	}
+	if _, err := a.conn.reader.Peek(1); err != nil && causeOf(err) != Timeout {
+		return 0, err
+	}
+	start := time.Now()
+	if _, err := a.conn.get("/", true, start.Add(openTimeout)); err != nil {
+		if !errors.Is(err, net.ErrClosed) {
+			Report(Loss{a.addr, start, time.Now(), causeOf(err)})
+		}
+		return 0, err
+	}
+	return 1, nil
+}
+
+func hold(addr string, stream bool, begin func(*conn, time.Time) (answer, io.Reader, error)) (*Held, error) {
 	deadline := time.Now().Add(openTimeout)
 	c, err := dial(addr, deadline)
 	if err != nil {
@@ -69,12 +107,17 @@ func hold(addr string, begin func(*conn, time.Time) (answer, io.Reader, error)) 
 		return nil, err
 	}
 	h := &Held{Pod: a.pod, Node: a.node, conn: c, done: make(chan struct{}), state: State{LastData: time.Now()}}
-	go h.watch(rest)
+	go func() {
+		defer close(h.done)
+		h.watch(rest)
+		if state := h.State(); stream && (state.Cause != "" || time.Since(state.LastData) > stalledAfter) {
+			Report(Loss{addr, state.LastData, time.Now(), cmp.Or(state.Cause, Timeout)})
+		}
+	}()
 	return h, nil
 }
 
 func (h *Held) watch(rest io.Reader) {
-	defer close(h.done)
 	defer h.conn.Close()
 	buffer := make([]byte, 1024)
 	for {

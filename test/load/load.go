@@ -17,6 +17,8 @@ type Options struct {
 	SlowEvery int           // one request in this many is slow; default 10, negative for none
 	SlowFor   time.Duration // how long the backend takes over a slow request; default 2 s
 	Timeout   time.Duration // for a whole request, with connecting; default 3 s more than SlowFor
+	Download  bool          // a slow answer arrives bit by bit; otherwise all of it comes at the end
+	Probe     bool          // it asks whether something serves yet, so a failure is no Loss
 }
 
 // A Generator starts requests on a fixed schedule, whatever becomes of the earlier ones.
@@ -97,7 +99,9 @@ func (g *Generator) exchange(r *Request) (err error) {
 		}
 	}
 	path := "/"
-	if r.Slow {
+	if r.Slow && g.opts.Download {
+		path = "/stream?for=" + g.opts.SlowFor.String()
+	} else if r.Slow {
 		path += "?sleep=" + g.opts.SlowFor.String()
 	}
 	answer, err := c.get(path, g.opts.KeepAlive, deadline)
@@ -116,8 +120,11 @@ func (g *Generator) record(r Request) {
 	g.requests = append(g.requests, r)
 	if r.OK() {
 		g.counts.OK++
-	} else {
-		g.counts.Failed++
+		return
+	}
+	g.counts.Failed++
+	if !g.opts.Probe {
+		Report(Loss{g.opts.Addr, r.Start, r.End, r.Cause})
 	}
 }
 
