@@ -45,7 +45,7 @@ export MAIN_PATTERN  := $(value MAIN_SCENARIOS)
 export BENCH_PATTERN := $(value BENCH)
 unexport RUN MAIN_SCENARIOS BENCH
 
-.PHONY: build image dist manifest test unit e2e soak demo bench lint clean help prerequisites race-cache
+.PHONY: build image dist manifest test unit e2e soak demo bench lint clean help prerequisites race-cache main-scenarios
 # Only one lab can run at a time.
 .NOTPARALLEL:
 
@@ -64,16 +64,15 @@ manifest: ## Render deploy/daemonset.yaml from the Helm chart
 	mv deploy/daemonset.yaml.new deploy/daemonset.yaml
 
 test: prerequisites ## Run the main lab scenarios, as root, and the unit tests
-ifneq ($(and $(MAIN_PATTERN),$(IS_ROOT)),)
-	$(MAKE) --no-print-directory image
-	$(LAB_TEST) -run "$$MAIN_PATTERN" ./test/e2e
-endif
-	@$(MAKE) --no-print-directory unit
+	@$(MAKE) --no-print-directory --keep-going $(if $(and $(MAIN_PATTERN),$(IS_ROOT)),main-scenarios) unit
 ifeq ($(MAIN_PATTERN),)
 	@echo 'Left out: the lab scenarios, because MAIN_SCENARIOS is empty.'
 else ifeq ($(IS_ROOT),)
 	@echo "Left out: the lab scenarios $$MAIN_PATTERN, which need root. Run it as root."
 endif
+
+main-scenarios: image
+	$(LAB_TEST) -run "$$MAIN_PATTERN" ./test/e2e
 
 unit: prerequisites ## Run the unit tests alone, and name those that were skipped
 	@GO='$(GO)' $(if $(RACE),CGO_ENABLED=1) sh build/unit-tests.sh -trimpath -p 4 $(if $(RACE),$(RACE_FLAGS) -vet=off) ./...
