@@ -21,6 +21,7 @@ type Options struct {
 	ProviderID   func(n int) string
 	Labels       func(n int) map[string]string // such as topology.kubernetes.io/zone
 	DualStack    bool
+	Images       []string // NginxImage or PostgresImage, which take each node a moment to import
 }
 
 // A Cluster belongs to one test and ends with it. A method that returns no error fails that test instead.
@@ -62,6 +63,7 @@ func start(t testing.TB, opts Options) *Cluster {
 	for _, f := range families(opts.DualStack) {
 		c.must(f.configure(bridge, 0))
 	}
+	c.must(shareImages(opts.Images))
 	c.must(c.writeCredentials())
 	c.must(c.connect())
 	c.must(c.startAPIServer())
@@ -174,7 +176,7 @@ func (c *Cluster) stop() {
 		_ = daemon.Process.Kill()
 		_ = daemon.Wait()
 	}
-	for _, path := range []string{clusterDir, filepath.Join(sharedDir, apiReadyFile)} {
+	for _, path := range []string{clusterDir, requestedImagesDir, filepath.Join(sharedDir, apiReadyFile)} {
 		if err := os.RemoveAll(path); err != nil {
 			c.t.Errorf("clean up the cluster: %v", err)
 		}

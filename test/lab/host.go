@@ -19,6 +19,8 @@ const (
 	stateDir = "/run/lab"
 	// sharedDir is what nodes see, read-only, at /opt/lab.
 	sharedDir = stateDir + "/shared"
+	// requestedImagesDir holds the archives of Options.Images while their cluster runs.
+	requestedImagesDir = sharedDir + "/images/requested"
 	// clusterDir holds the one cluster that is running.
 	clusterDir = stateDir + "/cluster"
 

@@ -30,6 +30,8 @@ type tarEntry struct {
 	name    string
 	content []byte
 	link    string
+	// writableDir makes it a directory in which every user may write.
+	writableDir bool
 }
 
 func copyArchives(paths []string) ([]archive, error) {
@@ -67,6 +69,14 @@ func backendImage() (archive, error) {
 }
 
 func busyboxImage() (archive, error) {
+	files, err := busyboxFiles()
+	if err != nil {
+		return nil, err
+	}
+	return dockerArchive(BusyboxImage, fmt.Sprintf(`{"Env":["PATH=/bin"],"Cmd":["/bin/sh","-c",%q]}`, sleepUntilTerm), files)
+}
+
+func busyboxFiles() ([]tarEntry, error) {
 	path := filepath.Join(rootFS(), "usr/bin/busybox")
 	program, err := os.ReadFile(path)
 	if err != nil {
@@ -80,7 +90,7 @@ func busyboxImage() (archive, error) {
 	for _, tool := range strings.Fields(tools) {
 		files = append(files, tarEntry{name: "bin/" + tool, link: "/busybox"})
 	}
-	return dockerArchive(BusyboxImage, fmt.Sprintf(`{"Env":["PATH=/bin"],"Cmd":["/bin/sh","-c",%q]}`, sleepUntilTerm), files)
+	return files, nil
 }
 
 func dockerArchive(name, configJSON string, files []tarEntry) (archive, error) {
@@ -104,6 +114,9 @@ func tarOf(entries []tarEntry) ([]byte, error) {
 		header := tar.Header{Name: entry.name, Mode: 0o755, Size: int64(len(entry.content)), Linkname: entry.link}
 		if entry.link != "" {
 			header.Typeflag = tar.TypeSymlink
+		}
+		if entry.writableDir {
+			header.Typeflag, header.Mode = tar.TypeDir, 0o1777
 		}
 		if err := writer.WriteHeader(&header); err != nil {
 			return nil, err

@@ -39,7 +39,7 @@ func prepare(imagePaths []string) ([]archive, error) {
 		return nil, err
 	}
 	defer held.Close()
-	for _, step := range []func() error{installHostPackages, installKubernetes, installRootFS} {
+	for _, step := range []func() error{installHostPackages, installKubernetes, installRootFS, installPackagedImages} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -55,7 +55,7 @@ func installHostPackages() error {
 			missing = append(missing, pkg)
 		}
 	}
-	if !exists(rootFS()) && !onPath("mmdebstrap") {
+	if (!exists(rootFS()) || !exists(packagedDir())) && !onPath("mmdebstrap") {
 		missing = append(missing, "mmdebstrap", "debian-archive-keyring")
 	}
 	if len(missing) == 0 {
@@ -75,10 +75,15 @@ func installHostPackages() error {
 func installRootFS() error {
 	return installDir(rootFS(), func(dir string) error {
 		say("building the nodes' root file system (about a minute, once)")
-		// In its own mount namespace, so that an interrupted run leaves nothing mounted below dir.
-		return runInstaller("unshare", "--mount", "mmdebstrap", "--quiet", "--variant=apt", "--include="+nodePackages,
-			`--aptopt=Acquire::Check-Valid-Until "false"`, "trixie", dir)
+		return bootstrap("apt", nodePackages, dir)
 	})
+}
+
+// bootstrap puts Debian's packages into dir. It runs in its own mount namespace, so that an interrupted
+// run leaves nothing mounted there.
+func bootstrap(variant, packages, dir string) error {
+	return runInstaller("unshare", "--mount", "mmdebstrap", "--quiet", "--variant="+variant, "--include="+packages,
+		`--aptopt=Acquire::Check-Valid-Until "false"`, "trixie", dir)
 }
 
 // installDir has fill make a directory under another name, so that dir is either whole or absent.

@@ -54,7 +54,7 @@ After=containerd.service
 ConditionPathExists=!/var/lib/lab-first-boot
 [Service]
 Type=oneshot
-ExecStart=sh -ec 'for image in /opt/lab/images/*; do ctr -n k8s.io images import $$image; done'
+ExecStart=sh -ec 'for image in $$(find /opt/lab/images -type f); do ctr -n k8s.io images import $$image; done'
 ExecStart=sh -c 'until [ -e /opt/lab/` + apiReadyFile + ` ]; do sleep 0.05; done'
 ExecStart=touch /var/lib/lab-first-boot
 `
