@@ -86,7 +86,7 @@ rules:
     resources: [adminnetworkpolicies]
     verbs: [list]
   # On AWS, bindings name the target groups of a Service.
-  - apiGroups: [elbv2.k8s.aws]
+  - apiGroups: [elbv2.k8s.aws, eks.amazonaws.com]
     resources: [targetgroupbindings]
     verbs: [list]
 ---

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -72,7 +73,7 @@ func (c awsCluster) Nodes(ctx context.Context) ([]elb.Node, error) {
 	return nodes, err
 }
 
-// targetGroupBinding is the AWS Load Balancer Controller's resource.
+// targetGroupBinding is the AWS Load Balancer Controller's resource. EKS Auto Mode has a copy in its own API group.
 type targetGroupBinding struct {
 	Metadata struct {
 		Namespace string `json:"namespace"`
@@ -88,9 +89,21 @@ type targetGroupBinding struct {
 	} `json:"spec"`
 }
 
+// Bindings asks for both kinds at once, as a drain gives it little time.
 func (c awsCluster) Bindings(ctx context.Context) ([]elb.Binding, error) {
+	var (
+		both                 errgroup.Group
+		controller, autoMode []elb.Binding
+	)
+	both.Go(func() (err error) { controller, err = c.bindingsIn(ctx, "elbv2.k8s.aws/v1beta1"); return err })
+	both.Go(func() (err error) { autoMode, err = c.bindingsIn(ctx, "eks.amazonaws.com/v1"); return err })
+	err := both.Wait()
+	return append(controller, autoMode...), err
+}
+
+func (c awsCluster) bindingsIn(ctx context.Context, apiVersion string) ([]elb.Binding, error) {
 	var bindings []elb.Binding
-	resource := kube.For[targetGroupBinding](c.client, "elbv2.k8s.aws/v1beta1", "targetgroupbindings")
+	resource := kube.For[targetGroupBinding](c.client, apiVersion, "targetgroupbindings")
 	err := resource.Each(ctx, kube.Query{}, func(b *targetGroupBinding) bool {
 		bindings = append(bindings, elb.Binding{
 			ARN: b.Spec.ARN, Name: b.Spec.Name, TargetType: b.Spec.TargetType, RoleARN: b.Spec.RoleARN,

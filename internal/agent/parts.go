@@ -111,7 +111,7 @@ func subjectOf(self *corev1.Node, localPods []*corev1.Pod, services kubeproxy.Se
 	if self != nil {
 		subject.NodeAddrs = kube.NodeAddrs(self)
 	}
-	seen := map[*kubeproxy.Service]bool{}
+	position := map[*kubeproxy.Service]int{}
 	for _, pod := range localPods {
 		if kube.IsFinished(pod) {
 			continue
@@ -120,9 +120,12 @@ func subjectOf(self *corev1.Node, localPods []*corev1.Pod, services kubeproxy.Se
 			subject.PodAddrs = append(subject.PodAddrs, kube.PodAddrs(pod)...)
 		}
 		for _, service := range services.Selecting(pod.Namespace, pods.LabelsBefore(pod)) {
-			if !seen[service] {
-				seen[service] = true
+			if _, seen := position[service]; !seen {
+				position[service] = len(subject.Services)
 				subject.Services = append(subject.Services, lbderegister.Service{Namespace: service.Namespace, Name: service.Name, Annotations: service.Annotations})
+			}
+			if selecting := &subject.Services[position[service]]; !pod.Spec.HostNetwork {
+				selecting.PodAddrs = append(selecting.PodAddrs, kube.PodAddrs(pod)...)
 			}
 		}
 	}

@@ -94,6 +94,7 @@ func (r RBAC) needs() (all []access) {
 	need(onAWS, "get", record)
 	need(onAWS && drains, "patch", record)
 	need(onAWS, "list", access{Group: "elbv2.k8s.aws", Resource: "targetgroupbindings"})
+	need(onAWS, "list", access{Group: "eks.amazonaws.com", Resource: "targetgroupbindings"})
 	return all
 }
 

@@ -76,7 +76,7 @@ func (*balancer) FindNew(context.Context, Subject, func(Group)) error { return n
 func (b *balancer) Find(ctx context.Context, _ Subject, found func(Group)) error {
 	var group Group
 	err := b.call(ctx, "Find", func() { group, group.Members = b.group, slices.Clone(b.group.Members) })
-	if len(group.Members) > 0 && !b.unfindable {
+	if len(group.Members)+len(group.Unseen) > 0 && !b.unfindable {
 		found(group)
 	}
 	return err

@@ -76,6 +76,12 @@ func (s *Set) Reach(pod Pod) Reach {
 			}
 		}
 	}
+	for _, g := range s.unseen {
+		if slices.ContainsFunc(pod.Addrs, func(addr netip.Addr) bool { return slices.Contains(g.Unseen, addr) }) {
+			reach.Direct, reach.ControllerOnly, reach.Settle = true, true, max(reach.Settle, g.Settle)
+			outOfSight = true
+		}
+	}
 	if outOfSight {
 		reach.LastUsed = time.Time{}
 	}

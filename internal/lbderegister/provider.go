@@ -48,6 +48,8 @@ type Subject struct {
 type Service struct {
 	Namespace, Name string
 	Annotations     map[string]string
+	// PodAddrs are those of the subject's that it selects.
+	PodAddrs []netip.Addr
 }
 
 // GroupRef names a set of targets that share traffic: a target group, a CLB, an HAProxy backend.
@@ -71,6 +73,9 @@ type Group struct {
 	Recheck time.Duration
 	// ControllerOnly means that the agent cannot remove a pod: it leaves when it leaves its Service.
 	ControllerOnly bool
+	// Unseen is set, in place of Members, for a group that cannot be read. It has the addresses of the
+	// pods that the group is taken to hold, as it follows their Service. Only its controller removes them.
+	Unseen []netip.Addr
 	// Warnings say what will lose requests however well the drain goes, and how to fix it.
 	Warnings []string
 }

@@ -54,8 +54,10 @@ type Set struct {
 	// uptime is journal.Uptime.
 	uptime func() time.Duration
 
-	mu        sync.Mutex
-	groups    []*group
+	mu     sync.Mutex
+	groups []*group
+	// unseen are the groups that could not be read. They only add to a pod's Reach.
+	unseen    []Group
 	subject   Subject
 	search    search
 	labeledAt time.Time
@@ -144,6 +146,10 @@ func (s *Set) add(provider Provider, found Group) {
 		s.options.Notes.Add(warning)
 	}
 	s.update(func() {
+		if len(found.Unseen) > 0 {
+			s.unseen = append(s.unseen, found)
+			return
+		}
 		if s.groupOf(found.GroupRef) != nil {
 			return
 		}

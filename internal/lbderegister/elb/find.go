@@ -58,6 +58,7 @@ func (p *Provider) Find(ctx context.Context, subject lbderegister.Subject, found
 
 // FindNew reads what Find has put off, and lists the account again. In a small one it then reads every
 // group that has not been found. In a large one it reads those that are new or likely, and a few of the rest.
+// Last, it reports the bound groups that could not be read.
 func (p *Provider) FindNew(ctx context.Context, subject lbderegister.Subject, found func(lbderegister.Group)) error {
 	p.mu.Lock()
 	putOff, reloaded := p.putOff, p.reloaded
@@ -67,6 +68,7 @@ func (p *Provider) FindNew(ctx context.Context, subject lbderegister.Subject, fo
 		p.reload(ctx)
 	}
 	s := p.newSearch(subject, found)
+	defer s.reportUnseen()
 	s.read(ranked(ctx, finding), slices.DeleteFunc(slices.Clone(s.rec.Groups), func(g *group) bool { return !slices.Contains(putOff, g.ID) }))
 	s.fail(p.survey(ctx, p.api, s.rec))
 	if p.settings.ClusterName != "" {

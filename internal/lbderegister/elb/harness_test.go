@@ -34,15 +34,16 @@ type world struct {
 	subject  lbderegister.Subject
 	latency  time.Duration
 
-	mu        sync.Mutex
-	nodes     []Node
-	bindings  []Binding
-	data      []byte
-	version   int
-	recordErr error
-	requests  map[string]int
-	cost      cost
-	log       strings.Builder
+	mu          sync.Mutex
+	nodes       []Node
+	bindings    []Binding
+	data        []byte
+	version     int
+	recordErr   error
+	bindingsErr error
+	requests    map[string]int
+	cost        cost
+	log         strings.Builder
 }
 
 // cost is what the agents have asked of the API server, and the bytes of AWS's answers.
@@ -82,7 +83,7 @@ func (w *world) Nodes(context.Context) ([]Node, error) {
 func (w *world) Bindings(context.Context) ([]Binding, error) {
 	defer w.locked("bindings")()
 	w.cost.kubeRequests += pages(len(w.bindings))
-	return slices.Clone(w.bindings), nil
+	return slices.Clone(w.bindings), w.bindingsErr
 }
 
 func (w *world) Load(context.Context) ([]byte, string, error) {

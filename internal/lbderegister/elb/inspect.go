@@ -35,6 +35,10 @@ func (f freshReader) FindNew(ctx context.Context, subject lbderegister.Subject, 
 
 func (f freshReader) withFreshAttributes(ctx context.Context, found func(lbderegister.Group)) func(lbderegister.Group) {
 	return func(reported lbderegister.Group) {
+		if len(reported.Unseen) > 0 {
+			found(reported)
+			return
+		}
 		f.mu.Lock()
 		g := *f.held[reported.ID]
 		f.mu.Unlock()

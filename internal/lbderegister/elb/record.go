@@ -30,9 +30,11 @@ type record struct {
 	// BindingsLast is when the scanner next lists the bindings, if they are many.
 	BindingsLast int64 `json:"bindingsLast,omitempty"`
 	// Unreachable names the groups that are bound in the cluster but live in another account.
-	Unreachable []string    `json:"unreachable,omitempty"`
-	Nodes       []knownNode `json:"nodes,omitempty"`
-	Groups      []*group    `json:"groups,omitempty"`
+	Unreachable []string `json:"unreachable,omitempty"`
+	// Unlisted has the Services that are bound to groups which the account's list lacks, by ARN or name.
+	Unlisted map[string][]string `json:"unlisted,omitempty"`
+	Nodes    []knownNode         `json:"nodes,omitempty"`
+	Groups   []*group            `json:"groups,omitempty"`
 
 	byInstance map[string]int
 	byAddr     map[netip.Addr]int

@@ -51,7 +51,7 @@ func (p *Provider) survey(ctx context.Context, a api, rec *record) (targetGroupE
 		rec.bind(bindings)
 		rec.BindingsLast = time.Now().Add(listLasts(len(bindings))).Unix()
 	} else if rebind && ctx.Err() == nil {
-		p.warnOnce("cannot list the TargetGroupBindings, so their groups may be found late", bindingsErr)
+		p.warnOnce("cannot list the TargetGroupBindings, so their groups may be found late, and pods wait longer", bindingsErr)
 	}
 	for _, g := range rec.Groups {
 		g.attached = slices.Contains(attached, g.ID)
@@ -145,7 +145,7 @@ func (r *record) bind(bindings []Binding) {
 			byARN[g.ID], byName[g.name()] = g, g
 		}
 	}
-	r.Unreachable = nil
+	r.Unreachable, r.Unlisted = nil, map[string][]string{}
 	for _, b := range bindings {
 		g := byARN[b.ARN]
 		if b.ARN == "" && b.RoleARN == "" { // Under another role, a name may mean another account's group.
@@ -153,8 +153,14 @@ func (r *record) bind(bindings []Binding) {
 		}
 		if g != nil {
 			g.Services = append(g.Services, serviceKey(b.Namespace, b.Service))
-		} else if b.RoleARN != "" {
-			r.Unreachable = append(r.Unreachable, cmp.Or(b.ARN, b.Name))
+			continue
+		}
+		id := cmp.Or(b.ARN, b.Name)
+		if b.RoleARN != "" {
+			r.Unreachable = append(r.Unreachable, id)
+		}
+		if b.TargetType != "instance" {
+			r.Unlisted[id] = append(r.Unlisted[id], serviceKey(b.Namespace, b.Service))
 		}
 	}
 }

@@ -69,7 +69,7 @@ func clusterInTag(key, value string) string {
 	if name, ok := strings.CutPrefix(key, "kubernetes.io/cluster/"); ok {
 		return name
 	}
-	if key == "elbv2.k8s.aws/cluster" || key == "KubernetesCluster" {
+	if key == "elbv2.k8s.aws/cluster" || key == "eks:eks-cluster-name" || key == "KubernetesCluster" {
 		return value
 	}
 	return ""

@@ -85,7 +85,7 @@ rules:
   {{- end }}
   {{- if eq .Values.profile "full" }}
   # On AWS, bindings name the target groups of a Service.
-  - apiGroups: [elbv2.k8s.aws]
+  - apiGroups: [elbv2.k8s.aws, eks.amazonaws.com]
     resources: [targetgroupbindings]
     verbs: [list]
   {{- end }}
