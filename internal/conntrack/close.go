@@ -38,10 +38,12 @@ func (m *Meter) Close(ctx context.Context, watches []Watch, which Selection) (Cl
 	began := time.Now().UnixNano()
 	_, err := scan(ctx, func(f *flow, now time.Time) error {
 		// Ending a flow leaves picked-up entries of its own.
-		if len(m.matcher.match(f)) == 0 || f.pickedUp() && f.start >= began {
+		found := m.matcher.match(f)
+		if len(found) == 0 || f.pickedUp() && f.start >= began {
 			return nil
 		}
-		count := closed.counter(m.judge.verdict(f, now, false).activity, which)
+		activity := m.judge.verdict(f, now, false).activity
+		count := closed.counter(activity, which)
 		if count == nil {
 			return nil
 		}
@@ -53,6 +55,11 @@ func (m *Meter) Close(ctx context.Context, watches []Watch, which Selection) (Cl
 		ended, err := e.end(ctx, f)
 		if ended {
 			*count++
+			for _, i := range found {
+				if own := watches[i].Closed; own != nil {
+					*own.counter(activity, which)++
+				}
+			}
 		}
 		return err
 	})

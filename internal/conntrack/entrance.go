@@ -54,6 +54,8 @@ type Watch struct {
 	ListenPorts []uint16
 	// Pool, if set, gets the flows in use that a reading finds.
 	Pool *Pool
+	// Closed, if set, also counts the flows of this watch that Close ends.
+	Closed *Closed
 }
 
 // Summary is the traffic of one entrance. Flows that never carried payload are not traffic.

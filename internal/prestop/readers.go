@@ -31,9 +31,6 @@ type reader struct {
 	joined, left int
 }
 
-// blind reports whether the table may not show the traffic: the only loss that a Watcher notes.
-func (r *reader) blind() bool { return r.notes.AnyLoss() }
-
 func (all *readers) join(ctx context.Context) *reader {
 	all.mu.Lock()
 	defer all.mu.Unlock()

@@ -66,7 +66,7 @@ func (w *wait) judge() (reason string) {
 		RemovedAt: w.removedAt,
 		Settle:    w.settle(),
 	})
-	if !w.used && (!verdict.LastUsed.IsZero() || w.reader.blind()) {
+	if !w.used && (!verdict.LastUsed.IsZero() || verdict.Unseen != "") {
 		w.used = true
 		return "" // that verdict was for a settle time that no longer holds
 	}

@@ -23,7 +23,7 @@ func TestSilenceProvesNothingOnceTheClockIsSet(t *testing.T) {
 				r.arrivals(10*time.Millisecond, 0, 3, 0)
 				r.wantDrainedAt(c.drainedAt)
 				if c.by.Abs() > time.Second {
-					r.wantNote("the system's time was set", true)
+					r.wantNote("the system's time was set")
 				}
 			})
 		})

@@ -23,10 +23,17 @@ func (n *Node) Before(pod *corev1.Pod, services []*kubeproxy.Service) []Gate {
 			entrances = append(entrances, kubeproxy.HostPort(port))
 		}
 	}
-	return n.gatesOf(entrances)
+	return leaving(n.gatesOf(entrances))
 }
 
-func (n *Node) gates() []Gate {
+// gates returns the entrances that leave service.
+func (n *Node) gates() []Gate { return leaving(n.allGates()) }
+
+func leaving(gates []Gate) []Gate {
+	return slices.DeleteFunc(gates, func(gate Gate) bool { return gate.stays })
+}
+
+func (n *Node) allGates() []Gate {
 	var entrances []kubeproxy.Entrance
 	services, err := n.Services()
 	if err != nil {
@@ -38,7 +45,11 @@ func (n *Node) gates() []Gate {
 	for _, port := range n.hostPorts() {
 		entrances = append(entrances, kubeproxy.HostPort(port))
 	}
-	return n.gatesOf(entrances)
+	gates := n.gatesOf(entrances)
+	if err != nil {
+		gates[0].unlisted = true
+	}
+	return gates
 }
 
 // hostPorts returns the ports that a balancer targets or the settings name, and no Service owns.
@@ -61,10 +72,7 @@ func (n *Node) gatesOf(entrances []kubeproxy.Entrance) []Gate {
 	gates := make([]Gate, 0, len(entrances))
 	for _, entrance := range entrances {
 		at, settle, leaves := n.Balancers.NodeRemoval(entrance.Port)
-		if !leaves {
-			continue
-		}
-		gate := Gate{Name: entrance.Name, RemovedAt: at, Settle: settle, port: entrance.Port}
+		gate := Gate{Name: entrance.Name, RemovedAt: at, Settle: settle, port: entrance.Port, stays: !leaves}
 		for _, flows := range entrance.Flows {
 			gate.Flows = append(gate.Flows, conntrack.Watch{Entrance: flows})
 		}

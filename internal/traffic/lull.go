@@ -16,26 +16,32 @@ const lullWindow = 15 * time.Second
 // lulls closes them in two ways. The readings show the long lulls of any number of connections.
 // Those of a few milliseconds take following each connection, which only some hundreds can be.
 type lulls struct {
-	mu     sync.Mutex
-	due    step.Pace
-	closed conntrack.Closed
+	mu   sync.Mutex
+	due  step.Pace
+	idle int
+	// between counts, by gate, what was closed between two requests, other than by the pools.
+	between map[string]int
 
 	// following is the deadline for which the gates in pools are followed, until stop is called.
 	following time.Time
 	ctx       context.Context
 	stop      context.CancelFunc
 	pools     map[string]*conntrack.Pool
-	// earlier counts what was closed for a deadline that has changed since.
-	earlier int
 }
 
 // close does nothing until a forced drain's window has begun.
 func (l *lulls) close(ctx context.Context, watcher *Watcher, gates []Gate, budget step.Budget) {
 	inWindow := budget.Forced && step.Passed(budget.StopBy(lullWindow))
 	l.mu.Lock()
+	if l.between == nil {
+		l.between = map[string]int{}
+	}
 	if l.stop != nil && (!inWindow || !l.following.Equal(budget.Deadline)) {
 		l.stop()
-		l.earlier, l.stop, l.pools = l.pooled(), nil, nil
+		for name := range l.pools {
+			l.between[name] += l.pooled(name)
+		}
+		l.stop, l.pools = nil, nil
 	}
 	if !inWindow || len(gates) == 0 {
 		l.mu.Unlock()
@@ -55,24 +61,38 @@ func (l *lulls) close(ctx context.Context, watcher *Watcher, gates []Gate, budge
 	if !due {
 		return
 	}
+	gates = counting(gates)
 	closed := watcher.closeInLulls(ctx, gates, budget.CloseBy())
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.closed.Idle += closed.Idle
-	l.closed.Lull += closed.Lull
+	l.idle += closed.Idle
+	for _, gate := range gates {
+		l.between[gate.Name] += gate.closed.Lull
+	}
 }
 
-func (l *lulls) pooled() int {
-	sum := l.earlier
-	for _, pool := range l.pools {
-		closed, _ := pool.Closed()
-		sum += closed
+func (l *lulls) pooled(gate string) (closed int) {
+	if pool := l.pools[gate]; pool != nil {
+		closed, _ = pool.Closed()
 	}
-	return sum
+	return closed
+}
+
+// cut counts a gate's connections that were closed between two requests. That was a guess, so they were in use.
+func (l *lulls) cut(gate string) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.between[gate] + l.pooled(gate)
 }
 
 func (l *lulls) count() (idle, betweenRequests int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.closed.Idle, l.closed.Lull + l.pooled()
+	for _, closed := range l.between {
+		betweenRequests += closed
+	}
+	for gate := range l.pools {
+		betweenRequests += l.pooled(gate)
+	}
+	return l.idle, betweenRequests
 }

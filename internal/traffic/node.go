@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -36,6 +37,9 @@ type Node struct {
 
 	mu   sync.Mutex
 	last look
+	// atClose has the verdicts as Close found them, and cut the connections in use that it reset.
+	atClose map[string]Verdict
+	cut     map[string]int
 }
 
 // look is an answer of Drain, and the reading that it rests on.
@@ -58,7 +62,7 @@ func (n *Node) Drain(ctx context.Context, budget step.Budget) step.Answer {
 	answer := n.judgeAll(ctx, budget)
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.last = look{answer, reading, time.Now()}
+	n.last, n.atClose = look{answer, reading, time.Now()}, nil
 	return answer
 }
 
@@ -71,7 +75,7 @@ func (n *Node) judgeAll(ctx context.Context, budget step.Budget) step.Answer {
 	var waiting, details []string
 	var busy []Gate
 	for _, gate := range gates {
-		gate.DrainedAt = budget.DrainedAt
+		gate.DrainedAt, gate.keepUntil = budget.DrainedAt, budget.Deadline
 		verdict := n.Watcher.Judge(gate)
 		if verdict.Drained {
 			continue
@@ -105,23 +109,51 @@ func (n *Node) judgeAll(ctx context.Context, budget step.Budget) step.Answer {
 // suspectAfter is how long traffic may go on after a removal before that is checked again.
 const suspectAfter = 30 * time.Second
 
-// Close ends the flows that remain. Those in use are cut only if the machine is going anyway.
+// Close ends the flows that remain, if the machine is going anyway. Those in use get until the deadline.
 func (n *Node) Close(ctx context.Context, budget step.Budget) step.Answer {
 	gates, which := n.gates(), conntrack.IdleFlows
-	mustCut := budget.Forced && step.Passed(budget.CloseBy())
-	var inUse []string
+	verdicts := make(map[string]Verdict, len(gates))
 	for _, gate := range gates {
-		if mustCut && n.Watcher.Judge(gate).InUse > 0 {
-			inUse, which = append(inUse, gate.Name), conntrack.AllFlows
+		verdicts[gate.Name] = n.Watcher.latest(gate)
+		if verdicts[gate.Name].InUse > 0 && step.Passed(budget.CloseBy()) {
+			which = conntrack.AllFlows
 		}
 	}
+	n.Watcher.release()
+	n.mu.Lock()
+	n.atClose = verdicts
+	n.mu.Unlock()
+	if !budget.Forced {
+		n.lulls.close(ctx, n.Watcher, nil, budget)
+		return step.Done("nothing is reset in a requested drain")
+	}
+	gates = counting(gates)
 	closed, err := n.Watcher.Close(ctx, gates, which)
+	var inUse []string
+	cut := map[string]int{}
+	for _, gate := range gates {
+		if count := gate.closed.Busy + gate.closed.Lull; count > 0 {
+			inUse, cut[gate.Name] = append(inUse, gate.Name), count
+		}
+	}
+	n.mu.Lock()
+	n.cut = cut
+	n.mu.Unlock()
 	if closed.Busy > 0 {
-		n.Notes.Loss(fmt.Sprintf("cut %s still in use at the deadline, on %s", step.Count(closed.Busy, "connection"), step.List(inUse)))
+		n.Notes.Add(fmt.Sprintf("cut %s still in use at the deadline, on %s", step.Count(closed.Busy, "connection"), step.List(inUse)))
 	}
 	if err != nil {
 		return step.Failed(fmt.Errorf("close the remaining connections: %w", err))
 	}
 	idle, betweenRequests := n.lulls.count()
 	return step.Done(fmt.Sprintf("closed %d idle, %d between requests, %d in use", closed.Idle+idle, closed.Lull+betweenRequests, closed.Busy))
+}
+
+// counting returns the gates with counters of their own for one Close.
+func counting(gates []Gate) []Gate {
+	gates = slices.Clone(gates)
+	for i := range gates {
+		gates[i].closed = new(conntrack.Closed)
+	}
+	return gates
 }

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -50,7 +51,8 @@ func TestServicesThatCannotBeListed(t *testing.T) {
 		if len(r.watches) != 1 || r.watches[0].Side != conntrack.Translated || time.Now().Before(r.at(15)) {
 			r.t.Errorf("watched %+v for %s", r.watches, time.Since(r.began))
 		}
-		r.wantNote("the Services could not be listed", false)
+		r.wantNote("the Services could not be listed")
+		r.wantLedger(ledger.Unseen)
 	})
 }
 
@@ -61,7 +63,8 @@ func TestWhatCloseMayCut(t *testing.T) {
 		want      []conntrack.Selection
 	}{
 		"a forced drain in time":        {true, 20, []conntrack.Selection{conntrack.IdleFlows}},
-		"a requested drain out of time": {false, 600, []conntrack.Selection{conntrack.IdleFlows}},
+		"a requested drain out of time": {false, 600, nil},
+		"a requested drain in time":     {false, 20, nil},
 		"a forced drain out of time":    {true, 600, []conntrack.Selection{conntrack.FlowsInLull, conntrack.AllFlows}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -72,9 +75,18 @@ func TestWhatCloseMayCut(t *testing.T) {
 				lulls := len(r.closes)
 				answer := r.node.Close(r.t.Context(), budget)
 				want := step.Done("closed 2 idle, 0 between requests, 0 in use")
+				if !c.forced {
+					want.Text = "nothing is reset in a requested drain"
+				}
+				if c.busyUntil < 60 {
+					r.wantLedger()
+				}
 				if len(c.want) > 1 {
 					want.Text = fmt.Sprintf("closed 2 idle, %d between requests, 3 in use", lulls)
-					r.wantNote("cut 3 connections still in use at the deadline, on web", true)
+					r.wantNote("cut 3 connections still in use at the deadline, on web")
+					if text := r.wantLedger(ledger.ConnectionsCut); !strings.Contains(text, fmt.Sprintf("had %d connections", lulls+3)) {
+						r.t.Errorf("%s, after %d in lulls", text, lulls)
+					}
 				}
 				if got := slices.Compact(r.closes); !slices.Equal(got, c.want) || answer != want {
 					r.t.Errorf("closed %v and answered %+v, want %v and %+v", got, answer, c.want, want)
@@ -169,6 +181,22 @@ func TestTheSearchForLullsLeavesTheLastStepItsTime(t *testing.T) {
 		r.drain(budget)
 		if late := time.Since(budget.CloseBy()); late > 100*time.Millisecond {
 			r.t.Errorf("the step ended %s late", late)
+		}
+	})
+}
+
+func TestTheLedgerIsCleanOnlyOnEvidence(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.arrivals(busy, 0, 0, 0)
+		r.wantLedger(ledger.NotQuiet)
+		r.wantDrainedAt(5)
+		time.Sleep(5 * time.Minute) // the pods take their time
+		r.wantLedger()
+		r.removedAt = time.Time{}
+		r.wantLedger(ledger.NotRemoved)
+		r.staying = []uint16{webPort}
+		if text := r.wantLedger(ledger.NotRemoved); !strings.Contains(text, "stayed") {
+			r.t.Error(text)
 		}
 	})
 }

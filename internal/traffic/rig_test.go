@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -99,12 +100,15 @@ func (r *rig) Read(ctx context.Context, watches []conntrack.Watch) (conntrack.Re
 	return reading, nil
 }
 
-func (r *rig) Close(_ context.Context, _ []conntrack.Watch, which conntrack.Selection) (conntrack.Closed, error) {
+func (r *rig) Close(_ context.Context, watches []conntrack.Watch, which conntrack.Selection) (conntrack.Closed, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.spent += r.scanCosts
 	r.closes = append(r.closes, which)
 	closed := []conntrack.Closed{conntrack.IdleFlows: {Idle: 2}, conntrack.FlowsInLull: {Lull: 1}, conntrack.AllFlows: {Idle: 2, Busy: 3}}
+	if own := watches[0].Closed; own != nil {
+		*own = closed[which]
+	}
 	return closed[which], r.closeErr
 }
 
@@ -163,9 +167,26 @@ func (r *rig) wantDrainedAt(seconds float64) []step.Answer {
 	return answers
 }
 
-func (r *rig) wantNote(text string, loss bool) {
+func (r *rig) wantNote(text string) {
 	r.t.Helper()
-	if lines := r.node.Notes.Lines(); len(lines) != 1 || !strings.Contains(lines[0], text) || r.node.Notes.AnyLoss() != loss {
-		r.t.Errorf("notes %q with loss %t, want one with %q and loss %t", lines, r.node.Notes.AnyLoss(), text, loss)
+	if lines := r.node.Notes.Lines(); len(lines) != 1 || !strings.Contains(lines[0], text) {
+		r.t.Errorf("notes %q, want one with %q", lines, text)
 	}
+}
+
+// wantLedger wants one entry with these problems, and returns their text.
+func (r *rig) wantLedger(want ...ledger.Reason) string {
+	r.t.Helper()
+	entries := r.node.Ledger()
+	if len(entries) != 1 {
+		r.t.Fatalf("the ledger is %+v, want one entry", entries)
+	}
+	var got []ledger.Reason
+	for _, problem := range entries[0].Problems {
+		got = append(got, problem.Reason)
+	}
+	if !slices.Equal(got, want) {
+		r.t.Errorf("the ledger has %+v, want %v", entries[0], want)
+	}
+	return strings.Join(entries[0].Lines(), "\n")
 }

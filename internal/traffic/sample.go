@@ -34,12 +34,15 @@ func (w *Watcher) Sample(ctx context.Context, gates []Gate) (samples map[string]
 	summaries, blind := w.readOnce(ctx, watches)
 	samples = make(map[string]Sample, len(gates))
 	for _, gate := range gates {
-		seen := evidence{Summary: merge(summaries[:len(gate.Flows)]), at: now, blind: blind != nil}
+		seen := evidence{Summary: merge(summaries[:len(gate.Flows)]), at: now}
+		if blind != nil {
+			seen.why = blind.Error()
+		}
 		summaries = summaries[len(gate.Flows):]
 		gate.RemovedAt = now
 		sample := Sample{
 			InUse: seen.InUse, Idle: seen.Idle, Lasting: max(seen.InUse-seen.Arrivals, 0),
-			Quiet: quietAt(gate, seen, w.options.QuietFloor).Sub(now), Unproven: seen.blind || seen.UsualGap == 0,
+			Quiet: quietAt(gate, seen, w.options.QuietFloor).Sub(now), Unproven: seen.blind() || seen.UsualGap == 0,
 		}
 		if seen.UsualGap > 0 && seen.Arrivals > 0 {
 			// The usual gap ends with the last arrival, so the silence since then is added.

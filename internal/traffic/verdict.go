@@ -33,7 +33,12 @@ type Gate struct {
 
 	// port is the node's own, for one of its entrances.
 	port uint16
-	pool *conntrack.Pool
+	// stays means that it is left in its balancers, and unlisted that it stands in for Services that are not known.
+	stays, unlisted bool
+	// keepUntil has it watched even when nobody asks, as traffic may come back.
+	keepUntil time.Time
+	pool      *conntrack.Pool
+	closed    *conntrack.Closed
 }
 
 func (g Gate) settledAt() time.Time { return g.RemovedAt.Add(g.Settle) }
@@ -65,6 +70,12 @@ func (v Verdict) Traffic() ledger.Traffic {
 	return ledger.Traffic{Quiet: !v.QuietSince.IsZero(), Late: v.Late, LateFrom: v.LateFrom, Cut: v.InUse, Unseen: v.Unseen, UnseenFix: v.UnseenFix}
 }
 
+// reopened keeps what holds whenever the gate was removed.
+func (v Verdict) reopened() Verdict {
+	v.QuietSince, v.Drained, v.Late, v.LateFrom, v.Waiting, v.Detail = time.Time{}, false, 0, netip.Addr{}, "new connections to stop", ""
+	return v
+}
+
 // QuietFor reports whether the gate has drained, or has had only old connections for so long.
 func (v Verdict) QuietFor(streamGrace time.Duration) bool {
 	return v.Drained || !v.QuietSince.IsZero() && step.Passed(v.QuietSince.Add(streamGrace))
@@ -74,16 +85,20 @@ func (v Verdict) QuietFor(streamGrace time.Duration) bool {
 type evidence struct {
 	conntrack.Summary
 	at time.Time
-	// blind means that the table may not show this gate's traffic, so silence proves nothing.
-	blind bool
+	blindness
 }
+
+// blindness is why the table may not show a gate's traffic, so that silence proves nothing.
+type blindness struct{ why, fix string }
+
+func (b blindness) blind() bool { return b.why != "" }
 
 // quietAt returns when the gate counts as quiet if nothing more arrives.
 func quietAt(gate Gate, seen evidence, floor time.Duration) time.Time {
-	if !seen.blind && seen.LastArrival.Before(gate.DrainedAt) {
+	if !seen.blind() && seen.LastArrival.Before(gate.DrainedAt) {
 		return gate.RemovedAt
 	}
-	if seen.blind || seen.UsualGap == 0 {
+	if seen.blind() || seen.UsualGap == 0 {
 		return gate.settledAt()
 	}
 	// A silence that began before the removal was not caused by it, and traffic may resume.
@@ -97,7 +112,7 @@ func quietAt(gate Gate, seen evidence, floor time.Duration) time.Time {
 
 // judge needs the last verdict because a dump is not atomic, and one alone can miss a flow.
 func judge(gate Gate, seen evidence, floor time.Duration, last Verdict) Verdict {
-	verdict := Verdict{Read: true, InUse: seen.InUse, LastUsed: later(seen.LastArrival, seen.LastPayload)}
+	verdict := Verdict{Read: true, InUse: seen.InUse, Unseen: seen.why, UnseenFix: seen.fix, LastUsed: later(seen.LastArrival, seen.LastPayload)}
 	inUse := fmt.Sprintf("%d in use", seen.InUse)
 	if gate.RemovedAt.IsZero() {
 		verdict.Waiting, verdict.Detail = "its removal from the balancers", inUse
@@ -105,7 +120,7 @@ func judge(gate Gate, seen evidence, floor time.Duration, last Verdict) Verdict 
 	}
 	if quiet := quietAt(gate, seen, floor); seen.at.Before(quiet) {
 		verdict.Waiting = "new connections to stop"
-		if seen.blind || seen.UsualGap == 0 {
+		if seen.blind() || seen.UsualGap == 0 {
 			verdict.Waiting = fmt.Sprintf("the balancers' settle time of %s, as no traffic is seen to judge by", gate.Settle)
 		}
 		verdict.Detail = fmt.Sprintf("%s, quiet in %s", inUse, quiet.Sub(seen.at).Round(time.Second))

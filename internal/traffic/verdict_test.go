@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 )
 
 const busy = 10 * time.Millisecond
@@ -105,7 +106,8 @@ func TestABlindTableIsWaitedOutAndReported(t *testing.T) {
 			r.arrivals(busy, 0, 0, 0)
 			blind(r)
 			r.wantDrainedAt(120)
-			r.wantNote(why, true)
+			r.wantNote(why)
+			r.wantLedger(ledger.Unseen)
 		})
 	}
 }
@@ -135,7 +137,7 @@ func TestStrangersAreNamedOnce(t *testing.T) {
 			return conntrack.Summary{Strangers: 9, Stranger: netip.AddrFrom4([4]byte{192, 0, 2, byte(r.reads)})}
 		}
 		r.wantDrainedAt(120)
-		r.wantNote("web still gets connections from 192.0.2.", false)
+		r.wantNote("web still gets connections from 192.0.2.")
 	})
 }
 
@@ -178,7 +180,7 @@ func TestAnEarlierDrainStandsUntilSomethingArrives(t *testing.T) {
 		want time.Duration
 	}{
 		"silent":       {evidence{}, 0},
-		"blind":        {evidence{blind: true}, gate.Settle},
+		"blind":        {evidence{blindness: blindness{why: "denied"}}, gate.Settle},
 		"in use again": {evidence{Summary: since}, 20 * time.Second},
 	} {
 		if got := quietAt(gate, c.seen, 5*time.Second).Sub(removed); got != c.want {

@@ -96,10 +96,34 @@ func (w *Watcher) Judge(gate Gate) Verdict {
 		w.gates[gate.Name] = entry
 		w.asked.Wake()
 	} else if !sameRemoval(entry.gate, gate) {
-		entry.verdict = Verdict{Waiting: "new connections to stop", InUse: entry.verdict.InUse, LastUsed: entry.verdict.LastUsed}
+		entry.verdict = entry.verdict.reopened()
 	}
+	gate.keepUntil = later(gate.keepUntil, entry.gate.keepUntil)
 	entry.gate, entry.askedAt = gate, time.Now()
 	return entry.verdict
+}
+
+// latest is Judge without asking for more readings.
+func (w *Watcher) latest(gate Gate) Verdict {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch entry := w.gates[gate.Name]; {
+	case entry == nil:
+		return Verdict{}
+	case !sameRemoval(entry.gate, gate):
+		return entry.verdict.reopened()
+	default:
+		return entry.verdict
+	}
+}
+
+// release lets the gates be forgotten once nobody asks about them.
+func (w *Watcher) release() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, entry := range w.gates {
+		entry.gate.keepUntil = time.Time{}
+	}
 }
 
 func sameRemoval(a, b Gate) bool { return a.RemovedAt.Equal(b.RemovedAt) && a.Settle == b.Settle }
@@ -163,7 +187,9 @@ func (w *Watcher) run(ctx context.Context) {
 func (w *Watcher) hasGates() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	maps.DeleteFunc(w.gates, func(_ string, entry *watched) bool { return time.Since(entry.askedAt) > forgetAfter })
+	maps.DeleteFunc(w.gates, func(_ string, entry *watched) bool {
+		return time.Since(later(entry.askedAt, entry.gate.keepUntil)) > forgetAfter
+	})
 	return len(w.gates) > 0
 }
 
@@ -189,7 +215,7 @@ func watchesOf(gates []Gate) []conntrack.Watch {
 				// Counting from now gives the moment as the kernel will stamp it, even if the time has been set.
 				watch.IgnoreAfter = now.Add(gate.settledAt().Sub(now))
 			}
-			watch.Pool = gate.pool
+			watch.Pool, watch.Closed = gate.pool, gate.closed
 			watches = append(watches, watch)
 		}
 	}
@@ -212,24 +238,39 @@ func (w *Watcher) read(ctx context.Context, gates []Gate) {
 
 	began, watches := time.Now(), watchesOf(gates)
 	reading, err := w.options.Meter.Read(readCtx, watches)
-	clockSet := w.clock.misleads()
-	switch {
-	case ctx.Err() != nil:
+	if ctx.Err() != nil {
 		return
-	case err != nil:
-		reading.Summaries = make([]conntrack.Summary, len(watches))
-		w.options.Notes.Loss(fmt.Sprintf("waiting by the clock, as the connection table cannot be read: %v", err))
-	case w.dataPlaneErr != nil:
-		w.options.Notes.Loss("waiting by the clock, as kube-proxy does not answer and an eBPF data plane keeps its connections " +
-			"out of the table; if kube-proxy does run, set traffic.kubeProxy to its metrics address")
-	case clockSet:
-		w.options.Notes.Loss("waiting by the clock, as the system's time was set and the connections' ages cannot be trusted")
 	}
+	if err != nil {
+		reading.Summaries = make([]conntrack.Summary, len(watches))
+	}
+	all := w.blindness(err, w.clock.misleads())
 	for _, gate := range gates {
 		own := reading.Summaries[:len(gate.Flows)]
 		reading.Summaries = reading.Summaries[len(gate.Flows):]
-		w.record(gate, evidence{Summary: merge(own), at: began, blind: err != nil || w.dataPlaneErr != nil || clockSet})
+		w.record(gate, evidence{Summary: merge(own), at: began, blindness: all})
 	}
+}
+
+// blindness says what keeps a reading from proving anything of any gate.
+func (w *Watcher) blindness(readErr error, clockSet bool) (b blindness) {
+	var more string
+	switch {
+	case readErr != nil:
+		b = blindness{fmt.Sprintf("the connection table cannot be read: %v", readErr), "run `nodeagent doctor`, which says what the agent lacks"}
+	case w.dataPlaneErr != nil:
+		b = blindness{
+			"kube-proxy does not answer and an eBPF data plane keeps its connections out of the table",
+			"if kube-proxy does run, set traffic.kubeProxy to its metrics address",
+		}
+		more = "; " + b.fix
+	case clockSet:
+		b = blindness{"the system's time was set and the connections' ages cannot be trusted", "have the time service slew the clock, not step it"}
+	default:
+		return b
+	}
+	w.options.Notes.Add("waiting by the clock, as " + b.why + more)
+	return b
 }
 
 func (w *Watcher) record(gate Gate, seen evidence) {
