@@ -13,10 +13,14 @@ import (
 
 // The bits of srv_admin_state and srv_check_state, and the values of srv_op_state.
 const (
-	forcedMaint = 0x01
-	forcedDrain = 0x08
-	// outOfRotation adds the maint and drain that come from a tracked server, the file or DNS.
-	outOfRotation = forcedMaint | forcedDrain | 0x02 | 0x10 | 0x20 | 0x40
+	forcedMaint  = 0x01
+	forcedDrain  = 0x08
+	trackedMaint = 0x02
+	trackedDrain = 0x10
+	dnsMaint     = 0x20
+	// The other two bits only tell of the past, and stay set on a server that gets requests: 0x04 that
+	// the file disabled it, and 0x40 that its name has changed, as it does when an SRV record fills it.
+	outOfRotation = forcedMaint | forcedDrain | trackedMaint | trackedDrain | dnsMaint
 
 	checksEnabled = 0x04
 
