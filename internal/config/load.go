@@ -61,12 +61,28 @@ func parse(name string, data []byte) (Config, error) {
 
 // YAML returns every setting, in a form that Parse turns back into c.
 func (c Config) YAML() ([]byte, error) {
+	var document yaml.Node
+	if err := document.Encode(c); err != nil {
+		return nil, err
+	}
+	quoteBlocks(&document)
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
-	if err := encoder.Encode(c); err != nil {
+	if err := encoder.Encode(&document); err != nil {
 		return nil, err
 	}
 	err := encoder.Close()
 	return out.Bytes(), err
+}
+
+// quoteBlocks puts each value on one line. In a block, cleanText would take a line that begins with #
+// for a comment.
+func quoteBlocks(n *yaml.Node) {
+	if n.Style == yaml.LiteralStyle {
+		n.Style = yaml.DoubleQuotedStyle
+	}
+	for _, child := range n.Content {
+		quoteBlocks(child)
+	}
 }

@@ -25,7 +25,7 @@ func eachValue(v reflect.Value, path string, visit func(path string, v reflect.V
 }
 
 // awkward are strings that YAML would take for something else.
-var awkward = []string{"no", "null", "007", "1e3", "true", "2001-01-01", "!a", "a in (b, c)", "[::1]:80", ":80", "warn", "json", "a.b/c"}
+var awkward = []string{"no", "null", "007", "1e3", "true", "2001-01-01", "!a", "a in (b, c)", "[::1]:80", ":80", "warn", "json", "a.b/c", "a  in  (b,  c)", "/a:  b #c"}
 
 // randomConfig changes settings at random, and keeps each change that is valid.
 func randomConfig(t *testing.T, random *rand.Rand) Config {
@@ -124,4 +124,27 @@ func FuzzParse(f *testing.F) {
 			t.Errorf("an error of %d bytes", len(err.Error()))
 		}
 	})
+}
+
+func TestAValueIsKeptAndPrintedAsWritten(t *testing.T) {
+	gaps := []string{" ", "  ", "     ", "\t", "\n", " \n", "\n  ", "\n\n", "\n\t"}
+	pieces := append(strings.Split(`aé#:-'"\!&*[},|>%`, ""), gaps...)
+	for seed := range uint64(150) {
+		random, selector := rand.New(rand.NewPCG(seed, 0)), "!spot"
+		for range random.IntN(20) {
+			for _, word := range []string{",", "tier", "in", "(a,", "b)"} {
+				selector += gaps[random.IntN(len(gaps))] + word
+			}
+		}
+		path := "/"
+		for range random.IntN(30) {
+			path += pieces[random.IntN(len(pieces))]
+		}
+		path += "url"
+		c, err := Parse(fmt.Appendf(nil, "nodeGroups: [{selector: %q, timeout: 1m}]\nwebhook: {urlFile: %q}", selector, path))
+		if err != nil || c.NodeGroups[0].Selector != selector || c.Webhook.URLFile != path {
+			t.Fatalf("seed %d: %q and %q became %q and %q: %v", seed, selector, path, c.NodeGroups, c.Webhook.URLFile, err)
+		}
+		wantConfig(t, mustYAML(t, c), c)
+	}
 }

@@ -17,7 +17,8 @@ var (
 
 // setScalar goes by the setting's type, not by YAML's guess, so quotes make no difference.
 func setScalar(v reflect.Value, text string) error {
-	text = strings.Join(strings.Fields(text), " ")
+	// Space around a value is a slip, or the line break that ends a block. Space inside it is meant.
+	text = strings.Map(plainSpace, strings.TrimSpace(text))
 	ok := false
 	switch {
 	case v.Type() == durationType:
@@ -29,7 +30,7 @@ func setScalar(v reflect.Value, text string) error {
 		v.SetInt(int64(d))
 	case v.Kind() == reflect.String:
 		for _, r := range text {
-			if r == unicode.ReplacementChar || !unicode.IsPrint(r) {
+			if r == unicode.ReplacementChar || !unicode.IsPrint(r) && r != '\t' && r != '\n' {
 				return fmt.Errorf("%s holds the stray character %U: retype it, and save the file as UTF-8", quote(text), r)
 			}
 		}
@@ -56,6 +57,14 @@ func setScalar(v reflect.Value, text string) error {
 		return fmt.Errorf("found %s, want %s", quote(text), describe(v.Type()))
 	}
 	return nil
+}
+
+// plainSpace replaces the typographic spaces that come with text copied from a page.
+func plainSpace(r rune) rune {
+	if unicode.Is(unicode.Zs, r) {
+		return ' '
+	}
+	return r
 }
 
 // describe says what a setting of this type looks like.
