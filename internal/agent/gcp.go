@@ -19,7 +19,7 @@ func (a *agent) onGCP(_ context.Context, self *corev1.Node) (platform, error) {
 	}
 	client := gcpclient.New(instance)
 	var gcp platform
-	gcp.triggers, gcp.sources = gce.Triggers(client, a.Config.GCP, a.Log)
+	gcp.triggers, gcp.sources = gce.Triggers(client, a.Config.GCP, a.nodeHasGPU, a.Log)
 	if len(gcp.triggers) > 0 {
 		gcp.checks = []doctor.Checker{doctor.GCP{Client: client}.Metadata}
 	}
@@ -27,4 +27,9 @@ func (a *agent) onGCP(_ context.Context, self *corev1.Node) (platform, error) {
 		gcp.providers = []lbderegister.Provider{neg.New(client)}
 	}
 	return gcp, nil
+}
+
+func (a *agent) nodeHasGPU() bool {
+	self, _ := a.self.Get()
+	return self != nil && (self.Labels["cloud.google.com/gke-accelerator"] != "" || self.Status.Capacity.Name("nvidia.com/gpu", "").Sign() > 0)
 }

@@ -39,10 +39,17 @@ type Instance struct {
 // AddInstance starts a machine with no notice pending.
 func (c *Cloud) AddInstance(options InstanceOptions) *Instance {
 	i := &Instance{InstanceOptions: options, cloud: c, keys: map[string]*key{}}
+	i.SetMachineType("e2-standard-4")
+	i.Set("scheduling/preemptible", "FALSE")
 	i.Set("preempted", "FALSE")
 	i.Set(maintenanceKey, "NONE")
 	c.locked(func() { c.instances = append(c.instances, i) })
 	return i
+}
+
+// SetMachineType takes a short name. The key holds a path.
+func (i *Instance) SetMachineType(name string) {
+	i.Set("machine-type", "projects/123456789/machineTypes/"+name)
 }
 
 // ProviderID is what the Node of such an instance has.

@@ -9,8 +9,9 @@ import (
 	"github.com/nodeagent/nodeagent/internal/notice"
 )
 
-// Triggers returns the triggers that the settings turn on, and their sources.
-func Triggers(client *gcpclient.Client, settings config.GCP, log *slog.Logger) (triggers []notice.Trigger, sources []notice.Source) {
+// Triggers returns the triggers that the settings turn on, and their sources. nodeHasGPU is asked
+// when a notice of maintenance comes.
+func Triggers(client *gcpclient.Client, settings config.GCP, nodeHasGPU func() bool, log *slog.Logger) (triggers []notice.Trigger, sources []notice.Source) {
 	add := func(setting config.GCPNotice, w watcher) {
 		if setting.Enabled {
 			w.client, w.log, w.warning = client, log, setting.Warning
@@ -23,11 +24,16 @@ func Triggers(client *gcpclient.Client, settings config.GCP, log *slog.Logger) (
 		reason: "Compute Engine is preempting the instance",
 		leaves: map[string]bool{"FALSE": false, "TRUE": true},
 	})
-	add(settings.Maintenance, watcher{
+	maintenance := watcher{
 		source: notice.Maintenance,
 		key:    "maintenance-event",
 		reason: "Compute Engine will stop the instance for host maintenance",
 		leaves: map[string]bool{"NONE": false, "MIGRATE_ON_HOST_MAINTENANCE": false, "TERMINATE_ON_HOST_MAINTENANCE": true},
-	})
+	}
+	// Any other warning is the operator's word.
+	if settings.Maintenance.Warning == config.Default().GCP.Maintenance.Warning {
+		maintenance.getsAnHour = machine{client, nodeHasGPU}.getsAnHour
+	}
+	add(settings.Maintenance, maintenance)
 	return triggers, sources
 }

@@ -28,12 +28,14 @@ type watcher struct {
 	// leaves has every known value, and whether the machine goes with it.
 	leaves  map[string]bool
 	warning time.Duration
+	// getsAnHour, if set, says whether gpuWarning holds in place of warning.
+	getsAnHour func(context.Context) bool
 }
 
 // Watch tells the inbox of the first verdict, and then of each change.
 func (w *watcher) Watch(ctx context.Context, inbox notice.Inbox) {
 	var told, leaving bool
-	w.follow(ctx, func(value string) {
+	w.follow(ctx, func(value string, notBefore time.Time) {
 		leaves, known := w.leaves[value]
 		switch {
 		case !known:
@@ -43,7 +45,7 @@ func (w *watcher) Watch(ctx context.Context, inbox notice.Inbox) {
 		case leaves:
 			// The key has no time. After a restart, the earlier deadline in the journal holds.
 			// Nor does it say whether the disk is kept, so the machine does not go for good.
-			inbox.Notify(notice.Notice{Source: w.source, Reason: w.reason, Deadline: time.Now().Add(w.warning), Forced: true})
+			inbox.Notify(notice.Notice{Source: w.source, Reason: w.reason, Deadline: w.deadline(ctx, notBefore), Forced: true})
 		default:
 			inbox.Withdraw(w.source)
 		}
@@ -51,9 +53,21 @@ func (w *watcher) Watch(ctx context.Context, inbox notice.Inbox) {
 	})
 }
 
-// follow reports the first value, and each that differs from the last. A read that fails is no value.
-func (w *watcher) follow(ctx context.Context, changed func(value string)) {
+// deadline counts the hour from the earliest that the notice can have come. One that was there at the
+// first read may be nearly used up.
+func (w *watcher) deadline(ctx context.Context, notBefore time.Time) time.Time {
+	deadline := time.Now().Add(w.warning)
+	if long := notBefore.Add(gpuWarning); long.After(deadline) && w.getsAnHour != nil && w.getsAnHour(ctx) {
+		return long
+	}
+	return deadline
+}
+
+// follow reports the first value, and each that differs from the last, with when the key was read
+// before. A read that fails is no value.
+func (w *watcher) follow(ctx context.Context, changed func(value string, notBefore time.Time)) {
 	var last *string
+	var readAt time.Time
 	for etag, failures := "", 0; ; {
 		began := time.Now()
 		value, err := w.client.Metadata(ctx, w.key, etag)
@@ -72,8 +86,9 @@ func (w *watcher) follow(ctx context.Context, changed func(value string)) {
 			failures = 0
 			if text := strings.TrimSpace(value.Text); last == nil || text != *last {
 				last = &text
-				changed(text)
+				changed(text, readAt)
 			}
+			readAt = time.Now()
 		}
 		if !step.Pause(ctx, nil, pollInterval-time.Since(began)) {
 			return

@@ -21,9 +21,10 @@ import (
 // scene is an instance, and what its triggers have said and logged.
 type scene struct {
 	*gcpfake.Instance
-	cloud    *gcpfake.Cloud
-	t        *testing.T
-	settings config.GCP
+	cloud      *gcpfake.Cloud
+	t          *testing.T
+	settings   config.GCP
+	nodeHasGPU bool
 
 	mu   sync.Mutex
 	said []string
@@ -39,7 +40,7 @@ func run(t *testing.T, test func(s *scene)) {
 }
 
 func (s *scene) watch() []notice.Source {
-	triggers, sources := Triggers(s.Client(), s.settings, slog.New(slog.NewTextHandler(s, nil)))
+	triggers, sources := Triggers(s.Client(), s.settings, func() bool { return s.nodeHasGPU }, slog.New(slog.NewTextHandler(s, nil)))
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var running sync.WaitGroup
 	for _, trigger := range triggers {
