@@ -40,7 +40,7 @@ var (
 	// A field of kube.Client, such as: c.Claims = For[...](c, "v1", "persistentvolumeclaims")
 	handlePattern = regexp.MustCompile(`c\.(\w+) = For\[.*\]\(c, "(?:(.*)/)?v\w+", "(\w+)"\)`)
 	// A custom resource, which is only ever listed, such as: "cilium.io/v2", "ciliumnetworkpolicies"
-	customPattern = regexp.MustCompile(`"([a-z0-9.]+\.(?:io|org|aws))/v\w+", "([a-z]+)"\)?[}\n]`)
+	customPattern = regexp.MustCompile(`"([a-z0-9.]+\.(?:io|org|aws|com))/v\w+", "([a-z]+)"\)?[}\n]`)
 )
 
 // agentSource is the text of every file of this module that the agent is built from.

@@ -95,15 +95,16 @@ func (c awsCluster) Bindings(ctx context.Context) ([]elb.Binding, error) {
 		both                 errgroup.Group
 		controller, autoMode []elb.Binding
 	)
-	both.Go(func() (err error) { controller, err = c.bindingsIn(ctx, "elbv2.k8s.aws/v1beta1"); return err })
-	both.Go(func() (err error) { autoMode, err = c.bindingsIn(ctx, "eks.amazonaws.com/v1"); return err })
+	ofController := kube.For[targetGroupBinding](c.client, "elbv2.k8s.aws/v1beta1", "targetgroupbindings")
+	ofAutoMode := kube.For[targetGroupBinding](c.client, "eks.amazonaws.com/v1", "targetgroupbindings")
+	both.Go(func() (err error) { controller, err = listBindings(ctx, ofController); return err })
+	both.Go(func() (err error) { autoMode, err = listBindings(ctx, ofAutoMode); return err })
 	err := both.Wait()
 	return append(controller, autoMode...), err
 }
 
-func (c awsCluster) bindingsIn(ctx context.Context, apiVersion string) ([]elb.Binding, error) {
+func listBindings(ctx context.Context, resource kube.Resource[targetGroupBinding]) ([]elb.Binding, error) {
 	var bindings []elb.Binding
-	resource := kube.For[targetGroupBinding](c.client, apiVersion, "targetgroupbindings")
 	err := resource.Each(ctx, kube.Query{}, func(b *targetGroupBinding) bool {
 		bindings = append(bindings, elb.Binding{
 			ARN: b.Spec.ARN, Name: b.Spec.Name, TargetType: b.Spec.TargetType, RoleARN: b.Spec.RoleARN,
