@@ -1,6 +1,9 @@
 package conntrack
 
-import "time"
+import (
+	"net/netip"
+	"time"
+)
 
 // lookAhead is how many flows are counted together.
 const lookAhead = 64
@@ -9,11 +12,11 @@ const lookAhead = 64
 // the processor's cache, so most of the rest is waiting for memory. Loads that follow each other
 // wait together, so each step first fetches what the whole batch needs.
 type batch struct {
-	judge     *judge
-	matcher   *matcher
-	tallies   []tally
-	summaries []Summary
-	matched   uint32
+	judge   *judge
+	matcher *matcher
+	tallies []tally
+	audits  map[netip.Addr]*audit
+	matched uint32
 
 	flows   [lookAhead]flow
 	seenAt  [lookAhead]time.Time
@@ -53,7 +56,7 @@ func (b *batch) count() {
 
 func (b *batch) fetchTallies() {
 	for _, i := range b.found {
-		b.fetched += b.tallies[i].history.first + b.tallies[i].ignoreAfter
+		b.fetched += b.tallies[i].history.first + b.tallies[i].settledAt
 	}
 	for _, i := range b.found {
 		if counts := b.tallies[i].history.counts; len(counts) > 0 {
@@ -68,10 +71,15 @@ func (b *batch) add(f *flow, watches []int32, now time.Time) {
 		return
 	}
 	b.matched++
+	crossOff(b.audits, f, b.matcher.everOwn)
 	v := b.judge.verdict(f, now, true)
 	for _, i := range watches {
-		b.tallies[i].add(f, v, &b.summaries[i], b.matcher.isProbe(f, &b.matcher.watches[i]), now)
-		if pool := b.tallies[i].pool; pool != nil && v.activity > idle {
+		r := client
+		if b.tallies[i].hasRoles {
+			r = b.matcher.roleOf(f, &b.matcher.watches[i])
+		}
+		b.tallies[i].add(f, v, r, now)
+		if pool := b.tallies[i].pool; pool != nil && v.activity > idle && r != ignored && r != scraper {
 			pool.offer(f, now, b.matcher.own)
 		}
 	}

@@ -3,6 +3,7 @@ package conntrack
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -22,27 +23,35 @@ const (
 // Closed counts the flows that Close ended, by what they were doing.
 type Closed struct{ Idle, Lull, Busy int }
 
-// Close ends the selected open flows of the watches, strangers included. Both ends of a TCP flow
+// Close ends the selected open flows of the watches. Both ends of a TCP flow
 // get a reset; of other flows only the entry is deleted. It waits up to a second for ends that do
 // not answer, and needs CAP_NET_RAW. The counts hold after an error too.
 func (m *Meter) Close(ctx context.Context, watches []Watch, which Selection) (Closed, error) {
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
 	var closed Closed
-	if err := m.prepare(watches); err != nil {
+	if err := m.prepare(ctx, watches); err != nil {
 		return closed, err
 	}
+	defer m.namespaces.release()
 	e := ender{own: m.matcher.own, gone: m.judge.gone, insist: which == AllFlows}
 	defer e.release()
 
 	began := time.Now().UnixNano()
 	_, err := scan(ctx, func(f *flow, now time.Time) error {
 		// Ending a flow leaves picked-up entries of its own.
-		found := m.matcher.match(f)
+		found := slices.DeleteFunc(m.matcher.match(f), func(i int32) bool { return m.matcher.roleOf(f, &watches[i]) == ignored })
 		if len(found) == 0 || f.pickedUp() && f.start >= began {
 			return nil
 		}
-		activity := m.judge.verdict(f, now, false).activity
+		v := m.judge.verdict(f, now, false)
+		activity := v.activity
+		// Nobody waited for a poll, so it is no loss either.
+		if w := &watches[found[0]]; activity > young && v.isPoll(m.matcher.roleOf(f, w), !w.SettledAt.IsZero() && now.After(w.SettledAt)) {
+			if activity = idle; which != AllFlows {
+				return nil
+			}
+		}
 		count := closed.counter(activity, which)
 		if count == nil {
 			return nil

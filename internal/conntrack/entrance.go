@@ -44,11 +44,19 @@ type Entrance struct {
 // Watch asks for the traffic of one entrance.
 type Watch struct {
 	Entrance
-	// IgnoreAfter, if set, makes flows that start later count as Strangers and as nothing else.
-	IgnoreAfter time.Time
-	// ProbePorts are those that the machine itself checks. Untranslated flows from one of its
-	// addresses to such a port are no arrivals, though they are in use while they are open.
+	// SettledAt, if set, is when arrivals should have stopped. Those around it are told from sparse polls.
+	SettledAt time.Time
+	// IgnoreFrom are sources whose flows count for nothing, and are never closed.
+	IgnoreFrom []netip.Addr
+	// Insiders, if set, are such sources too, and so are the machine's own addresses.
+	Insiders *Networks
+	// ProbePorts has a port for each check that the machine itself makes. Untranslated flows from one
+	// of its addresses to such a port count for nothing, unless they are too many or last too long.
 	ProbePorts []uint16
+	// ScrapePorts are the server's ports for metrics. Their flows count for nothing while they are few and sparse.
+	ScrapePorts []uint16
+	// SidePorts are those that may be scraped. After SettledAt, a few sparsely used connections to them are idle.
+	SidePorts []uint16
 	// ListenPorts help an entrance on any port to recognise flows that the kernel picked up in
 	// mid-stream, and so recorded the wrong way round.
 	ListenPorts []uint16
@@ -60,8 +68,10 @@ type Watch struct {
 
 // Summary is the traffic of one entrance. Flows that never carried payload are not traffic.
 type Summary struct {
-	// InUse counts open flows that moved payload within the idle limit, and young ones that may yet.
+	// InUse counts open flows that moved payload within the idle limit, or wait for an answer, and young ones that may yet.
 	InUse int
+	// Ongoing counts those of them that have been in one request, upload or download for some seconds.
+	Ongoing int
 	// Idle counts the other open flows.
 	Idle int
 	// Arrivals counts the flows, open or closed, that started in the last two minutes.
@@ -74,7 +84,13 @@ type Summary struct {
 	UsualGap time.Duration
 	// UsualPause is the longest silence that keeps coming back, as it does in bursty traffic.
 	UsualPause time.Duration
-	// Strangers counts flows that started after IgnoreAfter; Stranger is the source of the newest.
-	Strangers int
-	Stranger  netip.Addr
+	// Checks counts the flows of the last ten seconds that only shook hands.
+	Checks int
+	// Late counts the arrivals after SettledAt.
+	Late int
+	// LastSteady is the newest arrival near or after SettledAt that was no sparse poll. SteadyFrom sent it.
+	LastSteady time.Time
+	SteadyFrom netip.Addr
+	// Hidden means that the server's own sockets have shown connections that the table does not.
+	Hidden bool
 }

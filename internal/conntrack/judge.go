@@ -30,6 +30,8 @@ const (
 type verdict struct {
 	activity activity
 	payload  bool // it carried some, at any time
+	// These are of a flow in use, and are explained with talk and its signs.
+	waits, ongoing, frequent, periodic bool
 	// start and lastPayload are Unix nanoseconds, or zero if unknown.
 	start, lastPayload int64
 }
@@ -42,6 +44,8 @@ type judge struct {
 	gone      map[netip.Addr]bool
 	records   records
 	reading   uint8
+	// serverOf, if set, finds the socket that answers a flow.
+	serverOf func(*flow) *serverSocket
 }
 
 func newJudge(idleAfter time.Duration) judge {
@@ -62,10 +66,15 @@ func (j *judge) verdict(f *flow, now time.Time, remember bool) verdict {
 		}
 		v.lastPayload = v.start
 	default:
-		silence, turn := j.follow(f, now, remember)
+		silence, turn, talk := j.follow(f, now, remember)
 		silence = min(silence, age)
 		v.lastPayload = wall - int64(silence)
+		v.waits = f.state == tcpEstablished && talk.waits(silence)
+		v.ongoing = (f.state == tcpEstablished || talk.is(downloading)) && talk.ongoing(now.Sub(j.epoch), silence)
+		v.frequent, v.periodic = talk.is(frequent), talk.is(periodic)
 		switch {
+		case v.waits:
+			v.activity = busy
 		case silence >= j.idleAfter, f.oneShot() && silence >= oneShotFor:
 			v.activity = idle
 		case turn == answered && silence >= lullAfter && f.state == tcpEstablished:
@@ -97,11 +106,11 @@ func emptyActivity(f *flow, age time.Duration) activity {
 
 // follow returns how long an open flow has certainly moved no payload. A flow that cannot be
 // remembered has only its timer to show, so any packet keeps it in use.
-func (j *judge) follow(f *flow, now time.Time, remember bool) (time.Duration, turn) {
+func (j *judge) follow(f *flow, now time.Time, remember bool) (time.Duration, turn, talk) {
 	silence := j.timeouts.silence(f)
 	// An offloaded flow has no timer, and its counters may stand still.
 	if !f.hasCounters || !f.hasTimeout {
-		return silence, unknownTurn
+		return silence, unknownTurn, talk{}
 	}
 	key, check := identify(f)
 	r := record{
@@ -111,9 +120,11 @@ func (j *judge) follow(f *flow, now time.Time, remember bool) (time.Duration, tu
 	}
 	// The order of a picked-up flow's ends is unknown, and with it who asks.
 	takesTurns := f.protocol == TCP && !f.pickedUp()
-	ticks := uint32(now.Sub(j.epoch) / tick)
+	clock := now.Sub(j.epoch)
+	ticks := uint32(clock / tick)
 	old := j.records.find(key, check)
 	if old != nil {
+		r.talk = old.talk
 		sent := counter{uint64(r.sentPackets - old.sentPackets), uint64(r.sentBytes - old.sentBytes)}.asIPv4(f)
 		received := counter{uint64(r.receivedPackets - old.receivedPackets), uint64(r.receivedBytes - old.receivedBytes)}.asIPv4(f)
 		if sent == (counter{}) && received == (counter{}) || f.protocol == TCP && onlyUpkeep(sent, received) {
@@ -121,9 +132,19 @@ func (j *judge) follow(f *flow, now time.Time, remember bool) (time.Duration, tu
 			r.turn = old.turn.afterUpkeep(sent, received)
 		} else if takesTurns {
 			r.turn = old.turn.next(sent, received)
+			r.talk.hear(sent, received, clock, time.Duration(ticks-old.lastPayload)*tick)
 		}
 	} else if takesTurns {
 		r.turn = firstTurn(f)
+		r.talk = firstTalk(r.turn, clock, silence)
+	}
+	if takesTurns && f.state == tcpEstablished && !r.talk.is(consulted) && silence >= min(consultAfter, j.idleAfter) && j.serverOf != nil {
+		r.talk.signs |= consulted
+		// A socket that has just moved payload is ahead of the entry, and the next reading will show that.
+		if s := j.serverOf(f); s != nil && s.silence() >= silence/2 {
+			r.talk.consult(s, clock, time.Duration(now.UnixNano()-f.start))
+			silence = max(silence, min(s.silence(), 24*time.Hour))
+		}
 	}
 	r.lastPayload = ticks - uint32(silence/tick)
 	switch {
@@ -133,7 +154,7 @@ func (j *judge) follow(f *flow, now time.Time, remember bool) (time.Duration, tu
 	default:
 		j.records.add(r)
 	}
-	return silence, r.turn
+	return silence, r.turn, r.talk
 }
 
 // keep saves the record of a flow that this reading does not watch, as a later one may.

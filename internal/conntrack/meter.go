@@ -20,12 +20,16 @@ type Reading struct {
 	Total int
 	// Summaries has one element for each watch, in the same order.
 	Summaries []Summary
+	// SocketsErr says why the pods' own sockets cannot be read. The table alone was used then.
+	SocketsErr error
 }
 
 // Meter follows flows and entrances from one reading to the next. It is for one goroutine.
 type Meter struct {
-	judge   judge
-	matcher matcher
+	judge      judge
+	matcher    matcher
+	namespaces namespaces
+	audits     map[netip.Addr]*audit
 	// tallies has one for each watch, in their order, and then those of earlier watches.
 	tallies []tally
 	// filterFrom is the size of table from which the kernel is asked to filter.
@@ -43,7 +47,7 @@ type historyKey struct {
 
 // NewMeter returns a Meter for which a flow is idle once it has moved no payload for idleAfter.
 func NewMeter(idleAfter time.Duration) *Meter {
-	return &Meter{judge: newJudge(idleAfter), filterFrom: worthFiltering}
+	return &Meter{judge: newJudge(idleAfter), filterFrom: worthFiltering, namespaces: namespaces{dir: namespaceDir}}
 }
 
 // SetGone replaces the list of servers that no longer exist. Open flows to them are idle.
@@ -58,9 +62,26 @@ func (m *Meter) SetGone(addrs []netip.Addr) {
 func (m *Meter) Read(ctx context.Context, watches []Watch) (Reading, error) {
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
-	if err := m.prepare(watches); err != nil {
+	if err := m.prepare(ctx, watches); err != nil {
 		return Reading{}, err
 	}
+	defer m.namespaces.release()
+	m.beginAudits(ctx, watches)
+	reading, err := m.readTable(ctx, watches)
+	if err != nil {
+		return Reading{}, err
+	}
+	m.finishAudits(ctx)
+	for i := 0; i < len(watches) && len(m.audits) > 0; i++ {
+		if a, s := m.audits[watches[i].Addr.Unmap()], &reading.Summaries[i]; a != nil && watches[i].Side == Back {
+			s.Hidden, s.InUse, s.Ongoing = a.hidden, s.InUse+a.inUse, s.Ongoing+a.ongoing
+		}
+	}
+	reading.SocketsErr = m.namespaces.denied
+	return reading, nil
+}
+
+func (m *Meter) readTable(ctx context.Context, watches []Watch) (Reading, error) {
 	if filters, size := filtersFor(watches), sysctl("count"); len(filters) > 0 && m.filteringPays(size) {
 		reading, err := m.sumUp(watches, func(visit visitor) (int, error) { return int(size), scanFiltered(ctx, filters, visit) })
 		if err == nil || ctx.Err() != nil {
@@ -78,7 +99,7 @@ type visitor = func(f *flow, now time.Time) error
 
 func (m *Meter) sumUp(watches []Watch, scan func(visitor) (total int, err error)) (Reading, error) {
 	at := time.Now()
-	b := batch{judge: &m.judge, matcher: &m.matcher, tallies: m.talliesOfWatches(at), summaries: make([]Summary, len(watches))}
+	b := batch{judge: &m.judge, matcher: &m.matcher, tallies: m.talliesOfWatches(at), audits: m.audits}
 	for i := range b.tallies {
 		b.tallies[i].begin(&watches[i], at)
 	}
@@ -90,19 +111,22 @@ func (m *Meter) sumUp(watches []Watch, scan func(visitor) (total int, err error)
 	b.count()
 
 	m.judge.records.sweep(m.judge.reading)
+	summaries := make([]Summary, len(watches))
 	for i := range b.tallies {
-		b.tallies[i].finish(&b.summaries[i], at)
+		b.tallies[i].finish(&watches[i], &summaries[i], at)
 	}
 	m.matched = b.matched
-	return Reading{At: at, Took: time.Since(at), Total: total, Summaries: b.summaries}, nil
+	return Reading{At: at, Took: time.Since(at), Total: total, Summaries: summaries}, nil
 }
 
-func (m *Meter) prepare(watches []Watch) error {
+// prepare is for one call, after which the namespaces must be released.
+func (m *Meter) prepare(ctx context.Context, watches []Watch) error {
 	own, err := ownAddresses()
 	if err != nil {
 		return err
 	}
-	m.judge.timeouts = readTimeouts()
+	m.judge.timeouts, m.namespaces.own = readTimeouts(), own
+	m.judge.serverOf = func(f *flow) *serverSocket { return m.namespaces.serverOf(ctx, f) }
 	return m.matcher.reset(watches, own)
 }
 
@@ -134,7 +158,7 @@ func (m *Meter) reorderTallies() {
 		t := &m.tallies[i]
 		t.key = m.historyKey(i)
 		if was, found := left[t.key]; found {
-			t.history = old[was].history
+			t.memory = old[was].memory
 			delete(left, t.key)
 		}
 	}

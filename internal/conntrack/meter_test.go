@@ -84,7 +84,7 @@ func TestHealthChecksAreNotTraffic(t *testing.T) {
 		// Among so many, one that is still open is taken for a check too.
 		n.connect(to)
 		for _, s := range read(t, m, front(clusterPort), front(1)) {
-			if s.Idle = 0; s != (Summary{}) {
+			if s.Idle, s.Checks = 0, 0; s != (Summary{}) {
 				t.Errorf("got %+v, want nothing", s)
 			}
 		}
@@ -137,29 +137,27 @@ func TestFirstSightIsAgedByTheTimer(t *testing.T) {
 	}
 }
 
-func TestStrangersAndProbes(t *testing.T) {
+func TestProbesAreNoTrafficButAClientOnTheNodeIs(t *testing.T) {
 	n := newNetwork(t, ipv4)
 	m, w := NewMeter(time.Minute), back(n.pod)
 	w.ProbePorts = []uint16{podPort}
 	n.connectFrom(n.nodeNS, at(n.pod, podPort)).exchange().finish()
-	probe := n.connectFrom(n.nodeNS, at(n.pod, podPort)).ask()
-	want(t, m, w, counts{1, 0, 0})
-	probe.finish()
+	slow := n.connectFrom(n.nodeNS, at(n.pod, podPort)).ask()
+	await(t, m, w, counts{1, 0, 0})
+	slow.finish()
 	n.connect(at(n.node, clusterPort)).exchange().finish()
 	before := want(t, m, w, counts{0, 0, 1})
-
-	w.IgnoreAfter = time.Now()
-	n.connect(at(n.node, clusterPort)).finish()
-	stranger := n.connect(at(n.node, clusterPort)).exchange()
-	if s := want(t, m, w, counts{0, 0, 1}); s.Strangers != 1 || s.Stranger != n.client || s.LastArrival != before.LastArrival {
-		t.Errorf("got %+v, want one stranger from %v", s, n.client)
-	}
-	wantClosed(t, m, w, AllFlows, Closed{Busy: 1})
-	wantReset(t, "stranger", stranger.client)
 
 	must(t, netlink.ConntrackTableFlush(netlink.ConntrackTable))
 	if s := want(t, m, w, counts{0, 0, 1}); s.LastArrival != before.LastArrival || s.UsualGap != before.UsualGap {
 		t.Errorf("got %+v once the table forgot, want %+v", s, before)
+	}
+	for range 2 * mostProbes {
+		n.connectFrom(n.nodeNS, at(n.pod, podPort)).exchange().finish()
+	}
+	read(t, m, w)
+	if s := read(t, m, w)[0]; s.Arrivals < 2*mostProbes {
+		t.Errorf("got %+v, want the node's own requests", s)
 	}
 }
 

@@ -2,7 +2,6 @@ package conntrack
 
 import (
 	"context"
-	"encoding/binary"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -20,17 +19,7 @@ const (
 // destroySocket aborts this namespace's connection from t.src to t.dst, which resets its peer.
 // It reports false if there is none, or if the kernel was built without that ability.
 func (s *socket) destroySocket(ctx context.Context, t tuple) bool {
-	query := make([]byte, diagRequestSize)
-	query[0], query[1] = unix.AF_INET, byte(TCP)
-	if t.src.Addr().Is6() {
-		query[0] = unix.AF_INET6
-	}
-	binary.BigEndian.PutUint16(query[8:], t.src.Port())
-	binary.BigEndian.PutUint16(query[10:], t.dst.Port())
-	copy(query[12:], t.src.Addr().AsSlice())
-	copy(query[28:], t.dst.Addr().AsSlice())
-	binary.NativeEndian.PutUint64(query[diagRequestCookie:], ^uint64(0)) // any socket
-
+	query := diagQuery(t)
 	ask := func(message int, visit func([]byte) error) error {
 		request := nl.NewNetlinkRequest(message, unix.NLM_F_ACK)
 		request.AddRawData(query)

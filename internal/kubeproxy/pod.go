@@ -23,6 +23,14 @@ func PodFlows(pod *corev1.Pod, services []*Service) []conntrack.Watch {
 				probes = append(probes, port)
 			}
 		}
+		if container.Lifecycle == nil {
+			continue
+		}
+		for _, hook := range []*corev1.LifecycleHandler{container.Lifecycle.PostStart, container.Lifecycle.PreStop} {
+			if hook != nil && hook.HTTPGet != nil && hook.HTTPGet.Host == "" {
+				probes = append(probes, probePort(&corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: hook.HTTPGet}}, container.Ports))
+			}
+		}
 	}
 	for _, service := range services {
 		listens = append(listens, service.TargetPorts...)
@@ -34,12 +42,15 @@ func PodFlows(pod *corev1.Pod, services []*Service) []conntrack.Watch {
 	if pod.Spec.HostNetwork {
 		ports = listens
 	}
+	scrape, side := polledPorts(pod, services)
 	var flows []conntrack.Watch
 	for _, addr := range kube.PodAddrs(pod) {
 		for _, port := range ports {
 			flows = append(flows, conntrack.Watch{
 				Entrance:    conntrack.Entrance{Side: conntrack.Back, Addr: addr, Port: port},
 				ProbePorts:  probes,
+				ScrapePorts: scrape,
+				SidePorts:   side,
 				ListenPorts: listens,
 			})
 		}

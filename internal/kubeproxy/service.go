@@ -35,6 +35,9 @@ type Service struct {
 	OnMetalLB bool
 	// TargetPorts are the pod ports that the Service names by number.
 	TargetPorts []uint16
+	// targetNames are those that it names by name, and metricsPorts those that it calls metrics.
+	targetNames  []string
+	metricsPorts []uint16
 	// Entrances has one for each port that can be reached from outside the cluster.
 	Entrances []Entrance
 }
@@ -82,6 +85,11 @@ func Summarize(service *corev1.Service) *Service {
 	for _, port := range service.Spec.Ports {
 		if port.TargetPort.IntVal != 0 {
 			s.TargetPorts = append(s.TargetPorts, uint16(port.TargetPort.IntVal))
+			if isMetricsName(port.Name) {
+				s.metricsPorts = append(s.metricsPorts, uint16(port.TargetPort.IntVal))
+			}
+		} else if port.TargetPort.StrVal != "" {
+			s.targetNames = append(s.targetNames, port.TargetPort.StrVal)
 		}
 		protocol := protocolOf(port.Protocol)
 		entrance := Entrance{Port: uint16(port.NodePort)}

@@ -22,7 +22,9 @@ type wait struct {
 	pod         *corev1.Pod
 	began       time.Time
 	streamGrace time.Duration
-	reader      *reader
+	// ownGrace means that the pod has set its stream grace, which then also ends a request that is still going.
+	ownGrace bool
+	reader   *reader
 
 	services    []*kubeproxy.Service
 	hasServices bool
@@ -37,8 +39,9 @@ type wait struct {
 
 // await returns the reason why the pod may stop.
 func (h *Hooks) await(ctx context.Context, pod *corev1.Pod, began time.Time) error {
-	w := &wait{Hooks: h, pod: pod, began: began, streamGrace: h.streamGraceOf(pod), reader: h.readers.join(h.ctx)}
+	w := &wait{Hooks: h, pod: pod, began: began, reader: h.readers.join(h.ctx)}
 	defer h.readers.leave(w.reader)
+	w.streamGrace, w.ownGrace = h.streamGraceOf(pod)
 	var due step.Pace
 	for {
 		read := w.reader.read.Next()
@@ -73,11 +76,15 @@ func (w *wait) judge() (reason string) {
 	if w.removedAt.IsZero() {
 		return ""
 	}
+	if w.lastOfAll && verdict.QuietSince.IsZero() && step.Passed(w.removedAt.Add(w.settle())) {
+		// Its clients have nowhere else to go, so they will not stop coming.
+		verdict.QuietSince, verdict.Drained = w.removedAt.Add(w.settle()), verdict.Read && verdict.InUse == 0
+	}
 	if verdict.QuietSince.IsZero() && w.used && len(w.services) == 0 && !w.mayHaveBalancer() {
 		verdict = w.judgeBySilence(verdict)
 	}
 	switch {
-	case !verdict.QuietFor(w.streamGrace):
+	case !verdict.QuietFor(w.streamGrace), verdict.Ongoing > 0 && !w.ownGrace:
 		return ""
 	case !verdict.Drained && verdict.InUse > 0:
 		return fmt.Sprintf("it still has %s after %s, which the application must close", step.Count(verdict.InUse, "connection"), w.streamGrace)
@@ -97,6 +104,9 @@ func (w *wait) judgeBySilence(verdict traffic.Verdict) traffic.Verdict {
 	last := verdict.LastUsed
 	if last.Before(w.began) {
 		last = w.began
+	}
+	if verdict.Late > 0 {
+		return verdict
 	}
 	if w.silentSince.IsZero() && step.Passed(last.Add(traffic.KubeProxySettle)) {
 		w.silentSince = time.Now()
@@ -129,16 +139,16 @@ func (w *wait) mayHaveBalancer() bool {
 
 const longestStreamGrace = 48 * time.Hour
 
-func (h *Hooks) streamGraceOf(pod *corev1.Pod) time.Duration {
+func (h *Hooks) streamGraceOf(pod *corev1.Pod) (grace time.Duration, own bool) {
 	text, set := pod.Annotations[pods.StreamGraceAnnotation]
 	if !set {
-		return h.StreamGrace
+		return h.StreamGrace, false
 	}
 	grace, err := time.ParseDuration(strings.ToLower(strings.TrimSpace(text)))
 	if err != nil || grace < 0 || grace > longestStreamGrace {
 		h.Warn(pod, "BadAnnotation", fmt.Sprintf("ignoring the annotation %s=%.40q and using %v: write a duration of up to 48h, such as 90s or 10m",
 			pods.StreamGraceAnnotation, text, h.StreamGrace))
-		return h.StreamGrace
+		return h.StreamGrace, false
 	}
-	return grace
+	return grace, true
 }

@@ -15,6 +15,7 @@ import (
 func TestWhenAPodMayStop(t *testing.T) {
 	noService := func(w *world) { w.with(func() { w.services = nil }) }
 	nodePort := func(w *world) { w.with(func() { w.services[0].Entrances = []kubeproxy.Entrance{{Port: 30080}} }) }
+	download := func(w *world) { w.with(func() { w.ongoing = true }) }
 	skew := func(by time.Duration) func(*world) { return func(w *world) { w.with(func() { w.skew = by }) } }
 	streamGrace := func(text string) func(*world) {
 		return func(w *world) {
@@ -45,6 +46,9 @@ func TestWhenAPodMayStop(t *testing.T) {
 		{name: "no API server", gap: busyGap, prepare: func(w *world) { w.with(func() { w.noAPI = true }) }, after: 240 * second},
 		{name: "a stream", gap: busyGap, streams: 1, after: 35 * second, reason: "1 connection after 30s"},
 		{name: "a stream's annotation", gap: busyGap, streams: 1, prepare: streamGrace("3m"), after: 185 * second, reason: "after 3m0s"},
+		{name: "traffic past the settle time", gap: busyGap, lasting: 200 * second, after: 205 * second},
+		{name: "a download", gap: busyGap, streams: 1, grace: 300 * second, prepare: download, after: 295 * second, reason: "grace period"},
+		{name: "a download's annotation", gap: busyGap, streams: 1, prepare: func(w *world) { download(w); streamGrace("1m")(w) }, after: 65 * second},
 		{name: "a bad annotation", gap: busyGap, streams: 1, prepare: streamGrace("-1s"), after: 35 * second, events: []string{"a BadAnnotation"}},
 	} {
 		inWorld(t, c.name, func(w *world) {

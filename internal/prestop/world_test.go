@@ -45,7 +45,7 @@ type world struct {
 	// stored is the API server's pods, and watched is the agent's copy of those on its node.
 	stored, watched map[string]*corev1.Pod
 	stalled, noAPI  bool
-	blind           bool
+	blind, ongoing  bool
 	skew            time.Duration
 	services        kubeproxy.Services
 	clients         map[netip.Addr]clients
@@ -147,13 +147,17 @@ func (w *world) Read(_ context.Context, watches []conntrack.Watch) (reading conn
 	for _, watch := range watches {
 		c, last := w.clients[watch.Addr], time.Now()
 		summary := conntrack.Summary{InUse: c.streams}
-		for _, limit := range []time.Time{c.until, watch.IgnoreAfter} {
-			if !limit.IsZero() && limit.Before(last) {
-				last = limit
-			}
+		if !c.until.IsZero() && c.until.Before(last) {
+			last = c.until
+		}
+		if w.ongoing {
+			summary.Ongoing = c.streams
 		}
 		if c.gap > 0 {
 			summary.UsualGap, summary.LastArrival = c.gap, last.Truncate(c.gap)
+		}
+		if c.gap > 0 && c.gap < 8*second && !watch.SettledAt.IsZero() {
+			summary.LastSteady, summary.Late = summary.LastArrival, int(max(last.Sub(watch.SettledAt), 0)/c.gap)
 		}
 		reading.Summaries = append(reading.Summaries, summary)
 	}

@@ -125,8 +125,12 @@ func (r *rig) at(seconds float64) time.Time {
 
 // arrivals is traffic at a steady rate that stops at last, with one connection in use until busyUntil.
 func (r *rig) arrivals(gap, pause time.Duration, last, busyUntil float64) {
-	r.table = func(conntrack.Watch) conntrack.Summary {
+	r.table = func(w conntrack.Watch) conntrack.Summary {
 		s := conntrack.Summary{UsualGap: gap, UsualPause: pause, LastArrival: r.at(min(last, time.Since(r.began).Seconds()))}
+		if gap > 0 && gap < 8*time.Second && !w.SettledAt.IsZero() {
+			s.LastSteady, s.SteadyFrom = s.LastArrival, netip.MustParseAddr("192.0.2.7")
+			s.Late = int(max(s.LastArrival.Sub(w.SettledAt), 0) / gap)
+		}
 		if !step.Passed(r.at(busyUntil)) {
 			s.InUse = 1
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 // Sample is a gate's traffic now, and what it would mean for a removal made now.
@@ -26,17 +27,16 @@ func (n *Node) Gates() []Gate { return n.gates() }
 // Sample reads the table once, and returns the gates by name. blind says why the table proves
 // nothing. The samples then hold all the same, and take the whole settle time.
 func (w *Watcher) Sample(ctx context.Context, gates []Gate) (samples map[string]Sample, blind error) {
-	var watches []conntrack.Watch
-	for _, gate := range gates {
-		watches = append(watches, gate.Flows...)
-	}
 	now := time.Now()
-	summaries, blind := w.readOnce(ctx, watches)
+	summaries, blind := w.readOnce(ctx, watchesOf(gates))
+	var unseen []string
 	samples = make(map[string]Sample, len(gates))
 	for _, gate := range gates {
 		seen := evidence{Summary: merge(summaries[:len(gate.Flows)]), at: now}
 		if blind != nil {
 			seen.why = blind.Error()
+		} else if seen.Hidden {
+			seen.blindness, unseen = hidden, append(unseen, gate.Name)
 		}
 		summaries = summaries[len(gate.Flows):]
 		gate.RemovedAt = now
@@ -50,6 +50,9 @@ func (w *Watcher) Sample(ctx context.Context, gates []Gate) (samples map[string]
 			sample.PerSecond = float64(seen.Arrivals) / span.Seconds()
 		}
 		samples[gate.Name] = sample
+	}
+	if len(unseen) > 0 {
+		blind = fmt.Errorf("%s: %s", step.List(unseen), hidden.why)
 	}
 	return samples, blind
 }

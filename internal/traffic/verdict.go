@@ -19,6 +19,12 @@ const KubeProxySettle = 10 * time.Second
 // gap by chance about twice in a billion times.
 const gapsOfProof = 20
 
+// These bound the wait past the settle time: see steadyUntil.
+const (
+	gapsOfLook                = 5
+	longestLook, longestProof = 30 * time.Second, time.Minute
+)
+
 // Gate is an entrance, and what is known of its removal.
 type Gate struct {
 	// Name is shown to people, and tells gates apart.
@@ -30,6 +36,8 @@ type Gate struct {
 	Settle time.Duration
 	// DrainedAt is when an earlier drain found it drained. That stands until something arrives.
 	DrainedAt time.Time
+	// IgnoreFrom are sources whose flows are neither arrivals nor in use.
+	IgnoreFrom []netip.Addr
 
 	// port is the node's own, for one of its entrances.
 	port uint16
@@ -54,7 +62,7 @@ type Verdict struct {
 	Ongoing int
 	// Read means that a reading has included the gate.
 	Read bool
-	// Late counts the arrivals after the settle time. LateFrom sent the newest.
+	// Late counts the arrivals after the settle time, if they are more than a sparse poll. LateFrom sent the newest.
 	Late     int
 	LateFrom netip.Addr
 	// Unseen says why the table may not show the gate's traffic, and completes "as ...".
@@ -98,25 +106,44 @@ func quietAt(gate Gate, seen evidence, floor time.Duration) time.Time {
 	if !seen.blind() && seen.LastArrival.Before(gate.DrainedAt) {
 		return gate.RemovedAt
 	}
+	limit := later(gate.settledAt(), steadyUntil(gate, seen, floor))
 	if seen.blind() || seen.UsualGap == 0 {
-		return gate.settledAt()
+		return limit
 	}
 	// A silence that began before the removal was not caused by it, and traffic may resume.
 	pause := max(seen.UsualPause, gate.RemovedAt.Sub(seen.LastArrival))
 	window := max(gapsOfProof*seen.UsualGap, 2*pause, floor)
-	if at := later(seen.LastArrival, gate.RemovedAt).Add(window); at.Before(gate.settledAt()) {
+	if at := later(seen.LastArrival, gate.RemovedAt).Add(window); at.Before(limit) {
 		return at
 	}
-	return gate.settledAt()
+	return limit
 }
+
+// steadyUntil is how long steady arrivals hold a gate, even past its settle time. Those that have
+// come after it need the full proof. Those that went on for much of it get a look at whether they do.
+func steadyUntil(gate Gate, seen evidence, floor time.Duration) time.Time {
+	switch {
+	case seen.LastSteady.IsZero(), seen.LastArrival.Before(gate.RemovedAt.Add(gate.Settle / 3)):
+		return time.Time{}
+	case seen.isLate(gate):
+		return seen.LastSteady.Add(max(min(max(gapsOfProof*seen.UsualGap, 2*seen.UsualPause), longestProof), floor))
+	}
+	return seen.LastSteady.Add(max(min(max(gapsOfLook*seen.UsualGap, 2*seen.UsualPause), longestLook), floor))
+}
+
+// isLate reports whether more than a sparse poll has arrived after the settle time.
+func (e evidence) isLate(gate Gate) bool { return e.Late > 0 && e.LastSteady.After(gate.settledAt()) }
 
 // judge needs the last verdict because a dump is not atomic, and one alone can miss a flow.
 func judge(gate Gate, seen evidence, floor time.Duration, last Verdict) Verdict {
-	verdict := Verdict{Read: true, InUse: seen.InUse, Unseen: seen.why, UnseenFix: seen.fix, LastUsed: later(seen.LastArrival, seen.LastPayload)}
+	verdict := Verdict{Read: true, InUse: seen.InUse, Ongoing: seen.Ongoing, Unseen: seen.why, UnseenFix: seen.fix, LastUsed: later(seen.LastArrival, seen.LastPayload)}
 	inUse := fmt.Sprintf("%d in use", seen.InUse)
 	if gate.RemovedAt.IsZero() {
 		verdict.Waiting, verdict.Detail = "its removal from the balancers", inUse
 		return verdict
+	}
+	if seen.isLate(gate) {
+		verdict.Late, verdict.LateFrom = seen.Late, seen.SteadyFrom
 	}
 	if quiet := quietAt(gate, seen, floor); seen.at.Before(quiet) {
 		verdict.Waiting = "new connections to stop"
@@ -124,6 +151,10 @@ func judge(gate Gate, seen evidence, floor time.Duration, last Verdict) Verdict 
 			verdict.Waiting = fmt.Sprintf("the balancers' settle time of %s, as no traffic is seen to judge by", gate.Settle)
 		}
 		verdict.Detail = fmt.Sprintf("%s, quiet in %s", inUse, quiet.Sub(seen.at).Round(time.Second))
+		if verdict.Late > 0 {
+			verdict.Waiting = fmt.Sprintf("new connections from %s to stop", verdict.LateFrom)
+			verdict.Detail += fmt.Sprintf(", %d after the settle time, the last from %s", verdict.Late, verdict.LateFrom)
+		}
 		return verdict
 	}
 	verdict.QuietSince = last.QuietSince
@@ -145,15 +176,19 @@ func merge(summaries []conntrack.Summary) conntrack.Summary {
 	var sum conntrack.Summary
 	for _, s := range summaries {
 		sum.InUse += s.InUse
+		sum.Ongoing += s.Ongoing
 		sum.Idle += s.Idle
+		sum.Checks += s.Checks
+		sum.Late += s.Late
+		sum.Hidden = sum.Hidden || s.Hidden
 		sum.Arrivals += s.Arrivals
 		sum.LastArrival = later(sum.LastArrival, s.LastArrival)
 		sum.LastPayload = later(sum.LastPayload, s.LastPayload)
 		if s.UsualGap > 0 && (sum.UsualGap == 0 || s.UsualGap < sum.UsualGap) {
 			sum.UsualGap, sum.UsualPause = s.UsualGap, s.UsualPause
 		}
-		if s.Strangers > 0 {
-			sum.Strangers, sum.Stranger = sum.Strangers+s.Strangers, s.Stranger
+		if s.LastSteady.After(sum.LastSteady) {
+			sum.LastSteady, sum.SteadyFrom = s.LastSteady, s.SteadyFrom
 		}
 	}
 	return sum

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -27,7 +28,6 @@ func TestWhenAnEntranceHasDrained(t *testing.T) {
 		"the window starts at the last arrival": {gap: busy, last: 40, want: 45},
 		"bursts need twice their pause":         {gap: busy, pause: 15 * time.Second, want: 30},
 		"an earlier silence proves nothing":     {gap: busy, last: -20, want: 40},
-		"arrivals count up to the settle time":  {gap: busy, last: 1000, want: 120},
 		"a connection in use outlasts it":       {gap: busy, busyUntil: 200, want: 200},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -101,6 +101,11 @@ func TestABlindTableIsWaitedOutAndReported(t *testing.T) {
 	for why, blind := range map[string]func(*rig){
 		"cannot be read: denied": func(r *rig) { r.readErr = errors.New("denied") },
 		"eBPF":                   func(r *rig) { r.dataPlaneErr = errors.New("no answer") },
+		"its own sockets": func(r *rig) {
+			r.table = func(conntrack.Watch) conntrack.Summary {
+				return conntrack.Summary{UsualGap: busy, LastArrival: r.began, Hidden: true}
+			}
+		},
 	} {
 		scenario(t, func(r *rig) {
 			r.arrivals(busy, 0, 0, 0)
@@ -128,16 +133,52 @@ func TestReadingsThatHangEndNearTheSettleTimeAndBlockNoClose(t *testing.T) {
 	})
 }
 
-func TestStrangersAreNamedOnce(t *testing.T) {
+func TestTrafficThatGoesOnHoldsTheNodeAndIsNamed(t *testing.T) {
 	scenario(t, func(r *rig) {
-		r.table = func(w conntrack.Watch) conntrack.Summary {
-			if time.Now().Before(w.IgnoreAfter) {
-				return conntrack.Summary{InUse: 1, UsualGap: busy, LastArrival: time.Now()}
-			}
-			return conntrack.Summary{Strangers: 9, Stranger: netip.AddrFrom4([4]byte{192, 0, 2, byte(r.reads)})}
+		r.arrivals(busy, 0, 1000, 0)
+		answers := r.drain(r.budget(300, true))
+		if last := answers[len(answers)-1]; last.Text != "web (new connections from 192.0.2.7 to stop)" {
+			r.t.Errorf("%+v", last)
 		}
-		r.wantDrainedAt(120)
-		r.wantNote("web still gets connections from 192.0.2.")
+		r.node.Close(r.t.Context(), r.budget(300, true))
+		r.wantNote("web still gets connections from 192.0.2.7")
+		if text := r.wantLedger(ledger.StillArriving); !strings.Contains(text, "177") || !strings.Contains(text, "192.0.2.7") {
+			r.t.Error(text)
+		}
+	})
+}
+
+func TestWhatArrivesAroundTheSettleTime(t *testing.T) {
+	for name, c := range map[string]struct {
+		gap        time.Duration
+		last, want float64
+	}{
+		"traffic that ends just before": {busy, 118, 123},
+		"traffic that ends after":       {busy, 200, 205},
+		"slow traffic that ends before": {4 * time.Second, 110, 130},
+		"slow traffic that ends after":  {4 * time.Second, 130, 190},
+		"a poll that never ends":        {15 * time.Second, 1000, 120},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, func(r *rig) {
+				r.arrivals(c.gap, 0, c.last, 0)
+				r.wantDrainedAt(c.want)
+				r.wantLedger()
+			})
+		})
+	}
+}
+
+func TestTrafficThatComesBackIsSeenThoughNobodyAsks(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.arrivals(busy, 0, 0, 0)
+		r.wantDrainedAt(5)
+		time.Sleep(200 * time.Second)
+		r.mu.Lock()
+		r.arrivals(busy, 0, 1000, 0)
+		r.mu.Unlock()
+		time.Sleep(time.Second)
+		r.wantLedger(ledger.StillArriving)
 	})
 }
 

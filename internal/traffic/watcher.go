@@ -66,11 +66,11 @@ type Watcher struct {
 }
 
 type watched struct {
-	gate        Gate
-	verdict     Verdict
-	askedAt     time.Time
-	hasStranger bool
-	pool        *conntrack.Pool
+	gate    Gate
+	verdict Verdict
+	askedAt time.Time
+	hasLate bool
+	pool    *conntrack.Pool
 }
 
 // Watch starts a Watcher that runs until ctx ends.
@@ -213,8 +213,9 @@ func watchesOf(gates []Gate) []conntrack.Watch {
 		for _, watch := range gate.Flows {
 			if !gate.RemovedAt.IsZero() {
 				// Counting from now gives the moment as the kernel will stamp it, even if the time has been set.
-				watch.IgnoreAfter = now.Add(gate.settledAt().Sub(now))
+				watch.SettledAt = now.Add(gate.settledAt().Sub(now))
 			}
+			watch.IgnoreFrom = gate.IgnoreFrom
 			watch.Pool, watch.Closed = gate.pool, gate.closed
 			watches = append(watches, watch)
 		}
@@ -244,12 +245,29 @@ func (w *Watcher) read(ctx context.Context, gates []Gate) {
 	if err != nil {
 		reading.Summaries = make([]conntrack.Summary, len(watches))
 	}
-	all := w.blindness(err, w.clock.misleads())
+	if reading.SocketsErr != nil {
+		w.options.Notes.Add(fmt.Sprintf("going by the connection table alone, as the pods' sockets cannot be read: %v", reading.SocketsErr))
+	}
+	clockSet := w.clock.misleads()
+	all := w.blindness(err, clockSet)
 	for _, gate := range gates {
 		own := reading.Summaries[:len(gate.Flows)]
 		reading.Summaries = reading.Summaries[len(gate.Flows):]
-		w.record(gate, evidence{Summary: merge(own), at: began, blindness: all})
+		seen := evidence{Summary: merge(own), at: began, blindness: all}
+		if clockSet {
+			seen.LastSteady = time.Time{}
+		}
+		if seen.Hidden && !seen.blind() {
+			seen.blindness = hidden
+			w.options.Notes.Add("waiting by the clock for " + gate.Name + ", as " + hidden.why)
+		}
+		w.record(gate, seen)
 	}
+}
+
+var hidden = blindness{
+	"its own sockets show connections that the connection table does not, as with an eBPF data plane",
+	"have the data plane pass the pods' traffic through netfilter, with no NOTRACK rule (Cilium: bpf.hostLegacyRouting)",
 }
 
 // blindness says what keeps a reading from proving anything of any gate.
@@ -281,9 +299,9 @@ func (w *Watcher) record(gate Gate, seen evidence) {
 		return
 	}
 	entry.verdict = judge(gate, seen, w.options.QuietFloor, entry.verdict)
-	if seen.Strangers > 0 && !entry.hasStranger {
-		entry.hasStranger = true
-		w.options.Notes.Add(fmt.Sprintf("%s still gets connections from %s, %s after its removal: not waiting for them",
-			gate.Name, seen.Stranger, gate.Settle))
+	if entry.verdict.Late > 0 && !entry.hasLate {
+		entry.hasLate = true
+		w.options.Notes.Add(fmt.Sprintf("%s still gets connections from %s, %s after its removal: waiting for them to stop",
+			gate.Name, entry.verdict.LateFrom, gate.Settle))
 	}
 }
