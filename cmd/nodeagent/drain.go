@@ -39,7 +39,7 @@ The exit code is 2 if the drain does not end cleanly. Run it again to retry.`,
 		if err != nil {
 			return err
 		}
-		if reason := status.Protection.Reason; !flags.isDryRun() && (reason == report.ReasonObserveOnly || reason == report.ReasonControlPlane) {
+		if reason := status.Protection.Reason; !flags.isDryRun() && (reason == report.ReasonObserveOnly || reason == report.ReasonControlPlane || reason == report.ReasonBadSettings) {
 			return fmt.Errorf("%s is not drained, as %s", agent.Node(), status.Protection.Message)
 		}
 		concerns, err := flags.checkConsent(command, agent, request)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"log/slog"
 	"os"
 	"strings"
@@ -73,18 +72,15 @@ func (f *agentFlags) add(command *cobra.Command) {
 
 func (f *agentFlags) options(cmd *cobra.Command) (options agent.Options, err error) {
 	options = f.given
-	options.Config, err = config.Load(f.configFile)
-	if errors.Is(err, fs.ErrNotExist) && !cmd.Flags().Changed("config") {
-		options.Config, err = config.Default(), nil
-	}
-	if err != nil {
-		return options, err
-	}
+	options.Config, options.Source = agent.LoadSettings(f.configFile, !cmd.Flags().Changed("config"), options.StateDir)
 	if len(validation.IsDNS1123Subdomain(options.Node)) > 0 {
 		return options, fmt.Errorf("%.80q is not the name of a Node: set --node or NODE_NAME", options.Node)
 	}
 	options.Version, options.Log = version, newLogger(cmd.ErrOrStderr(), options.Config.Log)
 	klog.SetSlogLogger(options.Log)
+	if problem := options.Source.Problem; problem != nil {
+		options.Log.Error("the settings cannot be used", "cause", problem, "lastGoodSettings", !options.Source.UndoOnly)
+	}
 	options.Client, err = connect(f.kubeconfig)
 	return options, err
 }

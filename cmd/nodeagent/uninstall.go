@@ -29,11 +29,11 @@ func newUninstallCommand() *cobra.Command {
 			"  nodeagent uninstall --node \"$(hostname)\" --kubeconfig /etc/nodeagent/kubeconfig",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			flags.given.StateDir, flags.given.RunDir = filepath.Join(hostRoot, flags.given.StateDir), filepath.Join(hostRoot, flags.given.RunDir)
 			options, err := flags.options(cmd)
 			if err != nil {
 				return err
 			}
-			options.StateDir, options.RunDir = filepath.Join(hostRoot, options.StateDir), filepath.Join(hostRoot, options.RunDir)
 			options.DropInDir = filepath.Join(hostRoot, inhibit.DefaultDropInDir)
 			ctx, cancel := context.WithTimeout(cmd.Context(), uninstallLimit)
 			defer cancel()

@@ -25,6 +25,8 @@ import (
 // Options say where the agent runs.
 type Options struct {
 	Config config.Config
+	// Source is where Config came from. LoadSettings returns the two.
+	Source SettingsSource
 	Client *kube.Client
 	// Node is the name of this node, and Namespace is where agents keep what they share.
 	Node, Namespace string
@@ -64,6 +66,8 @@ type agent struct {
 	// draining is true from a drain's start until it has been undone.
 	draining atomic.Bool
 	drainer  *drain.Drainer
+	// leftAsItIs means that an agent with no settings keeps off a drain that may still be wanted.
+	leftAsItIs atomic.Bool
 	// latest is the parts of the latest drain, or nil once it has been undone.
 	latest atomic.Pointer[drainParts]
 
@@ -102,12 +106,17 @@ func Run(stop context.Context, options Options) error {
 	defer cancel()
 	defer endCover()
 
+	if err := a.failOneStart(); err != nil {
+		return err
+	}
 	background.Go(func() { a.feedWatchdog(ctx) })
 	if !a.awaitDuty(stop, cover, post, &background) {
 		return nil
 	}
 	a.connect(ctx)
+	a.keepSettings()
 	a.drainer = a.newDrainer()
+	a.leftAsItIs.Store(a.Source.UndoOnly && a.journal.Record().Drain != nil)
 	// The agent before this one has gone by now, so a port that is taken must not cost the node its drains.
 	if err := errors.Join(a.serve(ctx, &background), a.serveAgentCheck(ctx, &background), a.servePreStop(ctx, &background)); err != nil {
 		a.Log.Error("going on without a listener", "cause", err)
@@ -116,15 +125,23 @@ func Run(stop context.Context, options Options) error {
 
 	calm, hurry := context.WithCancel(ctx)
 	defer hurry()
-	held := &shutdownHold{Inbox: urgentInbox{a.drainer, hurry}}
+	held := &shutdownHold{Inbox: urgentInbox{a.drainer, func() {
+		hurry()
+		a.drainer.Recheck(a.self.Lifted) // a notice must not rest on a drain that no longer stands
+	}}}
 	var inbox, shutdownInbox notice.Inbox = held.Inbox, held
-	if a.Config.ObserveOnly {
+	switch {
+	case a.Source.UndoOnly:
+		inbox, shutdownInbox = deaf{}, deaf{}
+		background.Go(func() { a.onlyUndo(ctx) })
+	case a.Config.ObserveOnly:
 		inbox = a.observe(ctx)
 		shutdownInbox = inbox
 		if a.journal.Record().Drain != nil {
 			a.Log.Warn("an earlier agent's drain stays as it is, as the setting observeOnly is on")
 		}
-	} else {
+	default:
+		background.Go(func() { a.followMarks(ctx) })
 		background.Go(func() { a.keepAccountingOn(ctx) })
 		background.Go(func() { a.runDrainer(ctx, calm) })
 		background.Go(func() { a.beBusyInDrains(ctx, a.drainer) })
@@ -139,7 +156,7 @@ func Run(stop context.Context, options Options) error {
 	background.Go(func() { a.serveControl(ctx, inbox) })
 	background.Go(func() { a.runSignals(ctx) })
 	a.awaitFirstLook(stop)
-	a.probe.set(nil)
+	a.announceStart()
 
 	<-stop.Done()
 	held.outlast(a.Log)

@@ -15,7 +15,7 @@ import (
 // proxyPatience is how long a node with no kube-proxy stays out of service after a boot.
 const proxyPatience = 30 * time.Second
 
-// urgentInbox passes notices on, and tells a drainer that has not started yet to do so.
+// urgentInbox passes notices on, and first tells the drainer to get ready.
 type urgentInbox struct {
 	control.Drains
 	hurry func()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/doctor"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/node"
 	"github.com/nodeagent/nodeagent/internal/notice"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -39,8 +40,10 @@ var cloudSources = []notice.Source{
 
 // providerList holds the providers, which are known only once the Node has been read.
 type providerList struct {
-	all     atomic.Pointer[[]lbderegister.Provider]
-	checks  atomic.Pointer[[]doctor.Checker]
+	all    atomic.Pointer[[]lbderegister.Provider]
+	checks atomic.Pointer[[]doctor.Checker]
+	// noNode means that the Node had gone before the agent started.
+	noNode  atomic.Bool
 	changed step.Signal
 }
 
@@ -50,7 +53,7 @@ func (l *providerList) set(providers []lbderegister.Provider) {
 }
 
 func (l *providerList) get(ctx context.Context) ([]lbderegister.Provider, error) {
-	if changed := l.changed.Next(); l.all.Load() == nil {
+	if changed := l.changed.Next(); l.all.Load() == nil && !l.noNode.Load() {
 		select {
 		case <-changed:
 		case <-ctx.Done():
@@ -67,6 +70,13 @@ func (a *agent) watchCloud(ctx context.Context, inbox notice.Inbox) {
 	var background sync.WaitGroup
 	defer background.Wait()
 	providers := a.haproxyProviders()
+	if _, err := a.self.Await(ctx); errors.Is(err, node.ErrNoNode) {
+		a.providers.noNode.Store(true)
+		if a.providers.checks.Store(new([]doctor.Checker)); len(providers) > 0 {
+			a.providers.set(providers)
+		}
+		a.providers.changed.Wake()
+	}
 	a.self.Follow(ctx, func(self *corev1.Node) bool {
 		var watched []notice.Source
 		var checks []doctor.Checker
@@ -81,7 +91,7 @@ func (a *agent) watchCloud(ctx context.Context, inbox notice.Inbox) {
 			for _, trigger := range found.triggers {
 				background.Go(func() { trigger.Watch(ctx, inbox) })
 			}
-			if found.learn != nil {
+			if found.learn != nil && !a.Source.UndoOnly {
 				background.Go(func() { found.learn(ctx) })
 			}
 		}

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,12 +33,14 @@ func (a *agent) publishConditions(ctx context.Context) {
 	for backOff := time.Second; ctx.Err() == nil; {
 		drainChanged, lockChanged, nodeChanged := a.drainer.Changed(), a.shutdownChanged.Next(), a.self.Changed.Next()
 		var later <-chan time.Time
-		if self, err := a.self.Get(); err == nil {
-			due, heldBack := a.conditionsDue(self)
+		if self, err := a.self.Live(); err == nil {
+			due, heldBack, err := a.conditionsDue(ctx, self)
 			if heldBack {
 				later = time.After(time.Second)
+			} else if !a.inPod() {
+				later = time.After(node.RenewEvery / 5)
 			}
-			if err := a.self.SetConditions(ctx, due...); err == nil {
+			if err = errors.Join(err, a.self.SetConditions(ctx, due...)); err == nil {
 				backOff = time.Second
 			} else if ctx.Err() == nil {
 				if backOff == time.Second {
@@ -57,8 +60,8 @@ func (a *agent) publishConditions(ctx context.Context) {
 }
 
 // conditionsDue leaves out what can wait, and then says so.
-func (a *agent) conditionsDue(self *corev1.Node) (due []corev1.NodeCondition, heldBack bool) {
-	state, standing := &a.conditions, a.drainer.Standing()
+func (a *agent) conditionsDue(ctx context.Context, self *corev1.Node) (due []corev1.NodeCondition, heldBack bool, err error) {
+	state, standing := &a.conditions, a.standing()
 	progress, drained := node.DrainConditions(standing)
 	due = append(due, drained)
 	shown := node.Condition(self, progress.Type)
@@ -71,39 +74,46 @@ func (a *agent) conditionsDue(self *corev1.Node) (due []corev1.NodeCondition, he
 		heldBack = true
 	}
 
-	switch protection := a.protection(); {
-	case standing.Forced: // the lock goes at the end, which is no fault
-	case protection.Protected:
+	if drained.Reason == report.ReasonInService {
+		due, err = a.self.WithoutForeign(ctx, due...)
+	}
+
+	switch protection := a.protectionIn(standing); {
+	case standing.Forced && standing.Running && !protection.Protected: // a resumed drain has only the keeper's lock
+	case protection.Protected, protection.Reason == report.ReasonMachineLeaving, a.Source.UndoOnly:
 		state.unprotectedSince = time.Time{}
-		due = append(due, node.ProtectionCondition(protection))
+		due = append(due, node.ProtectionCondition(protection, a.inPod()))
 	case state.unprotectedSince.IsZero():
 		state.unprotectedSince, heldBack = time.Now(), true
 	case time.Since(state.unprotectedSince) < alarmAfter:
 		heldBack = true
 	default:
-		due = append(due, node.ProtectionCondition(protection))
+		due = append(due, node.ProtectionCondition(protection, a.inPod()))
 	}
-	return due, heldBack
+	return due, heldBack, err
 }
+
+func (a *agent) inPod() bool { return a.ProbeFile != "" }
 
 // awaitConditions returns once the Node shows how the drain has ended, or when ctx ends.
 func (a *agent) awaitConditions(ctx context.Context) {
-	want, _ := node.DrainConditions(a.drainer.Standing())
+	want, _ := node.DrainConditions(a.standing())
 	a.self.Follow(ctx, func(self *corev1.Node) bool {
+		_, err := a.self.Live()
 		shown := node.Condition(self, want.Type)
-		return shown.Status != want.Status || shown.Message != want.Message
+		return err == nil && (shown.Status != want.Status || shown.Message != want.Message)
 	})
 }
 
 // publishStop keeps a node whose agent was removed from looking protected.
 func (a *agent) publishStop(ctx context.Context) {
-	self, err := a.self.Get()
-	if err != nil || a.drainer.Standing().Forced || node.Condition(self, report.ConditionProtected).Status != corev1.ConditionTrue {
+	self, err := a.self.Live()
+	if err != nil || node.Condition(self, report.ConditionProtected).Status != corev1.ConditionTrue {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	stopped := node.ProtectionCondition(report.Protection{Reason: report.ReasonAgentStopped, Message: "the agent was stopped"})
+	stopped := node.ProtectionCondition(report.Protection{Reason: report.ReasonAgentStopped, Message: "the agent was stopped"}, a.inPod())
 	stopped.Status = corev1.ConditionUnknown
 	_ = a.self.SetConditions(ctx, stopped) // its permissions may have gone first
 }

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/nodeagent/nodeagent/internal/control"
 	"github.com/nodeagent/nodeagent/internal/kube"
@@ -48,7 +49,7 @@ func (a *agent) serveControl(ctx context.Context, inbox notice.Inbox) {
 
 func (a *agent) ownNode() control.Self {
 	return control.Self{
-		Get:     a.self.Get,
+		Get:     a.self.Live,
 		Changed: a.self.Changed.Next,
 		Annotate: func(ctx context.Context, changes control.Annotations) (*corev1.Node, error) {
 			return a.Client.Nodes.Patch(ctx, "", a.Node, kube.Patch{Metadata: kube.MetadataPatch{Annotations: changes}})
@@ -113,6 +114,9 @@ func (a *agent) writeReport(ctx context.Context, drain report.Drain) error {
 		return nil
 	}
 	_, err := a.ownNode().Annotate(ctx, control.Annotations{control.LastDrainAnnotation: &value})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
 	return err
 }
 

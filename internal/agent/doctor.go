@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"slices"
 
 	"github.com/nodeagent/nodeagent/internal/doctor"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
@@ -16,6 +17,7 @@ func (a *agent) doctor(ctx context.Context) report.Doctor {
 	defer cancel()
 	self, _ := a.self.Get() // the check of RBAC says why not
 	shutdown := doctor.Shutdown{Settings: a.Config, Status: a.shutdown.Status(), Timeout: a.timeout(notice.Shutdown), Exempt: a.exempt(), Node: self}
+	shutdown.UndoOnly = a.Source.UndoOnly
 	traffic := doctor.Traffic{Settings: a.Config}
 	rbac := doctor.RBAC{Client: a.Client, Settings: a.Config, Node: a.Node, Namespace: a.Namespace}
 	journal := doctor.Journal{Dir: a.StateDir, LastErr: a.journal.Err(), ObserveOnly: a.Config.ObserveOnly}
@@ -33,5 +35,8 @@ func (a *agent) doctor(ctx context.Context) report.Doctor {
 		}
 	}
 	checkers := append([]doctor.Checker{shutdown.Check, traffic.Conntrack, traffic.Proxy, rbac.Check}, cloud...)
+	if a.Source.Problem != nil {
+		checkers = slices.Insert(checkers, 0, doctor.Known(doctor.BadSettings(a.Source.warning())))
+	}
 	return doctor.Run(ctx, a.Node, append(checkers, balancers.Check, journal.Check)...)
 }

@@ -25,6 +25,9 @@ func (a *agent) plan(ctx context.Context) (report.Plan, error) {
 }
 
 func (a *agent) planFor(ctx context.Context, n notice.Notice) (report.Plan, error) {
+	if a.Source.UndoOnly {
+		return forecast.Skipped(a.Node, a.Source.warning()), nil
+	}
 	// An idle agent would otherwise keep the memory of all the cluster's Services for minutes.
 	defer func() { go debug.FreeOSMemory() }()
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)

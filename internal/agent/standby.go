@@ -25,6 +25,9 @@ func (a *agent) holdsShutdowns() bool { return a.Config.Triggers.Shutdown && !a.
 // awaitDuty returns once no other agent acts on this node, or false if stop ends first.
 // The lock that it takes meanwhile lasts until cover ends, and through a shutdown that is pending then.
 func (a *agent) awaitDuty(stop, cover context.Context, post *duty.Post, background *sync.WaitGroup) bool {
+	if a.Source.Problem != nil && !a.giveWay(stop) {
+		return false
+	}
 	err := post.Take()
 	if errors.Is(err, duty.ErrTaken) {
 		holder, _ := duty.Peek(a.RunDir)
@@ -66,7 +69,9 @@ func (a *agent) standBy(stop, cover context.Context, post *duty.Post, background
 		}
 		// An update waits for this agent's lock only where it would otherwise lose one.
 		holder, _ := duty.Peek(a.RunDir)
-		if problem := unfit.Load(); problem != nil && holder.Locked {
+		if problem := unfit.Load(); a.Source.Problem != nil {
+			a.probe.set(a.Source.Problem)
+		} else if problem != nil && holder.Locked {
 			a.probe.set(*problem)
 		} else {
 			a.probe.set(nil)

@@ -15,8 +15,9 @@ import (
 // status makes no call.
 func (a *agent) status() report.Status {
 	// The request is read first, so that the drain beside it is never an older one.
-	status := report.Status{Node: a.Node, Time: time.Now(), Version: a.Version, Request: a.requests().ActedOn(), Protection: a.protection()}
-	standing := a.drainer.Standing()
+	status := report.Status{Node: a.Node, Time: time.Now(), Version: a.Version, Request: a.requests().ActedOn()}
+	standing := a.standing()
+	status.Protection = a.protectionIn(standing)
 	record := a.journal.Record()
 	if record.Drain != nil && record.Drain.Boot == a.boot {
 		for _, n := range record.Drain.Notices {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -29,7 +30,7 @@ type probe struct {
 func (p *probe) set(problem error) {
 	text, state := probeOK, daemon.SdNotifyReady+"\nSTATUS="
 	if problem != nil {
-		text, state = problem.Error(), "STATUS="+problem.Error()
+		text, state = problem.Error(), "STATUS="+strings.ReplaceAll(problem.Error(), "\n", "; ")
 	}
 	if text == p.last {
 		return
@@ -41,6 +42,15 @@ func (p *probe) set(problem error) {
 	}
 	if err != nil {
 		p.log.Warn("cannot tell kubelet or systemd how the start went", "cause", err)
+	}
+}
+
+// announceStart never passes the startup probe of a pod with bad settings, which stops a rollout.
+// systemd would kill a unit that has not started, and failOneStart has told it already.
+func (a *agent) announceStart() {
+	a.probe.set(a.Source.Problem)
+	if a.Source.Problem != nil {
+		_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // the line above has logged any failure
 	}
 }
 

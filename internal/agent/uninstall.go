@@ -66,7 +66,7 @@ func Uninstall(ctx context.Context, options Options) error {
 	return nil
 }
 
-// deaf is the inbox of an uninstall, which wants a cloud's balancers but not its notices.
+// deaf is the inbox of an agent that only undoes, which wants a cloud's balancers but not its notices.
 type deaf struct{}
 
 func (deaf) Notify(notice.Notice)   {}

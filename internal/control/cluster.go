@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/nodeagent/nodeagent/internal/kube"
+	ownnode "github.com/nodeagent/nodeagent/internal/node"
 	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -32,7 +33,7 @@ func (c Cluster) Statuses(ctx context.Context) ([]report.Status, error) {
 	pods := c.agentPods(ctx, "")
 	statuses := []report.Status{}
 	err := c.Client.Nodes.Each(ctx, kube.Query{}, func(node *corev1.Node) bool {
-		statuses = append(statuses, statusOf(node, pods[node.Name]))
+		statuses = append(statuses, statusOf(node, pods.on(node.Name)))
 		return true
 	})
 	return statuses, explain(err, "list", "")
@@ -61,9 +62,9 @@ func (c Cluster) WatchStatuses(ctx context.Context, interval time.Duration, visi
 		if notListed != nil || errors.Is(podsErr, kube.ErrNotListed) {
 			continue
 		}
-		agents, statuses := agentPodsOf(known), []report.Status{}
+		agents, statuses := agentPodsOf(known, podsErr), []report.Status{}
 		for _, node := range all {
-			statuses = append(statuses, statusOf(node, agents[node.Name]))
+			statuses = append(statuses, statusOf(node, agents.on(node.Name)))
 		}
 		if !reflect.DeepEqual(statuses, last) {
 			last, err = statuses, visit(statuses)
@@ -82,32 +83,45 @@ func (c Cluster) Names(ctx context.Context) ([]string, error) {
 	return names, explain(err, "list", "")
 }
 
-// agentPod is the state of the agent's pod on a node. The zero value means that none is known, as
-// in host mode, or for a user who may not list pods.
+// agentPod is the state of the agent's pod on a node. The zero value means that there is none.
 type agentPod struct {
 	name    string
 	running bool
+	// unlisted means that the pods could not be listed.
+	unlisted bool
+}
+
+// agentPods are by node, and nil if they could not be listed.
+type agentPods map[string]agentPod
+
+func (all agentPods) on(node string) agentPod {
+	if all == nil {
+		return agentPod{unlisted: true}
+	}
+	return all[node]
 }
 
 // agentPods returns those of one node, or of all.
-func (c Cluster) agentPods(ctx context.Context, node string) map[string]agentPod {
+func (c Cluster) agentPods(ctx context.Context, node string) agentPods {
 	query := kube.Query{Cached: true}
 	if node != "" {
 		query = kube.PodsOn(node)
 	}
 	query.Labels = agentLabel
-	pods, _ := c.Client.Pods.List(ctx, query)
-	return agentPodsOf(pods)
+	return agentPodsOf(c.Client.Pods.List(ctx, query))
 }
 
 const agentLabel = "app.kubernetes.io/name=nodeagent"
 
-func agentPodsOf(all []*corev1.Pod) map[string]agentPod {
-	pods := map[string]agentPod{}
+func agentPodsOf(all []*corev1.Pod, err error) agentPods {
+	if err != nil {
+		return nil
+	}
+	pods := agentPods{}
 	for _, pod := range all {
 		found := agentPod{name: pod.Namespace + "/" + pod.Name}
 		for _, container := range pod.Status.ContainerStatuses {
-			found.running = found.running || container.Name == "agent" && container.State.Running != nil
+			found.running = found.running || container.Name == "agent" && container.State.Running != nil && pod.DeletionTimestamp == nil
 		}
 		if !pods[pod.Spec.NodeName].running {
 			pods[pod.Spec.NodeName] = found
@@ -136,27 +150,45 @@ func statusOf(node *corev1.Node, pod agentPod) report.Status {
 	case outcome == report.Cancelled:
 		status.State = report.Returning
 	}
+	// The agent may not be there to say so.
+	if why := ownnode.LiftedOwn(node); why != "" && status.Outcome == report.Drained {
+		status.Outcome, status.Message = report.Incomplete, why
+	}
 	return status
 }
 
 // protectionOf does not believe a condition whose writer may have gone.
 func protectionOf(node *corev1.Node, pod agentPod) report.Protection {
 	condition := conditionOf(node, report.ConditionProtected)
-	switch {
+	claim, ready := ownnode.ProtectionOf(condition), conditionOf(node, corev1.NodeReady).Status
+	switch age := time.Since(condition.LastHeartbeatTime.Time); {
 	case condition.Type == "" && pod.name == "":
 		return report.Protection{Reason: ReasonNoAgent, Message: "no agent has reported from this node"}
-	case conditionOf(node, corev1.NodeReady).Status == corev1.ConditionUnknown:
+	case ready == corev1.ConditionUnknown:
 		return report.Protection{Reason: ReasonNotReady, Message: "the node is off or out of reach"}
+	case claim.Protected && ready == corev1.ConditionFalse:
+		return report.Protection{Reason: ReasonNotReady, Message: "the node is not Ready, so its agent may not be running"}
+	case ownnode.IsRenewed(condition) && age > heartbeatLife:
+		since := condition.LastHeartbeatTime.UTC().Format(time.RFC3339)
+		return report.Protection{Reason: report.ReasonAgentStopped, Message: "the agent on the host has not reported since " + since}
+	case ownnode.IsRenewed(condition):
 	case pod.name != "" && !pod.running:
 		return report.Protection{Reason: report.ReasonAgentStopped, Message: "the agent in the pod " + pod.name + " is not running"}
 	case condition.Type == "":
 		return report.Protection{Reason: ReasonNoAgent, Message: "the agent in the pod " + pod.name + " has not reported"}
+	case claim.Protected && pod.unlisted:
+		return report.Protection{Reason: report.ReasonUnknown, Message: "the agent last said protected, and only the permission to list pods would show that it still runs"}
+	case claim.Protected && pod.name == "":
+		return report.Protection{Reason: report.ReasonAgentStopped, Message: "the agent's pod is gone"}
 	}
-	return report.Protection{Protected: condition.Status == corev1.ConditionTrue, Reason: condition.Reason, Message: condition.Message}
+	return claim
 }
 
+// heartbeatLife allows for a slow write, and for clocks that differ a little.
+const heartbeatLife = ownnode.RenewEvery + 2*time.Minute
+
 func (c Cluster) whySilent(ctx context.Context, node *corev1.Node) error {
-	pod := c.agentPods(ctx, node.Name)[node.Name]
+	pod := c.agentPods(ctx, node.Name).on(node.Name)
 	text := fmt.Sprintf("the agent on %s does not answer: the node may be off, or the agent may be unable to patch its Node", node.Name)
 	switch protection := protectionOf(node, pod); {
 	case protection.Reason == ReasonNoAgent && pod.name == "":
@@ -172,7 +204,7 @@ func explain(err error, verb, name string) error {
 	var unreachable *url.Error
 	switch {
 	case apierrors.IsNotFound(err) && name != "":
-		return fmt.Errorf("the cluster has no node named %s: `kubectl get nodes` lists them", name)
+		return sentence{ownnode.ErrNoNode, fmt.Sprintf("the cluster has no node named %s: `kubectl get nodes` lists them", name)}
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "+verb+" "):
 		return sentence{ErrDenied, fmt.Sprintf("you lack the permission to %s nodes, which this command needs", verb)}
 	case apierrors.IsForbidden(err):

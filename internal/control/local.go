@@ -107,10 +107,13 @@ type heard struct {
 	at time.Time
 }
 
-// now keeps the agent's clock running between its words.
+// now keeps the agent's clock running between its words, and does not vouch for one that is silent.
 func (h heard) now() report.Status {
 	status := h.Status
 	status.Time = status.Time.Add(time.Since(h.at))
+	if status.Stale != "" && status.Protection.Protected {
+		status.Protection = report.Protection{Reason: report.ReasonUnknown, Message: "the agent cannot be heard"}
+	}
 	return status
 }
 

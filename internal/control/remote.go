@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/kube"
+	ownnode "github.com/nodeagent/nodeagent/internal/node"
 	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -119,6 +120,8 @@ func (r Remote) Watch(ctx context.Context, visit func(report.Status) bool) error
 		case w.last.at.IsZero() && err != nil:
 			return err
 		case w.last.at.IsZero():
+		case errors.Is(err, ownnode.ErrNoNode):
+			return sentence{ownnode.ErrNoNode, "the Node " + r.Name + " has been deleted, so its agent can be followed only on the machine"}
 		default:
 			if w.last.Stale = ""; err != nil {
 				w.last.Stale = err.Error()
@@ -215,7 +218,7 @@ func (r Remote) FromConditions(ctx context.Context) (report.Status, error) {
 	if err != nil {
 		return report.Status{}, err
 	}
-	status := statusOf(node, r.agentPods(ctx, r.Name)[r.Name])
+	status := statusOf(node, r.agentPods(ctx, r.Name).on(r.Name))
 	status.Stale = "this is from the Node's conditions, as the live view needs the permission to patch the Node"
 	status.Last, _ = lastDrainOf(node)
 	return status, nil

@@ -33,6 +33,7 @@ func Run(ctx context.Context, node string, checkers ...Checker) report.Doctor {
 type name string
 
 const (
+	settings  name = "settings"
 	lock      name = "lock"
 	delayCap  name = "delay-cap"
 	kubeletOn name = "kubelet"
@@ -60,4 +61,9 @@ func (n name) warn(message, fix string) []report.Check {
 
 func (n name) fail(message, fix string) []report.Check {
 	return n.check(report.CheckFailed, message, fix)
+}
+
+// BadSettings is the check of an agent that could not use its settings file.
+func BadSettings(problem string) []report.Check {
+	return settings.fail(problem, "correct the file until `nodeagent config check` passes, then restart the agent's pods or its unit")
 }

@@ -25,12 +25,17 @@ type Shutdown struct {
 	Exempt string
 	// Node may be nil.
 	Node *corev1.Node
+	// UndoOnly means that the agent has no settings to go by.
+	UndoOnly bool
 }
 
 // Check covers the lock, logind's delay cap and kubelet's own graceful shutdown.
 func (s Shutdown) Check(context.Context) []report.Check {
 	if !s.Settings.Triggers.Shutdown {
-		const off = "the setting triggers.shutdown is off"
+		off := "the setting triggers.shutdown is off"
+		if s.UndoOnly {
+			off = "the agent has no settings to go by"
+		}
 		return slices.Concat(lock.skip(off), delayCap.skip(off), kubeletOn.skip(off))
 	}
 	return slices.Concat(s.lock(), s.delayCap(), s.kubelet())
@@ -44,6 +49,8 @@ func (s Shutdown) lock() []report.Check {
 	case !s.heard():
 		return lock.fail(cmp.Or(s.Status.Problem, "the shutdown lock is not held"),
 			"on the node, see `systemctl status dbus systemd-logind` and start what is not running; the agent's pod needs /run/dbus, and to be privileged")
+	case s.Status.BypassedIn > 0 && s.Exempt == "":
+		return lock.fail(s.Status.Bypass(), inhibit.BypassFix)
 	case s.Settings.ObserveOnly:
 		return lock.skip("logind answers, and no lock is taken as the setting observeOnly is on")
 	case s.Exempt != "":

@@ -41,6 +41,8 @@ type host struct {
 	reloads  int
 	reads    int
 	granted  int
+	// version is systemd's, and stopUnit the state of nodeagent-stop.service.
+	version, stopUnit string
 }
 
 func newHost(t *testing.T) *host {
@@ -55,7 +57,7 @@ func newHost(t *testing.T) *host {
 	root, err := os.MkdirTemp("", "bus") // t.TempDir is too long for a socket's path.
 	check(t, err)
 	h := &host{
-		t: t, root: root, address: "unix:path=" + root + "/socket", modern: true, delayCap: 5 * time.Second,
+		t: t, root: root, address: "unix:path=" + root + "/socket", modern: true, version: "257", stopUnit: "inactive", delayCap: 5 * time.Second,
 		etc: root + "/etc", run: root + "/run", shared: root + "/shared", stall: map[string]chan struct{}{},
 	}
 	t.Cleanup(func() { h.stopBus(); os.RemoveAll(root) })
@@ -94,6 +96,12 @@ func (h *host) startLogind() {
 	check(h.t, conn.ExportMethodTable(map[string]any{"Inhibit": h.inhibit, "ListInhibitors": h.list}, logindPath, manager))
 	check(h.t, conn.ExportMethodTable(map[string]any{"Get": h.get}, logindPath, "org.freedesktop.DBus.Properties"))
 	check(h.t, conn.ExportMethodTable(map[string]any{"KillUnit": h.kill}, "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"))
+	for path, value := range map[dbus.ObjectPath]*string{"/org/freedesktop/systemd1": &h.version, StopUnitPath: &h.stopUnit} {
+		check(h.t, conn.ExportMethodTable(map[string]any{"Get": func(_, _ string) (answer dbus.Variant, _ *dbus.Error) {
+			h.with(func() { answer = dbus.MakeVariant(*value) })
+			return answer, nil
+		}}, path, "org.freedesktop.DBus.Properties"))
+	}
 	for _, name := range []string{"org.freedesktop.systemd1", logindName} {
 		_, err := conn.RequestName(name, dbus.NameFlagReplaceExisting|dbus.NameFlagAllowReplacement)
 		check(h.t, err)

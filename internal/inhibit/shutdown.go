@@ -61,6 +61,8 @@ type Status struct {
 	Cap time.Duration
 	// KubeletInhibits means that kubelet's own graceful shutdown is on.
 	KubeletInhibits bool
+	// BypassedIn is systemd's version if its reboot and poweroff wait for no lock, and no stop unit makes up for that.
+	BypassedIn int
 	// Pending means that a shutdown has begun.
 	Pending bool
 	// Problem is empty when all is well.
@@ -76,6 +78,8 @@ type Shutdown struct {
 	onChange func()
 	wake     alarm
 	observe  bool
+	// systemdVersion is zero until it is known. Only Watch uses it.
+	systemdVersion int
 
 	mu       sync.Mutex
 	status   Status

@@ -68,6 +68,9 @@ func (s *Shutdown) Watch(ctx context.Context, inbox notice.Inbox) {
 				status.KubeletInhibits = inhibits || (status.KubeletInhibits && status.Pending)
 			}
 		}
+		if t.bus != nil && !status.Pending {
+			status.BypassedIn = s.bypassedIn(ctx, status.BypassedIn)
+		}
 		if ctx.Err() == nil {
 			s.publish(status, err)
 			t.wait(ctx.Done(), s.wake, t.nextLook(err, next))

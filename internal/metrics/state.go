@@ -39,6 +39,7 @@ var (
 	reasons  = []string{
 		report.ReasonNoLock, report.ReasonCapTooLow, report.ReasonKubeletGracefulShutdown,
 		report.ReasonTriggerOff, report.ReasonObserveOnly, report.ReasonControlPlane,
+		report.ReasonBadSettings, report.ReasonRebootBypassesLock,
 	}
 )
 

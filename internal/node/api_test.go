@@ -53,7 +53,8 @@ func cordoned(n *corev1.Node) { n.Spec.Unschedulable = true }
 func (a *nodeAPI) start(t *testing.T) *Self {
 	mux := http.NewServeMux()
 	for pattern, handler := range map[string]http.HandlerFunc{
-		"GET /api/v1/nodes": a.list, "/api/v1/nodes/n1": a.getOrPatch, "POST /api/v1/namespaces/{name}/events": a.addEvent,
+		"GET /api/v1/nodes": a.list, "/api/v1/nodes/n1": a.getOrPatch, "/api/v1/nodes/n1/status": a.getOrPatch,
+		"POST /api/v1/namespaces/{name}/events": a.addEvent,
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			if r.FormValue("watch") != "" {

@@ -24,9 +24,13 @@ func Condition(node *corev1.Node, kind corev1.NodeConditionType) corev1.NodeCond
 	return corev1.NodeCondition{}
 }
 
-// SetConditions writes those that differ from the Node's, and makes no call if none does.
+func saysTheSame(a, b corev1.NodeCondition) bool {
+	return a.Status == b.Status && a.Reason == b.Reason && a.Message == b.Message
+}
+
+// SetConditions writes those that differ from the Node's or are due to be renewed, and makes no call if none is.
 func (s *Self) SetConditions(ctx context.Context, wanted ...corev1.NodeCondition) error {
-	node, err := s.Get()
+	node, err := s.Live()
 	if err != nil {
 		return err
 	}
@@ -38,7 +42,7 @@ func (s *Self) SetConditions(ctx context.Context, wanted ...corev1.NodeCondition
 	now := metav1.Now()
 	for _, condition := range wanted {
 		old := Condition(node, condition.Type)
-		if old.Status == condition.Status && old.Reason == condition.Reason && old.Message == condition.Message {
+		if saysTheSame(old, condition) && (!IsRenewed(old) || now.Sub(old.LastHeartbeatTime.Time).Abs() < RenewEvery) {
 			continue
 		}
 		condition.LastHeartbeatTime, condition.LastTransitionTime = now, now
@@ -55,9 +59,12 @@ func (s *Self) SetConditions(ctx context.Context, wanted ...corev1.NodeCondition
 		return err
 	}
 	if node, err = s.client.Nodes.PatchStatus(ctx, "", s.Name, body); err == nil {
+		for _, written := range patch.Status.Conditions {
+			s.judged[written.Type] = judged{NodeCondition: written}
+		}
 		s.mirror.Refresh(node)
 	}
-	return err
+	return unlessDeleted(err)
 }
 
 // isLeaving is true of a node whose machine is going, even if it has neither cordon nor label.
@@ -80,10 +87,34 @@ func condition(kind corev1.NodeConditionType, holds bool, reason, message string
 	return c
 }
 
+// An agent that loses its credentials as it goes cannot take ShutdownProtected back. So a True one
+// begins with what it rests on: a pod, which readers can look at, or else a heartbeat.
+const (
+	whilePodRuns = "while the agent's pod runs, "
+	whileRenewed = "while the host's agent renews this condition, "
+	// RenewEvery is as often as kubelet renews its own conditions.
+	RenewEvery = 5 * time.Minute
+)
+
 // ProtectionCondition is ShutdownProtected.
-func ProtectionCondition(p report.Protection) corev1.NodeCondition {
+func ProtectionCondition(p report.Protection, inPod bool) corev1.NodeCondition {
+	switch {
+	case p.Protected && inPod:
+		p.Message = whilePodRuns + p.Message
+	case p.Protected:
+		p.Message = whileRenewed + p.Message
+	}
 	return condition(report.ConditionProtected, p.Protected, p.Reason, p.Message)
 }
+
+// ProtectionOf is what ShutdownProtected claims, without what that rests on.
+func ProtectionOf(c corev1.NodeCondition) report.Protection {
+	message := strings.TrimPrefix(strings.TrimPrefix(c.Message, whilePodRuns), whileRenewed)
+	return report.Protection{Protected: c.Status == corev1.ConditionTrue, Reason: c.Reason, Message: message}
+}
+
+// IsRenewed is true of a condition whose writer has no pod, and shows by a heartbeat that it runs.
+func IsRenewed(c corev1.NodeCondition) bool { return strings.HasPrefix(c.Message, whileRenewed) }
 
 // DrainConditions are DrainInProgress and Drained.
 func DrainConditions(s drain.Standing) (progress, drained corev1.NodeCondition) {

@@ -3,6 +3,7 @@ package node
 import (
 	"strings"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	corev1 "k8s.io/api/core/v1"
@@ -40,6 +41,20 @@ func TestOnlyANodeWhoseMachineGoesIsNoPeer(t *testing.T) {
 		api := &nodeAPI{own: readyNode("n1"), others: []*corev1.Node{other}}
 		if peers, err := api.start(t).Peers(t.Context()); err != nil || peers.Traffic == forced || peers.Pods == forced {
 			t.Errorf("forced %t: got %+v, %v", forced, peers, err)
+		}
+	}
+}
+
+func TestOnlyAnAgentWithNoPodRenewsItsCondition(t *testing.T) {
+	for _, inPod := range []bool{false, true} {
+		for _, age := range []time.Duration{RenewEvery / 2, RenewEvery} {
+			wanted := ProtectionCondition(report.Protection{Protected: true}, inPod)
+			api := &nodeAPI{own: readyNode("n1")}
+			api.own.Status.Conditions = []corev1.NodeCondition{wanted}
+			api.own.Status.Conditions[0].LastHeartbeatTime.Time = time.Now().Add(-age)
+			if err := api.start(t).SetConditions(t.Context(), wanted); err != nil || (api.patches == 1) != (!inPod && age == RenewEvery) {
+				t.Errorf("in a pod: %t, after %s: %d patches, %v", inPod, age, api.patches, err)
+			}
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // Forget removes the agent's conditions and annotations from a Node whose drain has been undone.
-// The timeout stays, as it is the operator's.
+// The timeout stays, as it is the operator's, and so do the conditions that another tool has set.
 func Forget(ctx context.Context, client *kube.Client, name string) error {
 	node, err := client.Nodes.Get(ctx, "", name)
 	if apierrors.IsNotFound(err) {
@@ -30,12 +30,12 @@ func Forget(ctx context.Context, client *kube.Client, name string) error {
 	}
 	if len(gone) > 0 {
 		if _, err := client.Nodes.Patch(ctx, "", name, kube.Patch{Metadata: kube.MetadataPatch{Annotations: gone}}); err != nil {
-			return err
+			return unlessDeleted(err)
 		}
 	}
 	var deletions []map[string]string
 	for _, kind := range []string{report.ConditionProtected, report.ConditionDraining, report.ConditionDrained} {
-		if Condition(node, corev1.NodeConditionType(kind)).Type != "" {
+		if Condition(node, corev1.NodeConditionType(kind)).Type != "" && !isForeign(node, corev1.NodeConditionType(kind)) {
 			deletions = append(deletions, map[string]string{"type": kind, "$patch": "delete"})
 		}
 	}
@@ -44,5 +44,5 @@ func Forget(ctx context.Context, client *kube.Client, name string) error {
 	}
 	list, _ := json.Marshal(deletions) // strings cannot fail
 	_, err = client.Nodes.PatchStatus(ctx, "", name, json.RawMessage(`{"status":{"conditions":`+string(list)+`}}`))
-	return err
+	return unlessDeleted(err)
 }

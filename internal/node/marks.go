@@ -20,6 +20,7 @@ const (
 
 // Cordon marks the Node unschedulable. A cordon that is there already stays somebody else's.
 func (s *Self) Cordon(ctx context.Context) error {
+	s.uncordoned.Store(false)
 	return s.mark(ctx, func(node *corev1.Node, patch *kube.Patch) {
 		if !node.Spec.Unschedulable {
 			patch.Spec = &kube.NodeSpecPatch{Unschedulable: true}
@@ -30,10 +31,13 @@ func (s *Self) Cordon(ctx context.Context) error {
 
 // Uncordon removes the agent's own cordon, if there is one.
 func (s *Self) Uncordon(ctx context.Context) error {
-	return s.unmark(ctx, func(node *corev1.Node, patch *kube.Patch) {
-		if _, ours := node.Annotations[CordonedAnnotation]; ours {
-			patch.Spec = &kube.NodeSpecPatch{Unschedulable: false}
+	s.uncordoned.Store(true)
+	return s.change(ctx, func(node *corev1.Node, patch *kube.Patch) {
+		if _, noted := node.Annotations[CordonedAnnotation]; noted {
 			patch.Metadata.Annotations[CordonedAnnotation] = nil
+		}
+		if ownsCordon(node) {
+			patch.Spec = &kube.NodeSpecPatch{Unschedulable: false}
 		}
 	})
 }
@@ -52,14 +56,14 @@ func (s *Self) Exclude(ctx context.Context) error {
 
 // Include removes the agent's own exclusion label, if there is one.
 func (s *Self) Include(ctx context.Context) error {
-	return s.unmark(ctx, func(node *corev1.Node, patch *kube.Patch) {
-		before, ours := node.Annotations[ExcludedAnnotation]
-		if !ours {
+	return s.change(ctx, func(node *corev1.Node, patch *kube.Patch) {
+		before, noted := node.Annotations[ExcludedAnnotation]
+		if !noted {
 			return
 		}
 		patch.Metadata.Annotations[ExcludedAnnotation] = nil
 		switch {
-		case node.Labels[corev1.LabelNodeExcludeBalancers] != "true": // somebody has changed it since
+		case !ownsLabel(node): // somebody has changed it since
 		case isFalse(before):
 			patch.Metadata.Labels[corev1.LabelNodeExcludeBalancers] = &before
 		default:
@@ -84,14 +88,14 @@ func now() *string { return new(time.Now().UTC().Format(time.RFC3339)) }
 // mark is change with one call, where the Node is as last seen in all that the mark depends on. When a
 // drain starts, its conditions, its other mark and the cordon's taint would each cause a conflict.
 func (s *Self) mark(ctx context.Context, decide func(*corev1.Node, *kube.Patch)) error {
-	if seen, err := s.Get(); err == nil && len(seen.Annotations) > 0 { // a JSON patch cannot add to a missing map
+	if seen, err := s.Live(); err == nil && len(seen.Annotations) > 0 { // a JSON patch cannot add to a missing map
 		if patch, needed := patchFor(seen, decide); needed {
 			node, err := s.client.MarkNode(ctx, seen, patch)
 			if err == nil {
 				s.mirror.Refresh(node)
 			}
 			if !apierrors.IsInvalid(err) {
-				return err
+				return unlessDeleted(err)
 			}
 		}
 	}
@@ -104,12 +108,13 @@ func patchFor(node *corev1.Node, decide func(*corev1.Node, *kube.Patch)) (patch 
 	return patch, len(patch.Metadata.Annotations) > 0
 }
 
-// unmark is change for taking a mark away, which a deleted Node has done already.
-func (s *Self) unmark(ctx context.Context, decide func(*corev1.Node, *kube.Patch)) error {
-	if err := s.change(ctx, decide); !apierrors.IsNotFound(err) {
-		return err
+// unlessDeleted drops the error for a deleted Node. That has no mark to take back, and needs none:
+// it gets no pods, and controllers take it out of their balancers.
+func unlessDeleted(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // change sends the patch that decide fills in, on condition that the Node is still as decide saw it.
@@ -119,7 +124,7 @@ func (s *Self) change(ctx context.Context, decide func(*corev1.Node, *kube.Patch
 	for attempt := 1; ; attempt++ {
 		node, err := s.client.Nodes.Get(ctx, "", s.Name)
 		if err != nil {
-			return err
+			return unlessDeleted(err)
 		}
 		if patch, needed := patchFor(node, decide); needed {
 			node, err = s.client.Nodes.Patch(ctx, "", s.Name, patch)
@@ -128,7 +133,7 @@ func (s *Self) change(ctx context.Context, decide func(*corev1.Node, *kube.Patch
 			s.mirror.Refresh(node)
 		}
 		if !apierrors.IsConflict(err) || attempt == attempts {
-			return err
+			return unlessDeleted(err)
 		}
 	}
 }

@@ -86,14 +86,14 @@ func TestEndlessConflictsAreAnError(t *testing.T) {
 	}
 }
 
-func TestADeletedNodeHasNothingToUndo(t *testing.T) {
+func TestADeletedNodeIsNotWaitedFor(t *testing.T) {
 	api := &nodeAPI{own: readyNode("n1")}
 	self, ctx := api.start(t), t.Context()
 	api.own = nil
 	if err := errors.Join(self.Uncordon(ctx), self.Include(ctx)); err != nil {
 		t.Error(err)
 	}
-	if err := self.Exclude(ctx); !apierrors.IsNotFound(err) {
-		t.Errorf("setting the label: %v", err)
+	if err := errors.Join(self.Cordon(ctx), self.Exclude(ctx)); err != nil {
+		t.Errorf("setting the marks: %v", err)
 	}
 }

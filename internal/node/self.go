@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -19,11 +21,16 @@ type Self struct {
 
 	client *kube.Client
 	mirror *kube.Mirror[corev1.Node]
+	// last outlives the Node's deletion.
+	last atomic.Pointer[corev1.Node]
+	// uncordoned means that the agent has itself taken back the cordon that it last asked for.
+	uncordoned atomic.Bool
+	judged     map[corev1.NodeConditionType]judged
 }
 
 // Watch follows the Node until ctx ends.
 func Watch(ctx context.Context, client *kube.Client, name string) *Self {
-	s := &Self{Name: name, client: client}
+	s := &Self{Name: name, client: client, judged: map[corev1.NodeConditionType]judged{}}
 	s.mirror = client.Nodes.Mirror(ctx, kube.Query{Fields: "metadata.name=" + name}, s.Changed.Wake)
 	return s
 }
@@ -31,8 +38,20 @@ func Watch(ctx context.Context, client *kube.Client, name string) *Self {
 // ErrNoNode means that the cluster has no Node of this name.
 var ErrNoNode = errors.New("no such Node")
 
-// Get returns the Node as last seen.
+// Get returns the Node as last seen, even if it has been deleted since: a drain still needs its
+// addresses and its timeout.
 func (s *Self) Get() (*corev1.Node, error) {
+	node, err := s.Live()
+	if last := s.last.Load(); errors.Is(err, ErrNoNode) && last != nil {
+		deleted := *last
+		deleted.Status.VolumesAttached = nil // nobody would say that they have been detached
+		return &deleted, nil
+	}
+	return node, err
+}
+
+// Live is Get for those who write to the Node or wait for it. It fails once the Node has been deleted.
+func (s *Self) Live() (*corev1.Node, error) {
 	nodes, err := s.mirror.Items()
 	if err != nil {
 		return nil, err
@@ -40,6 +59,7 @@ func (s *Self) Get() (*corev1.Node, error) {
 	if len(nodes) == 0 {
 		return nil, fmt.Errorf("%w: %s", ErrNoNode, s.Name)
 	}
+	s.last.Store(nodes[0])
 	return nodes[0], nil
 }
 
@@ -58,10 +78,14 @@ func (s *Self) Follow(ctx context.Context, visit func(*corev1.Node) bool) {
 	}
 }
 
-// Await returns the Node as soon as it is known.
+// Await returns as soon as the Node is known, or known not to exist.
 func (s *Self) Await(ctx context.Context) (*corev1.Node, error) {
-	s.Follow(ctx, func(*corev1.Node) bool { return false })
-	return s.Get()
+	for {
+		changed := s.Changed.Next()
+		if node, err := s.Get(); err == nil || errors.Is(err, ErrNoNode) || !step.Pause(ctx, changed, time.Hour) {
+			return node, err
+		}
+	}
 }
 
 // IsControlPlane reports whether a Node runs the control plane.

@@ -97,4 +97,7 @@ type PodProgress struct {
 // EndWith turns the status of a running drain into that of its end.
 func (s *Status) EndWith(last *Drain) {
 	s.State, s.Outcome, s.Last, s.Drain, s.Progress = Out, last.Outcome, last, nil, Progress{}
+	if last.Trigger == notice.Shutdown {
+		s.Protection = MachineLeaving()
+	}
 }

@@ -12,14 +12,18 @@ import (
 
 func stateWord(s report.Status) string { return cmp.Or(string(s.Outcome), string(s.State)) }
 
+func allIsWell(p report.Protection) bool {
+	return p.Protected && p.Reason != report.ReasonLastGoodSettings
+}
+
 func needsAttention(s report.Status) bool {
-	return !s.Protection.Protected || s.State != report.InService
+	return !allIsWell(s.Protection) || s.State != report.InService
 }
 
 // remark says what a node waits for, or why it is not protected.
 func remark(s report.Status) string {
 	switch {
-	case s.Protection.Protected:
+	case allIsWell(s.Protection):
 		return s.Message
 	case s.Message == "":
 		return s.Protection.Message
@@ -30,6 +34,9 @@ func remark(s report.Status) string {
 func protectedWord(s report.Status) string {
 	if s.Protection.Protected {
 		return "yes"
+	}
+	if s.Protection.Reason == report.ReasonUnknown {
+		return "unknown"
 	}
 	return "no"
 }

@@ -47,6 +47,8 @@ func Headline(s report.Status) string {
 		return s.Node + " is out of service, and its drain was " + string(s.Outcome)
 	case s.Protection.Protected:
 		return s.Node + " is in service, and protected: " + s.Protection.Message
+	case s.Protection.Reason == report.ReasonUnknown:
+		return s.Node + " is in service, and not known to be protected: " + s.Protection.Message
 	}
 	return s.Node + " is in service, and NOT protected: " + s.Protection.Message
 }

@@ -89,7 +89,13 @@ func (s *cliStage) asViewer() {
 	viewer := func(args ...string) *cliRun {
 		return s.startCLI(s.cliBinary(), append(args, "--kubeconfig="+kubeconfig, "--context=lab")...)
 	}
-	viewer("status").want(0, "2 of 2 nodes protected")
+	viewer("status").want(0, "unknown", "0 of 2 nodes protected")
+	s.Kubectl("create", "clusterrole", "pod-viewer", "--verb=list", "--resource=pods")
+	s.Kubectl("create", "clusterrolebinding", "pod-viewer", "--clusterrole=pod-viewer", "--serviceaccount=default:viewer")
+	s.eventually(time.Minute, "the viewer to see the agents' pods", func() error {
+		stdout, _, _ := viewer("status").wait()
+		return unless(strings.Contains(stdout, "2 of 2 nodes protected"), "%s", stdout)
+	})
 	viewer("status", "n1").want(0, "in service, and protected", "Node's conditions")
 	for _, command := range []string{"drain", "undo", "release", "plan", "doctor"} {
 		viewer(command, "n1").wantSentence("permission to patch nodes")

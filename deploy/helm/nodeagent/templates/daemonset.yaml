@@ -70,7 +70,8 @@ spec:
             exec: {command: [/nodeagent, probe, /dev/shm/started]}
             periodSeconds: 2
             timeoutSeconds: 10
-            failureThreshold: 150
+            # Never reached: an agent with bad settings fails this probe to stop a rollout, and still has work to do.
+            failureThreshold: 1000000000
           # A hung agent would hold a shutdown for the whole timeout, and drain nothing.
           livenessProbe:
             httpGet: {path: /healthz, {{ include "nodeagent.probeAddress" . }}}

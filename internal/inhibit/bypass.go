@@ -1,0 +1,58 @@
+package inhibit
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"strconv"
+
+	"github.com/godbus/dbus/v5"
+)
+
+// firstToWait is the first version of systemd whose reboot, poweroff and shutdown commands ask logind for root too.
+const firstToWait = 251
+
+// StopUnitPath is nodeagent-stop.service on the bus.
+const StopUnitPath = "/org/freedesktop/systemd1/unit/nodeagent_2dstop_2eservice"
+
+// BypassFix mends what Bypass names.
+const BypassFix = "install and start nodeagent-stop.service on the host (docs/host-mode.md), or update systemd"
+
+// Bypass words BypassedIn.
+func (s Status) Bypass() string {
+	return fmt.Sprintf("in systemd %d, root's `reboot`, `poweroff` and `shutdown now` wait for no lock, though `systemctl reboot` does", s.BypassedIn)
+}
+
+var firstNumber = regexp.MustCompile(`[0-9]+`)
+
+// majorVersion reads such as "249.11-0ubuntu3.12", "239 (239-78.el8)" and "v250.4". Anything else is zero.
+func majorVersion(text string) int {
+	version, err := strconv.Atoi(firstNumber.FindString(text))
+	if err != nil {
+		return 0
+	}
+	return version
+}
+
+// bypassedIn is for Status. Once it has seen a version that waits, it makes no call.
+func (s *Shutdown) bypassedIn(ctx context.Context, before int) int {
+	bus := s.tracker.bus
+	read := func(object dbus.BusObject, kind, name string) (text string, err error) {
+		err = call(ctx, object, "org.freedesktop.DBus.Properties.Get", kind, name).Store(&text)
+		return text, err
+	}
+	if s.systemdVersion < firstToWait {
+		text, err := read(bus.systemd(), systemdManager, "Version")
+		if err != nil {
+			return before
+		}
+		s.systemdVersion = majorVersion(text)
+	}
+	if s.systemdVersion >= firstToWait {
+		return 0
+	}
+	if state, _ := read(bus.conn.Object("org.freedesktop.systemd1", StopUnitPath), "org.freedesktop.systemd1.Unit", "ActiveState"); state == "active" {
+		return 0
+	}
+	return s.systemdVersion
+}

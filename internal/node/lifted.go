@@ -1,0 +1,65 @@
+package node
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+const (
+	cordonLifted = "somebody has uncordoned the node"
+	labelLifted  = "somebody has removed the label that excludes the node from balancers"
+)
+
+// Lifted says which of the marks that a drain rests on is gone, whoever had set it, or returns nothing.
+func (s *Self) Lifted(drain report.Drain) string {
+	node, err := s.Live()
+	// One of these steps that has left its mark out says why.
+	restsOn := func(name string) bool {
+		return slices.ContainsFunc(drain.Steps, func(st report.Step) bool { return st.Name == name && st.State == step.StateDone && st.Text == "" })
+	}
+	switch {
+	case err != nil:
+	case restsOn("cordon") && !node.Spec.Unschedulable && !s.uncordoned.Load():
+		return cordonLifted
+	case restsOn("label") && !IsExcluded(node):
+		return labelLifted
+	}
+	return ""
+}
+
+// LiftedOwn says which of the agent's own marks has gone and left its annotation, or returns nothing.
+func LiftedOwn(node *corev1.Node) string {
+	_, cordoned := node.Annotations[CordonedAnnotation]
+	_, excluded := node.Annotations[ExcludedAnnotation]
+	switch {
+	case cordoned && !node.Spec.Unschedulable:
+		return cordonLifted
+	case excluded && !IsExcluded(node):
+		return labelLifted
+	}
+	return ""
+}
+
+// Disown removes the annotation of a mark that somebody has lifted, or lifted and set again, so that
+// no later mark passes for the agent's. It says which that was, or returns nothing.
+func (s *Self) Disown(ctx context.Context) (lifted string, err error) {
+	err = s.change(ctx, func(node *corev1.Node, patch *kube.Patch) {
+		lifted = ""
+		if _, noted := node.Annotations[ExcludedAnnotation]; noted && !ownsLabel(node) {
+			// Another value that excludes has left no gap.
+			if patch.Metadata.Annotations[ExcludedAnnotation] = nil; !IsExcluded(node) || node.Labels[corev1.LabelNodeExcludeBalancers] == "true" {
+				lifted = labelLifted
+			}
+		}
+		if _, noted := node.Annotations[CordonedAnnotation]; noted && !ownsCordon(node) {
+			patch.Metadata.Annotations[CordonedAnnotation], lifted = nil, cordonLifted
+		}
+	})
+	return lifted, err
+}
