@@ -35,6 +35,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, patch, delete]
+  # A pod leaves its Services by being marked not Ready.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -57,6 +61,15 @@ rules:
   # The owner of a pod decides how it is moved.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
+    verbs: [get]
+  # A Job with no retry left is given time to finish.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  # Without this policy kubelet would make a marked pod Ready again.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [nodeagent-readiness]
     verbs: [get]
   # Budgets say when a pod may go.
   - apiGroups: [policy]
@@ -109,7 +122,7 @@ rules:
     resources: [configmaps]
     resourceNames: [nodeagent-aws]
     verbs: [get, patch]
-  # Nodes take turns by Leases, and leave a drain's outcome in one.
+  # Nodes take turns and disruptions by Leases, and leave a drain's outcome in one.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, delete]
@@ -392,6 +405,86 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: nodeagent-pod-status
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
+  failurePolicy: Fail
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:kube-system:nodeagent'
+  variables:
+    - name: node
+      expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: metadata
+      expression: >-
+        [[dyn(oldObject).?metadata.orValue({}), dyn(object).?metadata.orValue({})]].map(v,
+        v[0].filter(k, !(k in v[1])) + v[1].filter(k, !(k in v[0]) || v[0][k] != v[1][k]))[0]
+    - name: annotations
+      expression: >-
+        [[dyn(oldObject).metadata.?annotations.orValue({}), dyn(object).metadata.?annotations.orValue({})]].map(v,
+        v[0].filter(k, !(k in v[1])) + v[1].filter(k, !(k in v[0]) || v[0][k] != v[1][k]))[0]
+    - name: status
+      expression: >-
+        [[dyn(oldObject).?status.orValue({}), dyn(object).?status.orValue({})]].map(v,
+        v[0].filter(k, !(k in v[1])) + v[1].filter(k, !(k in v[0]) || v[0][k] != v[1][k]))[0]
+    - name: otherConditions
+      expression: "[oldObject, object].map(p, dyn(p).?status.?conditions.orValue([]).filter(c, c.type != 'Ready'))"
+  validations:
+    - expression: variables.node != ''
+      reason: Forbidden
+      message: "these credentials name no node: use the token of an agent's pod, or in host mode the user nodeagent:NODE"
+    - expression: oldObject.spec.?nodeName.orValue('') == variables.node
+      reason: Forbidden
+      message: an agent may change the status only of the pods of its own node
+    - expression: >-
+        variables.metadata.all(k, k in ['annotations', 'managedFields', 'resourceVersion', 'generation']) &&
+        variables.annotations.all(k, k == 'nodeagent/not-ready') && variables.status.all(k, k == 'conditions') &&
+        size(variables.otherConditions[0]) == size(variables.otherConditions[1]) &&
+        variables.otherConditions[0].all(c, c in variables.otherConditions[1])
+      reason: Forbidden
+      message: an agent may change only the condition Ready in a pod's status, and its annotation nodeagent/not-ready
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeagent-readiness
+# Keeps kubelet from making a pod Ready that an agent has taken out of its Services.
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
+  # A mark that cannot be read holds nothing.
+  failurePolicy: Ignore
+  matchConditions:
+    - name: marked
+      expression: >-
+        [oldObject, object].all(p, 'nodeagent/not-ready' in p.metadata.?annotations.orValue({})) && !has(oldObject.metadata.deletionTimestamp)
+  variables:
+    - name: ready
+      expression: "[oldObject, object].map(p, dyn(p).?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True'))"
+    # After a reboot every container has started since the mark. Both times are the node's.
+    - name: restarted
+      expression: >-
+        dyn(object).status.?containerStatuses.orValue([]).exists(c, has(c.state.running) &&
+        timestamp(c.state.running.startedAt) > timestamp(object.metadata.annotations['nodeagent/not-ready']))
+    # A policy has no clock, but the API server stamps every write in managedFields, this one included.
+    - name: writes
+      expression: dyn(object).metadata.?managedFields.orValue([])
+    - name: renewed
+      expression: >-
+        variables.writes.exists(agent, agent.manager == 'nodeagent' && agent.?subresource.orValue('') == 'status' &&
+        variables.writes.all(other, timestamp(other.time) - timestamp(agent.time) < duration('2m')))
+  validations:
+    - expression: variables.ready[0] || !variables.ready[1] || variables.restarted || !variables.renewed
+      reason: Forbidden
+      message: nodeagent has taken this pod out of its Services, as its node is leaving
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: nodeagent-budgets
 spec:
   matchConstraints:
@@ -442,6 +535,18 @@ kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: nodeagent-pods
 spec: {policyName: nodeagent-pods, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeagent-pod-status
+spec: {policyName: nodeagent-pod-status, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeagent-readiness
+spec: {policyName: nodeagent-readiness, validationActions: [Deny]}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodeagent/nodeagent/internal/control"
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/pods"
 	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/internal/step"
@@ -93,7 +94,7 @@ func (t *target) rehearse(command *cobra.Command, agent control.Agent, request c
 		case slices.Contains(concerns.NotSelected, pod.Key()):
 			pod.Method, pod.Why, pod.Order, pod.LeavesServices, pod.Risks = report.MethodStay, pods.NotSelected, 0, false, nil
 		case slices.Contains(concerns.NoController, pod.Key()) && plan.Cordon:
-			pod.Method, pod.Why, pod.Order, pod.Risks = report.MethodEvict, "--force is given", 1, []string{"has no controller to bring it back"}
+			pod.Method, pod.Why, pod.Order, pod.Risks = report.MethodEvict, "--force is given", 1, []string{ledger.WithFix("has no controller to bring it back", "give it one, or leave out --force")}
 		}
 		if pod.Method == report.MethodStay {
 			staying = append(staying, pod)

@@ -32,19 +32,19 @@ func (a *agent) partsToDrain(ctx context.Context, notes *step.Notes, changed fun
 	if a.drainer.Standing().Drain.Outcome != report.Drained {
 		go a.noteKubeletsShutdown(ctx, notes)
 	}
-	forDrain := drain.Parts{Node: a.self, Turns: a.newTurns(ctx), Balancers: parts.balancers, Entrances: parts.entrances}
+	forDrain := drain.Parts{Node: a.self, Turns: a.newTurns(ctx), Balancers: parts.balancers, Entrances: parts.entrances, PodLedger: parts.mover}
 	if a.Config.Pods.Move {
 		forDrain.Pods = parts.mover
 	}
 	return forDrain
 }
 
-// noteKubeletsShutdown keeps a drain whose pods were killed under it from counting as clean.
+// noteKubeletsShutdown says why pods are killed under the drain.
 func (a *agent) noteKubeletsShutdown(ctx context.Context, notes *step.Notes) {
 	for {
 		changed := a.shutdownChanged.Next()
 		if a.kubeletStopsPods() {
-			notes.Loss("kubelet's graceful shutdown stops the pods without waiting for their traffic")
+			notes.Add("kubelet's graceful shutdown stops the pods without waiting for their traffic")
 			return
 		}
 		if !step.Pause(ctx, changed, time.Hour) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/doctor"
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/forecast"
 	"github.com/nodeagent/nodeagent/internal/kubelet"
 	"github.com/nodeagent/nodeagent/internal/notice"
@@ -44,14 +45,15 @@ func (a *agent) planFor(ctx context.Context, n notice.Notice) (report.Plan, erro
 	}
 
 	in := a.pretendedParts(ctx)
-	in.Budget = step.Budget{Start: now, Deadline: now.Add(timeout), Forced: n.Forced, ForGood: n.ForGood, Replaced: n.Replaced}
+	in.Budget = step.Budget{Start: now, Deadline: now.Add(timeout), Forced: n.Forced, ForGood: n.ForGood, Replaced: n.Replaced,
+		Tainted: n.Source == notice.Taint}
 	plan, err := forecast.Make(ctx, in)
 	if err != nil {
 		return report.Plan{}, err
 	}
 	services, _ := in.Mover.Services() // the plan was made from them
 	if metalLB := services.OnMetalLB(); len(metalLB) > 0 && plan.Label {
-		plan.Risks = append(plan.Risks, doctor.MetalLBRisk(metalLB))
+		plan.Risks = append(plan.Risks, ledger.WithFix(doctor.MetalLBRisk(metalLB), "have clients reconnect, or drain at a quiet time"))
 	}
 	if n.Source == notice.Request && a.Config.Pods.Move {
 		plan.Risks = append(consentsNeeded(in.Mover), plan.Risks...)
@@ -76,32 +78,34 @@ func consentsNeeded(mover *pods.Mover) (risks []string) {
 	var bare, scratch []string
 	all, _ := mover.Pods.Items() // the plan was made from them
 	for _, pod := range all {
-		_, hasNoController, hasEmptyDir := pods.Stakes(pod)
+		movable, hasNoController, _ := pods.Stakes(pod)
 		if hasNoController {
 			bare = append(bare, pod.Namespace+"/"+pod.Name)
 		}
-		if hasEmptyDir {
+		if movable && pods.HoldsDataInEmptyDir(pod) {
 			scratch = append(scratch, pod.Namespace+"/"+pod.Name)
 		}
 	}
 	if len(bare) > 0 {
-		risks = append(risks, "`drain` needs --force, and then evicts the pods that have no controller: "+step.List(bare))
+		risks = append(risks, ledger.WithFix("`drain` needs --force, and then evicts the pods that have no controller: "+step.List(bare),
+			"give them a controller, or leave them out with --pod-selector"))
 	}
 	if len(scratch) > 0 {
-		risks = append(risks, "`drain` needs --delete-emptydir-data, as pods would lose their emptyDir: "+step.List(scratch))
+		risks = append(risks, ledger.WithFix("`drain` needs --delete-emptydir-data, as pods would lose their emptyDir: "+step.List(scratch),
+			"keep that data on a persistent volume, or leave them out with --pod-selector"))
 	}
 	return risks
 }
 
 func (a *agent) risksOfState(n notice.Notice) (risks []string) {
 	if a.draining.Load() {
-		risks = append(risks, "a drain has begun already, and this plan is for what it has left")
+		risks = append(risks, ledger.WithFix("a drain has begun already, and this plan is for what it has left", "see nodeagent status, or undo that drain first"))
 	}
 	if n.Source == notice.Shutdown && a.shutdown.Status().KubeletInhibits {
-		risks = append(risks, kubelet.Problem)
+		risks = append(risks, ledger.WithFix(kubelet.Problem, "turn it off, as nodeagent doctor describes"))
 	}
 	if err := a.journal.Err(); err != nil {
-		risks = append(risks, err.Error())
+		risks = append(risks, ledger.WithFix(err.Error(), "see that "+a.StateDir+" is writable and has room"))
 	}
 	return risks
 }

@@ -90,8 +90,10 @@ func Abridged(drain report.Drain) *report.Drain {
 }
 
 func abridge(whole report.Drain) (report.Drain, string) {
-	for longest, notes := maxLastDrain, len(whole.Notes); ; {
+	for longest, notes, entries := maxLastDrain, len(whole.Notes), len(whole.Ledger); ; {
 		drain := whole
+		// The notes have the ledger's problems too, so it gives way to them.
+		drain.Ledger = whole.Ledger[:min(len(whole.Ledger), entries)]
 		drain.Reason, drain.Steps, drain.Notes = Clip(whole.Reason, longest), slices.Clone(whole.Steps), nil
 		for i, s := range drain.Steps {
 			drain.Steps[i].Text, drain.Steps[i].Detail = Clip(s.Text, longest), Clip(s.Detail, longest)
@@ -106,6 +108,8 @@ func abridge(whole report.Drain) (report.Drain, string) {
 		switch {
 		case len(value) <= maxLastDrain || longest == 0:
 			return drain, string(value)
+		case entries > 0:
+			entries /= 2
 		case longest > 256 || notes == 0:
 			longest /= 2
 		default:

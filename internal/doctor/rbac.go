@@ -77,6 +77,10 @@ func (r RBAC) needs() (all []access) {
 	for _, owner := range []string{"deployments", "replicasets", "statefulsets"} {
 		need(plansPods, "get", access{Group: "apps", Resource: owner})
 	}
+	need(plansPods, "get", access{Group: "batch", Resource: "jobs"})
+	for _, resource := range []string{"validatingadmissionpolicies", "validatingadmissionpolicybindings"} {
+		need(plansPods, "get", access{Group: "admissionregistration.k8s.io", Resource: resource, Name: pods.ReadinessPolicy})
+	}
 	need(plansPods, "get", access{Resource: "persistentvolumeclaims"})
 	need(plansPods, "get", access{Resource: "persistentvolumes"})
 	need(plansPods, "list", access{Group: "policy", Resource: "poddisruptionbudgets"})
@@ -85,6 +89,7 @@ func (r RBAC) needs() (all []access) {
 		need(plansPods, "list", access{Group: group, Resource: resource})
 	}
 	need(movesPods, "get patch delete", access{Resource: "pods"})
+	need(movesPods, "patch", access{Resource: "pods", Subresource: "status"})
 	need(movesPods, "create", access{Resource: "pods", Subresource: "eviction"})
 	need(movesPods, "create delete", access{Group: "policy", Resource: "poddisruptionbudgets"})
 	need(movesPods, "list", access{Resource: "events"})

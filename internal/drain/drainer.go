@@ -140,6 +140,8 @@ func (d *Drainer) closing() bool {
 	return d.draining() && step.Passed(d.session.budget.Load().CloseBy())
 }
 
+func (d *Drainer) tentative() bool { return d.draining() && d.session.budget.Load().Tentative }
+
 func (d *Drainer) queueing() bool {
 	return d.draining() && d.session.queued.Load() && d.session.turnAt.Load() == nil
 }
@@ -166,17 +168,26 @@ func (d *Drainer) resume(ctx context.Context) {
 	if !earlier.Ended {
 		d.options.Log.Info("resuming the drain from the journal")
 		d.drain(ctx)
+	} else if earlier.Final {
+		d.openSession(ctx)
+		d.session.Pods.KeepMarks()
 	}
 }
 
 func (d *Drainer) join(ctx context.Context, n notice.Notice) {
-	if j := d.job; n.Forced && (d.closing() || d.queueing()) && !d.notices.anyForced() {
+	if j := d.job; n.Forced && (d.closing() || d.queueing() || d.tentative()) && !d.notices.anyForced() {
 		// Too late to join: the machine would go with the pods that a budget kept here still running,
-		// or with its time spent on waiting for a turn.
+		// or with its time spent on waiting for a turn or for another tool.
 		d.finish(ctx, j, d.stopJob())
 	}
+	wasTentative := d.tentative()
 	isNew := d.notices.add(n, d.options.Timeout(n.Source))
 	switch {
+	case wasTentative && !n.Tentative:
+		d.options.Log.Info("the drain goes on in full", "trigger", n.Source, "reason", n.Reason)
+		d.state.Started = time.Now()
+		d.notices.renewTentative(d.options.Timeout)
+		d.drain(ctx)
 	case d.draining() && d.notices[n.Source].answered:
 		release([]notice.Notice{n}) // its own drain ended while it could not be reached
 	case d.draining():

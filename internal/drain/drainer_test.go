@@ -155,7 +155,7 @@ func TestForcedNoticeAfterAFailedRequestDrainsAgain(t *testing.T) {
 				r.notify(c.forced)
 				r.wantReleased(c.forced, c.when+51, c.when+54)
 				r.wantOutcomes(report.Failed, report.Incomplete)
-				r.wantSaid("a budget was overridden")
+				r.wantSaid("in spite of a budget")
 			})
 		})
 	}

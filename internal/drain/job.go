@@ -3,7 +3,6 @@ package drain
 import (
 	"context"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
@@ -90,7 +89,7 @@ func (d *Drainer) drain(ctx context.Context) {
 		"within", time.Until(j.report.Deadline).Round(time.Second).String())
 
 	r := &runner{session: d.session, entries: d.session.leave(), log: d.options.Log, longestBackOff: 2 * time.Second}
-	r.progressed = d.view.setSteps
+	r.progressed = d.onProgress(d.session)
 	if why := d.options.Exempt(); why != "" {
 		d.session.notes.Add("not draining, as " + why)
 		r.entries = nil
@@ -129,7 +128,7 @@ func (d *Drainer) undo(ctx context.Context) {
 	d.stopFailSafe()
 	d.view.end(report.Drain{})
 	d.view.setForced(false)
-	d.state.Ended, d.state.Final, d.state.DrainedAt = false, false, time.Time{}
+	d.state.Ended, d.state.Final, d.state.DrainedAt, d.state.Stopped = false, false, time.Time{}, nil
 	if d.session == nil {
 		d.openSession(ctx)
 	}
@@ -155,7 +154,8 @@ func (d *Drainer) finish(ctx context.Context, j *job, steps []report.Step) {
 		return
 	}
 	forced := d.session.budget.Load().Forced
-	j.report.Steps, j.report.Outcome = steps, outcome(steps, forced, d.session.notes.AnyLoss())
+	entries := d.closeLedger(steps)
+	j.report.Steps, j.report.Outcome, j.report.Ledger = steps, outcome(steps, entries, forced), entries[:min(len(entries), reportedEntries)]
 	// A drain with no time for its first step or its last is no reason to refuse the next trigger one.
 	cutShort := len(steps) > 0 && (steps[0].Started.IsZero() || steps[len(steps)-1].Started.IsZero())
 	d.state.Ended, d.state.Final = true, forced && !cutShort
@@ -169,21 +169,8 @@ func (d *Drainer) finish(ctx context.Context, j *job, steps []report.Step) {
 	d.stopFailSafe()
 }
 
-func outcome(steps []report.Step, forced, anyLoss bool) report.Outcome {
-	unfinished := slices.ContainsFunc(steps, func(s report.Step) bool { return s.State != step.StateDone })
-	switch {
-	case len(steps) == 0:
-		return report.Skipped
-	case unfinished && !forced:
-		return report.Failed
-	case unfinished || anyLoss:
-		return report.Incomplete
-	}
-	return report.Drained
-}
-
 func (d *Drainer) conclude(ctx context.Context, result report.Drain) {
-	result.Ended, result.Notes = time.Now(), d.session.notes.Lines()
+	result.Ended, result.Notes = time.Now(), append(d.logProblems(result.Ledger), d.session.notes.Lines()...)
 	d.options.Journal.Update(func(r *journal.Record) { r.Last = &result })
 	d.view.end(result)
 	level := slog.LevelInfo

@@ -16,7 +16,9 @@ func (podsStay) Hopeless(uint16) bool                                  { return 
 func (podsStay) Move(context.Context, step.Budget) step.Answer         { return step.Done("") }
 func (podsStay) AwaitVolumes(context.Context, step.Budget) step.Answer { return step.Done("") }
 func (podsStay) Settle(context.Context, step.Budget) step.Answer       { return step.Done("") }
-func (podsStay) GiveBack(context.Context) step.Answer                  { return step.Done("") }
+func (podsStay) ConfirmEndpoints(context.Context)                      {}
+func (podsStay) KeepMarks()                                            {}
+func (podsStay) GiveBack(context.Context, step.Budget) step.Answer     { return step.Done("") }
 func (podsStay) Serving(string, netip.Addr) bool                       { return false }
 
 func withoutPods(entries []entry) []entry {

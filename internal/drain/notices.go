@@ -22,8 +22,8 @@ type held struct {
 // add fixes the notice's deadline. A repeat can only bring it closer.
 func (all notices) add(n notice.Notice, timeout time.Duration) (isNew bool) {
 	old, repeat := all[n.Source]
-	if old.answered && n.Forced && !old.Forced {
-		old, repeat = held{}, false // the drain that it had was only a requested one
+	if old.answered && n.Forced && !old.Forced || old.Tentative && !n.Tentative {
+		old, repeat = held{}, false // the drain that it had did less
 	}
 	now := time.Now()
 	deadline := now.Add(timeout)
@@ -59,8 +59,10 @@ func (all notices) byDeadline() []held {
 
 // budget needs at least one notice.
 func (all notices) budget(start time.Time) step.Budget {
-	budget := step.Budget{Start: start, Deadline: all.byDeadline()[0].Deadline}
+	budget := step.Budget{Start: start, Deadline: all.byDeadline()[0].Deadline, Tainted: true, Tentative: true}
 	for _, n := range all {
+		budget.Tainted, budget.Tentative = budget.Tainted && n.Source == notice.Taint, budget.Tentative && n.Tentative
+		budget.Held = budget.Held || n.Source == notice.Shutdown || n.Source == notice.LifecycleHook
 		budget.Forced = budget.Forced || n.Forced
 		// A request's --force was given for the pods that it selects, and another trigger moves them all.
 		budget.ForGood = budget.ForGood || n.ForGood && (n.Source != notice.Request || len(all) == 1)
@@ -116,6 +118,16 @@ func release(list []notice.Notice) {
 	for _, n := range list {
 		if n.Release != nil {
 			n.Release()
+		}
+	}
+}
+
+// renewTentative keeps the time that was spent waiting for a tool from counting against another trigger.
+func (all notices) renewTentative(timeout func(notice.Source) time.Duration) {
+	for source, n := range all {
+		if n.Tentative {
+			n.Deadline = time.Now().Add(timeout(source))
+			all[source] = n
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -17,6 +18,8 @@ type Parts struct {
 	Pods      Pods
 	Turns     Turns
 	Entrances Entrances
+	// PodLedger is there even where Pods is not.
+	PodLedger PodLedger
 }
 
 // Node is the Node object and the other nodes.
@@ -64,12 +67,22 @@ type Pods interface {
 	Move(ctx context.Context, budget step.Budget) step.Answer
 	AwaitVolumes(ctx context.Context, budget step.Budget) step.Answer
 	Settle(ctx context.Context, budget step.Budget) step.Answer
-	GiveBack(ctx context.Context) step.Answer
+	GiveBack(ctx context.Context, budget step.Budget) step.Answer
+	ConfirmEndpoints(ctx context.Context)
+	KeepMarks()
 	Serving(uid string, addr netip.Addr) bool
+}
+
+// PodLedger has an entry for each pod. Neither method blocks.
+type PodLedger interface {
+	Ledger(budget step.Budget) []ledger.Entry
+	// Stopped returns the entries of the pods that are no longer there to be seen.
+	Stopped() []ledger.Entry
 }
 
 // Entrances are the node's own addresses and ports by which clients come in.
 type Entrances interface {
 	Drain(ctx context.Context, budget step.Budget) step.Answer
 	Close(ctx context.Context, budget step.Budget) step.Answer
+	Ledger() []ledger.Entry
 }

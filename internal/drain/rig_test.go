@@ -61,12 +61,12 @@ func scenario(t *testing.T, play func(r *rig)) {
 func (r *rig) start() {
 	ctx, cancel := context.WithCancel(context.Background())
 	r.drainer = New(Options{
-		NewParts: func(_ context.Context, notes *step.Notes, _ func()) Parts {
-			p := &fakeParts{world: r.world, process: ctx, notes: notes}
+		NewParts: func(context.Context, *step.Notes, func()) Parts {
+			p := &fakeParts{world: r.world, process: ctx}
 			if r.labelOnly {
-				return Parts{Node: p, Turns: p, Balancers: p, Entrances: p}
+				return Parts{Node: p, Turns: p, Balancers: p, Entrances: p, PodLedger: podLedger{p}}
 			}
-			return Parts{Node: p, Turns: p, Balancers: p, Pods: p, Entrances: p}
+			return Parts{Node: p, Turns: p, Balancers: p, Pods: p, Entrances: p, PodLedger: podLedger{p}}
 		},
 		Timeout: func(notice.Source) time.Duration { return r.timeout },
 		Exempt:  func() string { return r.exempt },

@@ -21,7 +21,7 @@ func (s *session) leave() []entry {
 		{name: "pods", do: s.movePods, after: []string{"cordon", "turn"}},
 		{name: "volumes", do: s.Pods.AwaitVolumes, after: []string{"pods"}},
 		{name: "traffic", do: s.awaitTraffic},
-		{name: "tidy", do: s.tidy, after: []string{"pods"}, closing: true},
+		{name: "tidy", do: s.Pods.GiveBack, after: []string{"pods"}, closing: true},
 		{name: "close", do: s.close, after: []string{"label", "deregister", "volumes", "traffic"}, closing: true},
 	}
 }
@@ -62,10 +62,13 @@ func (s *session) cordon(ctx context.Context, budget step.Budget) step.Answer {
 
 // check waits until the node's traffic has somewhere else to go.
 func (s *session) check(ctx context.Context, budget step.Budget) step.Answer {
+	if budget.Tentative {
+		return step.Waiting("the Node to be deleted, as its new node may not be there yet")
+	}
 	outlook := s.outlook(ctx, budget)
 	answer := s.Balancers.Check(budget, outlook)
 	if outlook.Alone && !answer.IsWaiting() {
-		s.notes.Loss("the node stays in its balancers, as " + nowhereToSend)
+		s.notes.Add("the node stays in its balancers, as " + nowhereToSend)
 	}
 	s.hadPeers.Store(!outlook.Alone && !answer.IsWaiting())
 	if answer.IsWaiting() || step.Passed(budget.PeerBy()) || !s.peers(ctx, budget).Pods {
@@ -78,24 +81,48 @@ func (s *session) check(ctx context.Context, budget step.Budget) step.Answer {
 }
 
 func (s *session) deregister(ctx context.Context, budget step.Budget) step.Answer {
-	return s.Balancers.Deregister(budget, s.outlook(ctx, budget))
+	answer := s.Balancers.Deregister(budget, s.outlook(ctx, budget))
+	s.deregistered.Store(!answer.IsWaiting())
+	return answer
 }
 
+// movePods moves those that can leave. Then, if the machine goes, those that stay leave their Services.
 func (s *session) movePods(ctx context.Context, budget step.Budget) step.Answer {
 	// Without a cordon the pods would come straight back, even if a peer has turned up since.
-	if !s.lastNode.Load() && s.peers(ctx, budget).Pods {
-		// Asking for peers takes time, in which a forced notice may have been withdrawn.
-		return s.Pods.Move(ctx, s.currentBudget())
+	if s.lastNode.Load() || !s.peers(ctx, budget).Pods {
+		if answer := s.stayAsLastNode(ctx, budget); answer.State != step.StateDone {
+			return answer
+		}
 	}
-	// The other nodes may have started to leave since this one was cordoned.
+	// A balancer that was found late can have added an entrance.
+	if !s.entrancesDrained.Load() && s.trafficDone.Load() && s.deregistered.Load() {
+		s.entrancesDrained.Store(s.Entrances.Drain(ctx, budget).State == step.StateDone)
+	}
+	// Asking for peers takes time, in which a forced notice may have been withdrawn.
+	budget = s.currentBudget()
+	answer := s.Pods.Move(ctx, budget)
+	if answer.State == step.StateDone {
+		if s.podsDone.Store(&budget); budget.Alone {
+			answer.Text = "not moved, as " + nowhereToRun
+		}
+	}
+	return answer
+}
+
+// stayAsLastNode takes the cordon back, as the other nodes may have started to leave since it was set.
+func (s *session) stayAsLastNode(ctx context.Context, budget step.Budget) step.Answer {
 	s.lastNode.Store(true)
-	s.notes.Loss("the pods stay, as " + nowhereToRun)
+	s.notes.Add("the pods stay, as " + nowhereToRun)
+	if s.uncordoned {
+		return step.Done("")
+	}
 	if s.uncordonBy.IsZero() {
 		s.uncordonBy = time.Now().Add(uncordonPatience)
 	}
 	switch err := s.Node.Uncordon(ctx); {
 	case err == nil:
-		return step.Done("not moved, as " + nowhereToRun)
+		s.uncordoned = true
+		return step.Done("")
 	case budget.Forced && step.Passed(s.uncordonBy):
 		return step.Failed(fmt.Errorf("take the cordon back: %w", err))
 	default:
@@ -108,21 +135,29 @@ func (s *session) awaitTraffic(ctx context.Context, budget step.Budget) step.Ans
 	if budget.Forced && s.hadPeers.Load() {
 		if outlook := s.outlook(ctx, budget); outlook.Alone {
 			s.Balancers.Check(budget, outlook)
-			s.notes.Loss("not waiting for the label to work, as " + nowhereToSend)
+			s.notes.Add("not waiting for the label to work, as " + nowhereToSend)
 		}
 	}
-	return s.Entrances.Drain(ctx, budget)
+	answer := s.Entrances.Drain(ctx, budget)
+	if answer.State == step.StateDone {
+		s.trafficDone.Store(true)
+		s.wake.Wake() // for the pods that stop last
+	}
+	return answer
 }
 
-// tidy leaves no pod detached whose move did not finish.
-func (s *session) tidy(ctx context.Context, _ step.Budget) step.Answer { return s.Pods.GiveBack(ctx) }
-
-// close looks at the entrances again, as a balancer found late can have added one.
+// close looks again: a balancer found late can have added an entrance, and a shutdown that has joined
+// a requested drain takes the pods that stay along.
 func (s *session) close(ctx context.Context, budget step.Budget) step.Answer {
 	if !step.Passed(budget.CloseBy()) {
-		if s.lastLook = s.Entrances.Drain(ctx, budget); s.lastLook.IsWaiting() {
+		s.lastLook = s.Entrances.Drain(ctx, budget)
+		if done := s.podsDone.Load(); !s.lastLook.IsWaiting() && done != nil && !done.SameKind(budget) {
+			s.lastLook = s.movePods(ctx, budget)
+		}
+		if s.lastLook.IsWaiting() {
 			return s.lastLook
 		}
+		s.Pods.ConfirmEndpoints(ctx)
 	}
 	answer := s.Entrances.Close(ctx, budget)
 	if answer.State == step.StateDone && s.lastLook.IsWaiting() {

@@ -34,13 +34,18 @@ type session struct {
 	labelOnly bool
 	// lastNode means that the node stays uncordoned and keeps its pods.
 	lastNode atomic.Bool
-	// uncordonBy ends the tries at taking the cordon back. Only movePods touches it.
+	// uncordonBy ends the tries at taking the cordon back. Only movePods touches these.
 	uncordonBy time.Time
+	uncordoned bool
 	// queued means that the node has had to wait for its turn.
 	queued atomic.Bool
 	turnAt atomic.Pointer[time.Time]
 	// hadPeers means that the check found somewhere else for the traffic to go.
 	hadPeers atomic.Bool
+	// entrancesDrained means that the steps deregister and traffic have ended, and that the latter still holds.
+	deregistered, trafficDone, entrancesDrained atomic.Bool
+	// podsDone is the budget under which the pods' step ended, once it has.
+	podsDone atomic.Pointer[step.Budget]
 	// lastLook is what the closing step last heard of the entrances.
 	lastLook step.Answer
 
@@ -66,6 +71,7 @@ func (s *session) setBudget(budget step.Budget) {
 
 func (s *session) currentBudget() step.Budget {
 	budget := *s.budget.Load()
+	budget.Alone, budget.EntrancesDrained = s.lastNode.Load(), s.entrancesDrained.Load()
 	if at := s.turnAt.Load(); at != nil {
 		budget.TurnAt = *at
 	}

@@ -91,6 +91,7 @@ func (s *simulation) setUp() {
 	s.wanted, s.told = map[notice.Source]notice.Notice{}, map[notice.Source]*hold{}
 	s.timeout, s.lag, s.moveTakes = time.Second+s.upTo(15), time.Second+s.upTo(5), s.upTo(4)
 	s.alone, s.budgetBlocks, s.latePort = s.oneIn(10), s.oneIn(6), s.oneIn(4)
+	s.direct = s.oneIn(2)
 	if s.oneIn(4) {
 		s.othersLeaveUntil = s.began.Add(s.upTo(20))
 	}
@@ -243,7 +244,7 @@ func (s *simulation) pass(d time.Duration) {
 }
 
 // release checks promise 1: the machine stays on until its traffic has left, or time is up.
-// Promise 2 is the order of the calls, which the fake parts check.
+// The fake pod checks promise 2 as it stops.
 func (s *simulation) release(h *hold) {
 	if s.told[h.Source] != h {
 		s.t.Errorf("%s was released after its withdrawal", h.Source)
@@ -284,7 +285,7 @@ func (s *simulation) Ended(ctx context.Context, d report.Drain) {
 		for _, h := range s.told {
 			h.missed = h.missed || !h.reachable
 		}
-		if d.Outcome == report.Drained && (!s.trafficLeft() || !s.moved || s.marks != outOfService || s.budgetBlocks) {
+		if d.Outcome == report.Drained && (!s.trafficLeft() || !s.moved || s.marks != outOfService || (s.overridden || s.cutOff) && s.stoppedAt.After(d.Started)) {
 			s.t.Errorf("reported as drained with marks %+v, traffic left %t, pods moved %t", s.marks, s.trafficLeft(), s.moved)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -36,6 +37,9 @@ type world struct {
 	marks
 	labeledAt         time.Time
 	moved, overridden bool
+	stoppedAt         time.Time
+	// direct means that the balancers reach a pod through this node alone. cutOff means that it stopped while they did.
+	direct, cutOff bool
 }
 
 type marks struct{ cordoned, labeled, removed, detached bool }
@@ -63,10 +67,11 @@ type fakeParts struct {
 	*world
 	// process ends when the agent does.
 	process context.Context
-	notes   *step.Notes
 
 	checked, stays, asked bool
 	moveBegan             time.Time
+	// stopped is what these parts know of the pod that they stopped.
+	stopped []ledger.Entry
 }
 
 // call runs effect, with the world locked, unless the call's fault prevents it.
@@ -187,19 +192,53 @@ func (p *fakeParts) Move(ctx context.Context, budget step.Budget) step.Answer {
 		p.broke("the pods were forced out with no forced notice")
 	}
 	return p.answer(ctx, "move", func() string {
+		if budget.Alone || p.moved && (p.budgetBlocks || p.direct) {
+			return ""
+		}
 		if p.moveBegan.IsZero() {
 			p.moveBegan, p.detached = time.Now(), true
 		}
-		switch {
-		case p.budgetBlocks && budget.Forced && step.Passed(budget.StopBy(5*time.Second)):
-			p.overridden = true
-			p.notes.Loss("a budget was overridden")
-		case p.budgetBlocks || time.Since(p.moveBegan) < p.moveTakes:
+		// Like the real ones, this pod goes by what the drain tells it, and not by the world.
+		mustStop := budget.Forced && step.Passed(budget.StopBy(5*time.Second))
+		if !mustStop && (p.budgetBlocks || time.Since(p.moveBegan) < p.moveTakes || p.direct && !budget.EntrancesDrained) {
 			return "a pod"
 		}
-		p.moved, p.detached = true, false
+		facts := ledger.Pod{Name: "default/web", Traffic: ledger.Traffic{Quiet: !p.direct || budget.EntrancesDrained}}
+		if p.overridden = p.budgetBlocks; p.overridden {
+			facts.Overrode = "a budget"
+		}
+		if p.cutOff = p.direct && !p.trafficLeft(); p.cutOff && !mustStop && !p.stays {
+			p.broke("a pod was stopped while a balancer still sent to it, with time to spare")
+		}
+		p.stopped = []ledger.Entry{facts.Entry()}
+		p.moved, p.detached, p.stoppedAt = true, false, time.Now()
 		return ""
 	})
+}
+
+func (p *fakeParts) ConfirmEndpoints(context.Context) {}
+func (p *fakeParts) KeepMarks()                       { p.with(func() { p.calls["keepMarks"]++ }) }
+
+type podLedger struct{ parts *fakeParts }
+
+func (l podLedger) Stopped() (entries []ledger.Entry) {
+	l.parts.with(func() { entries = l.parts.stopped })
+	return entries
+}
+
+func (l podLedger) Ledger(budget step.Budget) []ledger.Entry {
+	if budget.Alone {
+		return []ledger.Entry{ledger.Pod{Name: "default/web", NotMoved: "it is alone"}.Entry()}
+	}
+	return l.Stopped()
+}
+
+func (p *fakeParts) Ledger() (entries []ledger.Entry) {
+	p.with(func() {
+		entrance := ledger.Entrance{Name: "port", Removed: p.labeled, Stays: p.stays, Traffic: ledger.Traffic{Quiet: p.trafficLeft()}}
+		entries = []ledger.Entry{entrance.Entry()}
+	})
+	return entries
 }
 
 func (p *fakeParts) AwaitVolumes(ctx context.Context, _ step.Budget) step.Answer {
@@ -210,7 +249,7 @@ func (p *fakeParts) Settle(ctx context.Context, _ step.Budget) step.Answer {
 	return p.answer(ctx, "settle", func() string { p.detached, p.moved = false, false; return "" })
 }
 
-func (p *fakeParts) GiveBack(ctx context.Context) step.Answer {
+func (p *fakeParts) GiveBack(ctx context.Context, _ step.Budget) step.Answer {
 	return p.set(ctx, "giveBack", &p.detached, false)
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/drain"
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/pods"
@@ -67,7 +68,7 @@ func (f *findings) findPeers(ctx context.Context) (err error) {
 		f.peers.Pods, f.peers.Traffic, f.peers.TrafficInZone = true, true, true
 	}
 	if !f.peers.Traffic {
-		f.Notes.Add("the node stays in its balancers, as no other node can take the traffic")
+		f.Notes.Add(ledger.WithFix("the node stays in its balancers, as no other node can take the traffic", "add a node, or bring one back, first"))
 	}
 	return nil
 }
@@ -88,17 +89,17 @@ func (f *findings) awaitLists(ctx context.Context) error {
 }
 
 func (f *findings) findPods(ctx context.Context) (err error) {
-	why := "no other node can run the pods"
+	why, fix := pods.NowhereToRun, pods.NowhereToRunFix
 	switch {
 	case !f.MovePods:
-		why = "the setting pods.move is off"
+		why, fix = "the setting pods.move is off", "turn that on, or empty the node first"
 	case f.peers.Pods:
 		if f.pods, err = f.Mover.Foresee(ctx, f.Budget); err != nil {
 			return fmt.Errorf("decide how the pods would move: %w", err)
 		}
 		return nil
 	}
-	f.Notes.Add("the pods stay, and stay in their Services, as " + why)
+	f.Notes.Add(ledger.WithFix("the pods stay, as "+why, fix))
 	all, err := f.Mover.Pods.Items()
 	f.pods = pods.Unmoved(all, why)
 	return err
@@ -110,7 +111,8 @@ func (f *findings) findBalancers(ctx context.Context) (err error) {
 		return fmt.Errorf("find the balancers: %w", err)
 	}
 	if f.balancers.Waiting != "" {
-		f.Notes.Add(fmt.Sprintf("the node waits up to %s for %s", f.peerWait().Round(time.Second), f.balancers.Waiting))
+		f.Notes.Add(ledger.WithFix(fmt.Sprintf("the node waits up to %s for %s", f.peerWait().Round(time.Second), f.balancers.Waiting),
+			"give that balancer a healthy target on another node first"))
 	}
 	return nil
 }
@@ -124,7 +126,7 @@ func (f *findings) findTraffic(ctx context.Context) {
 	}
 	var blind error
 	if f.samples, blind = f.Entrances.Watcher.Sample(ctx, slices.Concat(f.gates, f.podGates)); blind != nil {
-		f.Notes.Add(fmt.Sprintf("the drain waits by the clock, and ends as incomplete: %v", blind))
+		f.Notes.Add(ledger.WithFix(fmt.Sprintf("the drain waits by the clock, and ends as incomplete: %v", blind), "run nodeagent doctor, which checks the table and kube-proxy"))
 	}
 	var lasting []string
 	for _, gate := range f.gates {
@@ -133,6 +135,7 @@ func (f *findings) findTraffic(ctx context.Context) {
 		}
 	}
 	if len(lasting) > 0 {
-		f.Notes.Add("connections older than two minutes are in use, and hold the drain to its timeout if they stay so: " + step.List(lasting))
+		f.Notes.Add(ledger.WithFix("connections older than two minutes are in use, and hold the drain to its timeout if they stay so: "+step.List(lasting),
+			"limit how long the balancer keeps a connection"))
 	}
 }

@@ -69,7 +69,7 @@ func (f *findings) plan() report.Plan {
 func plannedPod(f *pods.Forecast) report.PlannedPod {
 	return report.PlannedPod{
 		Namespace: f.Pod.Namespace, Name: f.Pod.Name, Method: string(f.Method), Why: f.Why, Order: f.Order, After: f.After,
-		LeavesServices: len(f.Drop) > 0, Controller: f.Controller, Finished: kube.IsFinished(f.Pod), Risks: f.Risks,
+		LeavesServices: f.LeavesServices, Controller: f.Controller, Finished: kube.IsFinished(f.Pod), Risks: f.Risks,
 		EmptyDir: slices.ContainsFunc(f.Pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }),
 	}
 }

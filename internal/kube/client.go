@@ -7,6 +7,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -36,6 +37,7 @@ type Client struct {
 	Deployments       Resource[appsv1.Deployment]
 	ReplicaSets       Resource[appsv1.ReplicaSet]
 	StatefulSets      Resource[appsv1.StatefulSet]
+	Jobs              Resource[batchv1.Job]
 	Budgets           Resource[policyv1.PodDisruptionBudget]
 	NetworkPolicies   Resource[networkingv1.NetworkPolicy]
 	VolumeAttachments Resource[storagev1.VolumeAttachment]
@@ -70,6 +72,7 @@ func New(config *rest.Config) (*Client, error) {
 	c.Deployments = For[appsv1.Deployment](c, "apps/v1", "deployments")
 	c.ReplicaSets = For[appsv1.ReplicaSet](c, "apps/v1", "replicasets")
 	c.StatefulSets = For[appsv1.StatefulSet](c, "apps/v1", "statefulsets")
+	c.Jobs = For[batchv1.Job](c, "batch/v1", "jobs")
 	c.Budgets = For[policyv1.PodDisruptionBudget](c, "policy/v1", "poddisruptionbudgets")
 	c.NetworkPolicies = For[networkingv1.NetworkPolicy](c, "networking.k8s.io/v1", "networkpolicies")
 	c.VolumeAttachments = For[storagev1.VolumeAttachment](c, "storage.k8s.io/v1", "volumeattachments")

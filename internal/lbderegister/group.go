@@ -31,6 +31,8 @@ type group struct {
 	readAt   time.Time
 	exits    map[Target]*exit
 	kick     step.Signal
+	// returning are the targets that are to be registered again, each with its pod.
+	returning map[Target]string
 	// ended are the slots whose pod has gone. Each is true once it was tried to vacate it.
 	ended map[Target]bool
 	// tried is signalled after each such try.
@@ -52,6 +54,7 @@ type exit struct {
 
 func (g *group) want(target Target, pod string) *exit {
 	if g.exits[target] == nil {
+		delete(g.returning, target)
 		g.exits[target] = &exit{pod: pod, wantedAt: time.Now()}
 		g.kick.Wake()
 	}
@@ -96,7 +99,10 @@ func (g *group) confirm() (remaining []Target) {
 // again if it returns.
 func (s *Set) tend(g *group) {
 	for failures := 0; s.ctx.Err() == nil; {
-		kicked := g.kick.Next()
+		kicked, rest := g.kick.Next(), orElse(g.Recheck, time.Hour)
+		if s.bringBack(g) != nil {
+			rest = min(rest, healthInterval)
+		}
 		var remaining []Target
 		var stale bool
 		s.update(func() {
@@ -108,7 +114,7 @@ func (s *Set) tend(g *group) {
 		s.noteConfirmed(g)
 		if len(remaining) == 0 && !stale {
 			failures = 0
-			step.Pause(s.ctx, kicked, orElse(g.Recheck, time.Hour))
+			step.Pause(s.ctx, kicked, rest)
 			continue
 		}
 		remaining, err := s.removeAndRead(g, remaining)

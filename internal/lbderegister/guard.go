@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
 
@@ -19,6 +20,8 @@ type Outlook struct {
 	// KeepLast forbids ever removing a group's last healthy target, as for the API server's.
 	KeepLast bool
 }
+
+const anotherTarget = "give that balancer a healthy target on another node first"
 
 type lack int
 
@@ -76,10 +79,10 @@ func (s *Set) guard(g *group, budget step.Budget, outlook Outlook) (waiting stri
 			g.refreshAfter(healthInterval)
 			return g.describe(missing, m), false
 		case missing == lacksPeer && (outlook.KeepLast || outlook.Alone):
-			s.options.Notes.Loss(fmt.Sprintf("staying in %s, which has no other healthy target", g.Name))
+			s.options.Notes.Add(ledger.WithFix(fmt.Sprintf("staying in %s, which has no other healthy target", g.Name), anotherTarget))
 			return "", true
 		default:
-			s.options.Notes.Add("leaving without " + g.describe(missing, m))
+			s.options.Notes.Add(ledger.WithFix("leaving without "+g.describe(missing, m), anotherTarget))
 		}
 	}
 	return "", false
@@ -97,8 +100,8 @@ func (s *Set) Check(budget step.Budget, outlook Outlook) step.Answer {
 		return step.Waiting("the balancers to be found")
 	}
 	if !s.search.known && s.searched(false) {
-		s.options.Notes.Add(fmt.Sprintf("going on by the label and the connection table, as the balancers were not found within %s",
-			s.search.patience.Round(time.Second)))
+		s.options.Notes.Add(ledger.WithFix(fmt.Sprintf("going on by the label and the connection table, as the balancers were not found within %s",
+			s.search.patience.Round(time.Second)), askTheDoctor))
 	}
 	var waits []string
 	for _, g := range s.groups {

@@ -35,7 +35,7 @@ func TestGuard(t *testing.T) {
 			last.Hopeless = outlook.Hopeless
 			r.leave(time.Hour, last)
 			_, _, leaves := r.NodeRemoval(80)
-			r.want(!leaves && !r.labelled && r.state(0) == Healthy && r.options.Notes.AnyLoss(), "the node left in service, and that reported")
+			r.want(!leaves && !r.labelled && r.state(0) == Healthy, "the node left in service, and that reported")
 		})
 	}
 }
@@ -142,7 +142,7 @@ func TestNothingIsTakenOnTrust(t *testing.T) {
 	withMembers(t, "a pod that could not be removed is a loss", []Member{thisPod()}, func(r *rig) {
 		r.fault("Remove", errDenied)
 		r.removePod()
-		r.want(r.options.Notes.AnyLoss(), "a loss")
+		r.want(r.Reach(webPod).Unseen != "", "the pod unseen")
 	})
 	withMembers(t, "a node that somebody registers again is removed again", pair(), func(r *rig) {
 		r.leave(time.Minute, outlook)

@@ -1,6 +1,7 @@
 package lbderegister
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -28,6 +29,8 @@ type Reach struct {
 	Searching bool
 	// Unsure means that a balancer may have been missed.
 	Unsure bool
+	// Unseen says why a balancer may still be sending to the pod, and completes "as ...".
+	Unseen string
 	// Direct means that some group holds the pod, and Settle is the longest of their settle times.
 	Direct bool
 	Settle time.Duration
@@ -45,8 +48,13 @@ func (g *group) targetsOf(pod Pod) []Target {
 			targets = append(targets, target)
 		}
 	}
+	for target, uid := range g.returning {
+		if uid == pod.UID {
+			targets = append(targets, target)
+		}
+	}
 	for _, m := range g.Members {
-		if pod.is(m) && g.exits[m.Target] == nil {
+		if pod.is(m) && g.exits[m.Target] == nil && g.returning[m.Target] == "" {
 			targets = append(targets, m.Target)
 		}
 	}
@@ -59,6 +67,9 @@ func (s *Set) Reach(pod Pod) Reach {
 	defer s.mu.Unlock()
 	s.startSearch()
 	reach := Reach{Searching: !s.searched(s.search.complete), Unsure: !s.search.complete || s.search.partial || s.search.err != nil}
+	if s.search.partial {
+		reach.Unseen = "the balancers were looked for before the pods could be listed"
+	}
 	outOfSight := false
 	for _, g := range s.groups {
 		if len(g.targetsOf(pod)) == 0 {
@@ -66,6 +77,11 @@ func (s *Set) Reach(pod Pod) Reach {
 		}
 		reach.Direct, reach.Settle = true, max(reach.Settle, g.Settle)
 		reach.ControllerOnly = reach.ControllerOnly || g.ControllerOnly
+		for _, e := range g.exits {
+			if e.pod == pod.UID && e.confirmedAt.IsZero() && g.err != nil {
+				reach.Unseen = "its removal from " + g.Name + " failed"
+			}
+		}
 		for _, m := range g.Members {
 			if !pod.is(m) || m.LastUsed.IsZero() {
 				continue
@@ -141,7 +157,7 @@ func (s *Set) RemovePod(pod Pod) (at time.Time, waiting string) {
 			case !e.confirmedAt.IsZero():
 				removal.add(e.confirmedAt, g.Settle)
 			case g.err != nil:
-				s.options.Notes.Loss("a pod may still be a target of " + g.Name + " when it stops, as its removal failed")
+				s.options.Notes.Add("a pod may still be a target of " + g.Name + " when it stops, as its removal failed")
 				removal.add(e.wantedAt, g.Settle)
 			default:
 				waiting = g.Name + " to confirm its removal"
@@ -151,12 +167,28 @@ func (s *Set) RemovePod(pod Pod) (at time.Time, waiting string) {
 	return removal.at, waiting
 }
 
+// RestorePod has a pod registered again that is staying after all.
+func (s *Set) RestorePod(pod Pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, g := range s.groups {
+		for target, e := range g.exits {
+			if e.pod == pod.UID {
+				delete(g.exits, target)
+				g.returning[target] = pod.UID
+				g.kick.Wake()
+			}
+		}
+	}
+}
+
 // ForgetPod stops keeping a pod out that has ended: its address may pass to another.
 // It waits a moment for the pod's slots to be vacated, as the machine may be released next.
 func (s *Set) ForgetPod(pod Pod) {
 	var vacating []*group
 	s.mu.Lock()
 	for _, g := range s.groups {
+		maps.DeleteFunc(g.returning, func(_ Target, uid string) bool { return uid == pod.UID })
 		for target, e := range g.exits {
 			if e.pod == pod.UID {
 				delete(g.exits, target)

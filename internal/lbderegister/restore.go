@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -111,4 +112,36 @@ func (s *Set) strike(ref GroupRef, targets []Target) {
 			return removal.Provider == ref.Provider && removal.Group == ref.ID && slices.Contains(targets, target)
 		})
 	})
+}
+
+// bringBack registers the targets of pods that are staying after all. Only those that the agent
+// itself removed are in the journal.
+func (s *Set) bringBack(g *group) error {
+	s.mu.Lock()
+	returning := slices.Collect(maps.Keys(g.returning))
+	s.mu.Unlock()
+	if len(returning) == 0 {
+		return nil
+	}
+	var ours []Target
+	for _, removal := range s.options.Journal.Record().Removals {
+		if ref, target := fromJournal(removal); ref == g.GroupRef && slices.Contains(returning, target) {
+			ours = append(ours, target)
+		}
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, callTimeout)
+	defer cancel()
+	if len(ours) > 0 {
+		if err := register(ctx, g.provider, g.GroupRef, ours); err != nil {
+			return err
+		}
+		s.strike(g.GroupRef, ours)
+	}
+	if _, err := s.read(ctx, g, nil); err != nil {
+		return err
+	}
+	s.update(func() {
+		maps.DeleteFunc(g.returning, func(target Target, _ string) bool { return slices.Contains(returning, target) })
+	})
+	return nil
 }

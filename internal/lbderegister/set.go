@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/journal"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
@@ -16,6 +17,8 @@ import (
 const (
 	// patience is how long the label and the pods wait for a provider that does not answer.
 	patience = 15 * time.Second
+
+	askTheDoctor = "run nodeagent doctor, which checks the agent's access"
 )
 
 // Label is the exclusion label on the Node.
@@ -114,7 +117,7 @@ func (s *Set) runSearch() {
 		subject, subjectErr := s.options.Subject(ctx)
 		s.update(func() { s.subject, s.search.partial = subject, subjectErr != nil })
 		if subjectErr != nil && s.ctx.Err() == nil {
-			s.options.Notes.Loss(fmt.Sprintf("balancers that send straight to pods may be missed: %v", subjectErr))
+			s.options.Notes.Add(ledger.WithFix(fmt.Sprintf("balancers that send straight to pods may be missed: %v", subjectErr), askTheDoctor))
 		}
 
 		err = s.find(ctx, providers, subject, Provider.Find)
@@ -126,7 +129,7 @@ func (s *Set) runSearch() {
 		}
 	}
 	if err != nil && s.ctx.Err() == nil {
-		s.options.Notes.Add(fmt.Sprintf("going on by the label and the connection table, as not every balancer could be found: %v", err))
+		s.options.Notes.Add(ledger.WithFix(fmt.Sprintf("going on by the label and the connection table, as not every balancer could be found: %v", err), askTheDoctor))
 	}
 	s.update(func() { s.search.known, s.search.complete, s.search.err = true, true, err })
 }
@@ -153,7 +156,7 @@ func (s *Set) add(provider Provider, found Group) {
 		if s.groupOf(found.GroupRef) != nil {
 			return
 		}
-		g := &group{Group: found, provider: provider, readAt: time.Now(), exits: map[Target]*exit{}, ended: map[Target]bool{}}
+		g := &group{Group: found, provider: provider, readAt: time.Now(), exits: map[Target]*exit{}, returning: map[Target]string{}, ended: map[Target]bool{}}
 		if g.hasSlots() {
 			g.Recheck = orElse(g.Recheck, time.Second) // the journal does not have it
 		}

@@ -17,6 +17,12 @@ import (
 // finds a detached pod, which has no controller.
 const headStart = time.Second
 
+// Karpenter sets its taint before it starts the new node, and deletes this Node once that is Ready.
+const (
+	karpenterTaint     = "karpenter.sh/disrupted"
+	karpenterMayGiveUp = "the node has the taint " + karpenterTaint
+)
+
 // Trigger follows other people's drains, by the cordon or the taint that they start with.
 type Trigger struct {
 	// Self is a *Self.
@@ -47,7 +53,7 @@ func (t Trigger) Watch(ctx context.Context, inbox notice.Inbox) {
 		sources := []notice.Source{notice.Cordon, notice.Taint}
 		for _, source := range sources {
 			if reason := reasons[source]; reason != "" && reason != reported[source] {
-				inbox.Notify(notice.Notice{Source: source, Reason: reason})
+				inbox.Notify(notice.Notice{Source: source, Reason: reason, Tentative: reason == karpenterMayGiveUp})
 			}
 		}
 		for _, source := range sources {
@@ -71,7 +77,12 @@ func (t Trigger) reasons(node *corev1.Node) map[notice.Source]string {
 	for _, taint := range node.Spec.Taints {
 		if slices.Contains(t.Settings.Taints, taint.Key) && (taint.Key != corev1.TaintNodeUnschedulable || theirs) {
 			reasons[notice.Taint] = "the node has the taint " + taint.Key
-			break
+			if taint.Key != karpenterTaint {
+				break
+			}
+			if node.DeletionTimestamp != nil {
+				reasons[notice.Taint] += ", and is being deleted"
+			}
 		}
 	}
 	return reasons

@@ -37,6 +37,8 @@ type Notice struct {
 	ForGood bool `json:"forGood,omitempty"`
 	// Replaced means that another machine is being started in this one's place.
 	Replaced bool `json:"replaced,omitempty"`
+	// Tentative means that the tool which asks has yet to add the capacity, and may still give up.
+	Tentative bool `json:"tentative,omitempty"`
 	// Release lets the machine go. It is called when the drain ends, whatever the outcome,
 	// must not block, and may be called again. It is nil when the trigger holds nothing.
 	Release func() `json:"-"`

@@ -12,6 +12,7 @@ const (
 	ReplaceFirstAnnotation  = "nodeagent/replace-first"
 	LeaveServicesAnnotation = "nodeagent/leave-services"
 	StreamGraceAnnotation   = "nodeagent/stream-grace"
+	AwaitMembersAnnotation  = "nodeagent/await-members"
 	ClosePooledAnnotation   = "nodeagent/close-pooled"
 	StickyIdleAnnotation    = "nodeagent/sticky-idle"
 	StickyLimitAnnotation   = "nodeagent/sticky-limit"

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -39,6 +40,7 @@ type memoryAPI struct {
 	// losePatchReply applies a patch and answers with a time-out. deaf drops the watches' events.
 	losePatchReply, deaf bool
 	stopped              []string
+	leases               map[string]*coordinationv1.Lease
 	// cache, if set, is all that a list from the cache shows.
 	cache map[string]*corev1.Pod
 }
@@ -87,7 +89,7 @@ func reply[T any](code int, value T) *http.Response {
 	return &http.Response{StatusCode: code, Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(bytes.NewReader(encoded(value)))}
 }
 
-func refusal(code int, causes ...metav1.StatusCause) *http.Response {
+func refuse(code int, causes ...metav1.StatusCause) *http.Response {
 	status := apierrors.NewGenericServerResponse(code, "", schema.GroupResource{}, "", "refused", 0, false).ErrStatus
 	status.Kind, status.APIVersion, status.Details = "Status", "v1", &metav1.StatusDetails{Causes: causes}
 	return reply(code, status)
@@ -104,11 +106,11 @@ func (a *memoryAPI) RoundTrip(r *http.Request) (*http.Response, error) {
 	if !namespaced {
 		_, path, _ = strings.Cut(r.URL.Path, "/v1/")
 	}
-	resource, name, _ := strings.Cut(strings.TrimSuffix(path, "/eviction"), "/")
+	resource, name, _ := strings.Cut(strings.TrimSuffix(strings.TrimSuffix(path, "/eviction"), "/status"), "/")
 	call := r.Method + " " + resource
 	switch {
 	case a.failing[call] != 0:
-		return refusal(a.failing[call]), nil
+		return refuse(a.failing[call]), nil
 	case call == "GET pods" && name == "":
 		return a.listPods(r), nil
 	case resource == "pods" && a.pods[name] != nil:
@@ -123,6 +125,8 @@ func (a *memoryAPI) RoundTrip(r *http.Request) (*http.Response, error) {
 	case call == "DELETE poddisruptionbudgets":
 		a.budgets = slices.DeleteFunc(a.budgets, func(b *policyv1.PodDisruptionBudget) bool { return b.Name == name })
 		return reply(http.StatusOK, struct{}{}), nil
+	case resource == "leases":
+		return a.serveLease(r, name), nil
 	case call == "GET events":
 		return listOf(a.events), nil
 	case name == "":
@@ -130,7 +134,7 @@ func (a *memoryAPI) RoundTrip(r *http.Request) (*http.Response, error) {
 	case a.others[path] != nil:
 		return reply(http.StatusOK, a.others[path]), nil
 	}
-	return refusal(http.StatusNotFound), nil
+	return refuse(http.StatusNotFound), nil
 }
 
 func (a *memoryAPI) listPods(r *http.Request) *http.Response {
@@ -176,17 +180,23 @@ func (a *memoryAPI) listPods(r *http.Request) *http.Response {
 func (a *memoryAPI) servePod(r *http.Request, pod *corev1.Pod) *http.Response {
 	switch r.Method {
 	case http.MethodPatch:
-		var patch kube.Patch
+		var patch struct {
+			kube.Patch
+			Status corev1.PodStatus `json:"status"`
+		}
 		if json.NewDecoder(r.Body).Decode(&patch) != nil || patch.Metadata.ResourceVersion != pod.ResourceVersion {
-			return refusal(http.StatusConflict)
+			return refuse(http.StatusConflict)
 		}
 		pod.Labels, pod.Annotations = merged(pod.Labels, patch.Metadata.Labels), merged(pod.Annotations, patch.Metadata.Annotations)
+		for _, condition := range patch.Status.Conditions {
+			pod.Status.Conditions = append(slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == condition.Type }), condition)
+		}
 		if owners := patch.Metadata.OwnerReferences; owners != nil {
 			pod.OwnerReferences = *owners
 		}
 		if a.store(pod.Name, pod); a.losePatchReply {
 			a.losePatchReply = false
-			return refusal(http.StatusGatewayTimeout)
+			return refuse(http.StatusGatewayTimeout)
 		}
 	case http.MethodPost:
 		var eviction policyv1.Eviction
@@ -195,8 +205,8 @@ func (a *memoryAPI) servePod(r *http.Request, pod *corev1.Pod) *http.Response {
 		i := slices.IndexFunc(a.budgets, func(b *policyv1.PodDisruptionBudget) bool {
 			return compile(b.Spec.Selector).Matches(labels.Set(pod.Labels))
 		})
-		if i >= 0 && a.budgets[i].Status.DisruptionsAllowed < 1 {
-			return refusal(http.StatusTooManyRequests, metav1.StatusCause{Type: policyv1.DisruptionBudgetCause})
+		if i >= 0 && a.budgets[i].Status.DisruptionsAllowed < 1 && (!isMarkedNotReady(pod) || a.budgets[i].Spec.MinAvailable != nil) {
+			return refuse(http.StatusTooManyRequests, metav1.StatusCause{Type: policyv1.DisruptionBudgetCause})
 		}
 		if !dryRun {
 			if a.terminate(pod); i >= 0 {
@@ -207,6 +217,25 @@ func (a *memoryAPI) servePod(r *http.Request, pod *corev1.Pod) *http.Response {
 		a.terminate(pod)
 	}
 	return reply(http.StatusOK, pod)
+}
+
+func (a *memoryAPI) serveLease(r *http.Request, name string) *http.Response {
+	lease := a.leases[name]
+	switch {
+	case r.Method == http.MethodPost:
+		lease = new(coordinationv1.Lease)
+		if _ = json.NewDecoder(r.Body).Decode(lease); a.leases[lease.Name] != nil {
+			status := apierrors.NewAlreadyExists(schema.GroupResource{}, lease.Name).ErrStatus
+			status.Kind, status.APIVersion = "Status", "v1"
+			return reply(http.StatusConflict, status)
+		}
+		a.leases[lease.Name] = lease
+	case lease == nil:
+		return refuse(http.StatusNotFound)
+	case r.Method == http.MethodDelete:
+		delete(a.leases, name)
+	}
+	return reply(http.StatusOK, lease)
 }
 
 func (a *memoryAPI) terminate(pod *corev1.Pod) {

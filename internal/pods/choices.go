@@ -2,6 +2,7 @@ package pods
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -40,3 +41,6 @@ func Stakes(pod *corev1.Pod) (movable, hasNoController, hasEmptyDir bool) {
 	}
 	return true, ownerOf(pod) == nil, slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })
 }
+
+// HoldsDataInEmptyDir leaves out the volumes that are only for scratch.
+func HoldsDataInEmptyDir(pod *corev1.Pod) bool { return strings.HasPrefix(localData(pod), anEmptyDir) }

@@ -1,15 +1,14 @@
 package pods
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"maps"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeagent/nodeagent/internal/kube"
@@ -24,7 +23,11 @@ type mark struct {
 	ReplicaSet string `json:"replicaSet"`
 	// Labels are those that the agent removed.
 	Labels map[string]string `json:"labels"`
+	// By is the one whose loss detached the pod, if that is not pod-template-hash.
+	By string `json:"by,omitempty"`
 }
+
+func (m mark) detachedBy() string { return cmp.Or(m.By, appsv1.DefaultDeploymentUniqueLabelKey) }
 
 func readMark(pod *corev1.Pod) (m mark, ok bool) {
 	text, marked := pod.Annotations[DetachedMark]
@@ -38,10 +41,10 @@ func markOf(pod *corev1.Pod) (m mark, detached bool) {
 	return m, ok && metav1.GetControllerOf(pod) == nil
 }
 
-// isOutOfServices reports whether the pod has lost more labels than the one that detached it.
-func isOutOfServices(pod *corev1.Pod) bool {
+// isRelabelled reports whether the pod has lost more labels than the one that detached it.
+func isRelabelled(pod *corev1.Pod) bool {
 	m, detached := markOf(pod)
-	return detached && len(without(m.Labels, appsv1.DefaultDeploymentUniqueLabelKey)) > 0
+	return detached && len(without(m.Labels, m.detachedBy())) > 0
 }
 
 // hasChangedHands reports whether somebody has adopted a detached pod, or orphaned one that was not.
@@ -81,7 +84,11 @@ func (mv *move) detach(ctx context.Context) error {
 		if controller == nil {
 			return
 		}
-		removeLabels(pod, patch, mark{ReplicaSet: controller.Name, Labels: map[string]string{}}, appsv1.DefaultDeploymentUniqueLabelKey)
+		m := mark{ReplicaSet: controller.Name, Labels: map[string]string{}}
+		if key := mv.plan.detachBy; key != m.detachedBy() {
+			m.By = key
+		}
+		removeLabels(pod, patch, m, m.detachedBy())
 		patch.Labels[DetachedMark] = new("true")
 		// The pod keeps an owner, or a GitOps tool would prune it as a stray.
 		owners := slices.Clone(pod.OwnerReferences)
@@ -119,40 +126,4 @@ func (mv *move) reattach(ctx context.Context) error {
 		}
 		patch.Labels[DetachedMark], patch.Labels[heldLabel], patch.Annotations[DetachedMark] = nil, nil, nil
 	})
-}
-
-var errPodReplaced = errors.New("the pod is gone")
-
-// patch sends what decide fills in, on condition that the pod is still as decide saw it.
-func (mv *move) patch(ctx context.Context, decide func(*corev1.Pod, *kube.MetadataPatch)) error {
-	const attempts = 4
-	for attempt, pod := 1, mv.pod; ; attempt++ {
-		patch := kube.MetadataPatch{ResourceVersion: pod.ResourceVersion, Labels: map[string]*string{}, Annotations: map[string]*string{}}
-		decide(pod, &patch)
-		var err error
-		if len(patch.Labels) > 0 {
-			pod, err = mv.Client.Pods.Patch(ctx, pod.Namespace, pod.Name, kube.Patch{Metadata: patch})
-		}
-		if err == nil {
-			if pod != mv.pod {
-				mv.Pods.Refresh(pod)
-				mv.pod = pod
-			}
-			return nil
-		}
-		if !apierrors.IsConflict(err) || attempt == attempts {
-			return err
-		}
-		if pod, err = mv.Client.Pods.Get(ctx, mv.pod.Namespace, mv.pod.Name); err != nil {
-			return err
-		}
-		if pod.UID != mv.pod.UID {
-			return errPodReplaced
-		}
-	}
-}
-
-// isRefusal reports an answer that asking again would not change, as from RBAC or a webhook.
-func isRefusal(err error) bool {
-	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 }

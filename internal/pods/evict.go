@@ -1,6 +1,8 @@
 package pods
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -13,41 +15,81 @@ import (
 	"github.com/nodeagent/nodeagent/internal/kube"
 )
 
+// evict asks everything again that the pod was asked before it left its Services.
 func (mv *move) evict(p pass) (string, error) {
-	if mv.plan.Method == OneAtATime {
-		// The other members may have changed while this one left its balancers.
-		if waiting, err := mv.awaitMembers(p); waiting != "" || err != nil {
-			return waiting, err
+	send := func(context.Context) (string, error) {
+		if err := mv.unhold(p); err != nil {
+			return "", err
 		}
-	}
-	if err := mv.unhold(p); err != nil {
-		return "", err
-	}
-	blocked, err := mv.requestEviction(p, false)
-	if blocked == "" && err == nil {
+		by, err := mv.requestEviction(p, false)
+		if by != "" || err != nil {
+			return mv.whileRefused(p, refusal{by: by, waiting: by, mayPass: true}), err
+		}
 		mv.evicted = true
 		mv.Log.Info("evicted a pod", "pod", mv.name)
+		return "", nil
 	}
-	return mv.whileBlocked(p, blocked), err
+	switch {
+	case !mv.exit.leftServices.IsZero():
+		if waiting, err := mv.takeBackIfNeeded(p); waiting != "" || err != nil {
+			return waiting, err
+		}
+	case kube.IsReady(mv.pod):
+		return mv.disrupt(p, send)
+	}
+	return send(p)
+}
+
+// takeBackIfNeeded returns a pod to its Services that they, its budget or its StatefulSet need after all.
+func (mv *move) takeBackIfNeeded(p pass) (waiting string, err error) {
+	budgets, err := mv.budgets(p)
+	if err != nil {
+		return "", err
+	}
+	r, err := mv.count(p, budgets)
+	if err != nil {
+		return "", err
+	}
+	gap, err := mv.findEndpoints(p, p)
+	switch {
+	case err != nil:
+		return "", err
+	case len(gap.unserved) > 0 && !mv.scaledToZero():
+		r.waiting = "another Ready pod of the Service " + gap.unserved[0].Name
+		mv.workload.replacement.lost = true
+	case r.by == "" || mv.outOfTime(p):
+		mv.overrode = r.by
+		return "", nil
+	}
+	mv.blockedInUndo = mv.undoing
+	return mv.retryIn(time.Second, r.waiting), mv.takeBack(p, "it must wait for "+r.waiting)
 }
 
 // stopNow is for a machine that is going anyway: a clean stop is better than a power cut.
 func (mv *move) stopNow(p pass) (string, error) {
+	if !mv.stopDue.Due(time.Second) {
+		return cmp.Or(mv.waiting, "the API server"), nil
+	}
 	_ = mv.unhold(p) // if that fails, the pod is deleted in spite of the agent's own budget
-	blocked, err := mv.requestEviction(p, false)
-	if blocked != "" || err != nil {
+	by, err := mv.requestEviction(p, false)
+	if by != "" || err != nil {
 		if err = mv.delete(p, false); err != nil {
 			return "", err
 		}
 	}
-	mv.evicted = true
-	if blocked != "" {
-		mv.Notes.Loss(fmt.Sprintf("deleted %s in spite of %s, to stop it cleanly before the deadline", mv.name, blocked))
-	} else if mv.waiting != "" {
-		mv.Notes.Loss(fmt.Sprintf("stopped %s to meet the deadline, while waiting for %s", mv.name, mv.waiting))
-	} else if len(mv.services) > 0 && kube.IsReady(mv.pod) {
-		mv.Notes.Loss(fmt.Sprintf("stopped %s to meet the deadline, with no time to drain it", mv.name))
+	mv.overrode, mv.wasReady = by, mv.wasReady || mv.serves()
+	if mv.exit.leftServices.IsZero() {
+		mv.facts.WhyInServices = cmp.Or(mv.facts.WhyInServices, "time ran out while it waited for "+cmp.Or(mv.waiting, "its turn"))
 	}
+	if by == "" && mv.awaitsMembers() {
+		members, _ := mv.workload.siblings.Items()
+		if down := mv.workload.memberDown(members, mv, mv.standbyPatience()); down != "" && mv.wasReady {
+			mv.overrode = "the member " + down + ", which is not Ready"
+		}
+	}
+	mv.evicted = true
+	mv.promised.Store(mv.pod.UID, true)
+	mv.Notes.Add(fmt.Sprintf("stopped %s to meet the deadline, while waiting for %s", mv.name, cmp.Or(mv.waiting, "its turn")))
 	return mv.awaitExit(), nil
 }
 
@@ -79,22 +121,23 @@ func unlessGone(err error) error {
 }
 
 // requestEviction names the budgets that refuse, if any do.
-func (mv *move) requestEviction(p pass, dryRun bool) (blocked string, err error) {
+func (mv *move) requestEviction(p pass, dryRun bool) (refusedBy string, err error) {
 	err = unlessGone(mv.Client.Evict(p, mv.pod.Namespace, mv.pod.Name, mv.deleteOptions(p, dryRun)))
 	var status apierrors.APIStatus
 	several := errors.As(err, &status) && strings.Contains(status.Status().Message, "more than one PodDisruptionBudget")
 	if !several && !apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause) {
 		return "", err
 	}
-	all, exhausted, err := mv.budgets(p, nil)
-	switch {
+	budgets, err := mv.budgets(p)
+	switch all, refusing := mv.refusing(budgets); {
 	case err != nil || len(all) == 0:
 		return "its disruption budget", nil //nolint:nilerr // the refusal stands without a name
-	case len(exhausted) > 0:
-		return "the budget " + strings.Join(exhausted, " and "), nil
-	case !several || mv.workload.anyStopping(mv):
-		return "the budget " + strings.Join(all, " and "), nil
+	case len(refusing) > 0:
+		return budgetsNamed(refusing), nil
+	case !several && !isMarkedNotReady(mv.pod):
+		return budgetsNamed(all), nil
 	}
-	// The Eviction API refuses any pod under two budgets. Both allow it, so it is deleted.
+	// The Eviction API refuses any pod under two budgets, and one that is not Ready under a budget
+	// that wants no healthy pod. They all allow it, so it is deleted.
 	return "", mv.delete(p, dryRun)
 }

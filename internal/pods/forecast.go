@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -25,10 +26,14 @@ type Forecast struct {
 	// Order counts from 1, and is zero for a pod that stays. After is what it waits for to go first.
 	Order int
 	After string
-	// Risks each complete a sentence that starts with the pod's name.
+	// LeavesServices means that it would be taken out of them before it stops.
+	LeavesServices bool
+	// Risks each complete a sentence that starts with the pod's name, and end with a fix.
 	Risks []string
 	// Blocked names what keeps it from going as things stand.
-	Blocked string
+	Blocked, blockedFix string
+	// standby names the member that is taken to wait for this one to go.
+	standby string
 
 	move *move
 	// previous is the member of its StatefulSet that goes before it.
@@ -92,12 +97,14 @@ func (w *workload) foresee(p pass) ([]*Forecast, error) {
 	}
 	w.lineUp(p, forecasts)
 	for _, f := range forecasts {
-		f.findRisks(p.budget)
+		if err := f.findRisks(p); err != nil {
+			return nil, err
+		}
 	}
 	return forecasts, nil
 }
 
-func (w *workload) decideAll(ctx context.Context) (err error) {
+func (w *workload) decideAll(ctx pass) (err error) {
 	// With this in their place, deciding starts no watch of the siblings. Few forecasts need them.
 	w.siblings = new(kube.Mirror[corev1.Pod])
 	needsSiblings := false
@@ -111,9 +118,9 @@ func (w *workload) decideAll(ctx context.Context) (err error) {
 				return err
 			}
 		}
-		mv.planned, mv.wasReady = true, kube.IsReady(mv.pod)
+		mv.planned = true
 		isLocal := slices.ContainsFunc(mv.services, func(s *kubeproxy.Service) bool { return s.Local })
-		needsSiblings = needsSiblings || mv.plan.Method == OneAtATime || isLocal || mv.plan.Method == Evict && len(mv.services) > 0
+		needsSiblings = needsSiblings || mv.plan.Method == OneAtATime || isLocal && mv.plan.Method != Stay
 	}
 	if w.siblings = nil; !needsSiblings || w.selector == nil {
 		return nil
@@ -142,16 +149,24 @@ func (w *workload) lineUp(p pass, forecasts []*Forecast) {
 	for mv := w.nextMember(); mv != nil; mv = w.nextMember() {
 		f := byMove[mv]
 		mv.released = true
-		down, _ := w.memberDown(mv) // they have been listed
+		if !mv.awaitsMembers() {
+			continue
+		}
+		members, _ := w.siblings.Items() // they have been listed
+		down := w.memberDown(members, mv, 0)
+		if down == "" {
+			f.standby = w.memberDown(members, mv, math.MaxInt64)
+		}
 		if previous != nil && previous.Pinned != "" {
 			down = previous.Pod.Name
 		}
 		switch {
 		case down != "" && f.Pinned != "" && w.isPinned(p, down):
-			f.Plan, f.Blocked = Plan{Method: Stay, Why: "it cannot run elsewhere, and " + down + " would be down already"}, ""
+			f.Plan, f.Blocked = Plan{Method: Stay, Why: "it cannot run elsewhere, and " + down + " would be down already", Pinned: f.Pinned}, ""
 			continue
 		case down != "" && !w.isHere(down):
 			f.Blocked = cmp.Or(f.Blocked, "the member "+down+", which is not Ready")
+			f.blockedFix = cmp.Or(f.blockedFix, "mend that member, or if it is unready by design annotate the pods "+AwaitMembersAnnotation+"=false")
 		}
 		f.previous, previous = previous, f
 	}
@@ -159,33 +174,6 @@ func (w *workload) lineUp(p pass, forecasts []*Forecast) {
 
 func (w *workload) isHere(name string) bool {
 	return slices.ContainsFunc(w.moves, func(mv *move) bool { return mv.pod.Name == name })
-}
-
-func (f *Forecast) findRisks(budget step.Budget) {
-	mv := f.move
-	add := func(risk string) { f.Risks = append(f.Risks, risk) }
-	serves := len(mv.services) > 0 && mv.wasReady
-	switch {
-	case f.Blocked != "" && budget.Forced:
-		add("is held by " + f.Blocked + ": unless that changes, it is stopped at the deadline")
-	case f.Blocked != "":
-		add("is held by " + f.Blocked + ": unless that changes, the drain fails")
-	}
-	if f.Pinned != "" {
-		add("is down until the node returns, as its volume " + f.Pinned + " is on this node")
-	}
-	switch {
-	case !serves:
-	case f.Method == Stay:
-		add("stays in its Services until the machine goes")
-	case len(f.Drop) == 0:
-		add("stays in its Services until SIGTERM, as " + cmp.Or(f.KeepsLabels, f.Why))
-	}
-	if w := mv.workload; serves && f.Method != Stay && f.Method != ReplaceFirst && w.siblings != nil {
-		if elsewhere, _ := w.readyElsewhere(); len(elsewhere) == 0 && (f.Method == Evict || w.replicas() == 1) {
-			add("has no Ready pod on another node to serve while it restarts")
-		}
-	}
 }
 
 // inOrder numbers the pods: the ordinary ones first, then those that go last.

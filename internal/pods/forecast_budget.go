@@ -6,13 +6,15 @@ import (
 
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 )
 
 // checkBudgets goes by their status, since even a trial eviction is a write.
 func (f *Forecast) checkBudgets(ctx context.Context) {
 	budgets, err := f.move.policies.budgetsIn(ctx, f.move.Client, f.Pod.Namespace)
 	if err != nil {
-		f.Risks = append(f.Risks, "may be held by a budget, as those cannot be read: "+err.Error())
+		f.addRisk("may be held by a budget, as those cannot be read: "+err.Error(), "run nodeagent doctor")
 	}
 	var refusing []string
 	for _, budget := range budgets {
@@ -23,9 +25,9 @@ func (f *Forecast) checkBudgets(ctx context.Context) {
 	switch names := "the budget " + strings.Join(refusing, " and "); {
 	case len(refusing) == 0:
 	case f.Pinned != "":
-		f.Plan = Plan{Method: Stay, Why: "it cannot run elsewhere, and " + names + " does not let it stop"}
+		f.Plan = Plan{Method: Stay, Why: "it cannot run elsewhere, and " + names + " does not let it stop", Pinned: f.Pinned}
 	default:
-		f.Blocked = names
+		f.Blocked, f.blockedFix = names, ledger.OverrodeFix
 	}
 }
 

@@ -72,7 +72,6 @@ func TestForecastOfBudgets(t *testing.T) {
 		w.edit("web", annotated(ReplaceFirstAnnotation, "false"))
 		web := w.foresee("1 evict web")[0]
 		w.wantRisk(web, "is held by the budget web: unless that changes, the drain fails")
-		w.wantRisk(web, "stays in its Services until SIGTERM, as replacing first is turned off")
 		w.wantRisk(web, "has no Ready pod on another node")
 		w.restart()
 		w.move(time.Minute)
@@ -81,7 +80,7 @@ func TestForecastOfBudgets(t *testing.T) {
 		w.allow(1)
 		w.add("other", there)
 		web = w.foresee("1 evict web")[0]
-		w.want(web.Blocked == "" && len(web.Risks) == 1, fmt.Sprint("only the risk of its Services, got ", web.Risks))
+		w.want(web.Blocked == "" && len(web.Risks) == 0 && web.LeavesServices, fmt.Sprint("no risk, got ", web.Risks))
 	})
 }
 

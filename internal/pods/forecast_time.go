@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/traffic"
 )
@@ -23,7 +25,7 @@ func (f *Forecast) Gate() (gate traffic.Gate, waits bool) {
 	if mv == nil || kube.IsFinished(f.Pod) || f.Pod.DeletionTimestamp != nil {
 		return traffic.Gate{}, false
 	}
-	if reach := mv.Balancers.Reach(mv.target()); len(f.Drop) == 0 && (!reach.Direct || reach.ControllerOnly) {
+	if reach := mv.Balancers.Reach(mv.target()); !f.LeavesServices && (!reach.Direct || reach.ControllerOnly) {
 		return traffic.Gate{}, false
 	}
 	gate = mv.gate()
@@ -113,9 +115,11 @@ func (f *Forecast) end(at time.Duration, timing Timing) time.Duration {
 }
 
 // start takes a successor to need as long to become Ready as this pod did.
-func (f *Forecast) start() time.Duration {
-	since, ready := kube.ReadySince(f.Pod)
-	if took := since.Sub(f.Pod.CreationTimestamp.Time); ready && took <= longestStart {
+func (f *Forecast) start() time.Duration { return timeToStart(f.Pod) }
+
+func timeToStart(pod *corev1.Pod) time.Duration {
+	since, ready := kube.ReadySince(pod)
+	if took := since.Sub(pod.CreationTimestamp.Time); ready && took <= longestStart {
 		return max(took, time.Second)
 	}
 	return usualStart

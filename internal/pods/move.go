@@ -2,38 +2,45 @@ package pods
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
 // stage returns what the pod is waiting for, or nothing once it may go on to the next.
 type stage func(*move, pass) (waiting string, err error)
 
 // stagesToLeave is the way of a pod off the node. Each stage passes at once where it does not apply.
+// Until the last, takeBack can undo them all.
 var stagesToLeave = []stage{
+	(*move).awaitConsent,
 	(*move).replace,
+	(*move).awaitWork,
 	(*move).awaitTurn,
 	(*move).awaitNodeEntrances,
 	(*move).checkBalancers,
-	(*move).testBudget,
 	(*move).keepStickyClients,
-	(*move).retestBudget,
 	(*move).leaveServices,
 	(*move).awaitQuiet,
 	(*move).evict,
 }
 
-// stagesToStay is for a pod that stays, and that a balancer may still be sending to.
+// stagesToStay is for a pod that stays. It leaves its Services only if the machine goes.
 var stagesToStay = []stage{
+	(*move).awaitConsent,
 	(*move).checkBalancers,
 	(*move).keepStickyClients,
+	(*move).leaveBalancers,
+	(*move).awaitWork,
+	(*move).awaitLeavingPods,
+	(*move).leaveServicesToStay,
 	(*move).awaitQuiet,
 	(*move).closeIdle,
 }
@@ -44,6 +51,8 @@ type pass struct {
 	budget step.Budget
 	// ordinaryLeft is true while the pods that go last have others to wait for.
 	ordinaryLeft bool
+	// leavingLeft is true while any pod has yet to leave the node.
+	leavingLeft bool
 }
 
 // move is one pod on its way.
@@ -61,32 +70,43 @@ type move struct {
 	wasReady bool
 	next     int // index of the next stage
 	retry    retry
+	// cameBack means that its controller keeps making pods on this node.
+	cameBack bool
 
 	waiting, detail string
 	warned          map[string]bool
 
 	holdsSlot bool
-	// maybeDetached means that the answer to that patch was lost.
-	maybeDetached bool
+	// maybePatched means that the answer to a patch was lost.
+	maybePatched bool
 	// unreplaced says why a pod that was to be replaced first goes without.
-	unreplaced string
+	unreplaced obstacle
 	// released means that the pod no longer counts towards its workload's capacity.
 	released bool
-	// leaving means that it is to get no new clients.
-	leaving bool
-	// admitted means that its budget allowed it to go, in a test that reserved nothing.
-	admitted      bool
-	budgetTested  bool
+	// needed is how many pods had to be Ready elsewhere for that.
+	needed int
+	// refusals counts those of its budget.
+	refusals      int
 	blockedInUndo bool
+	exit          exit
 	sticky        stickyWait
-	leftServices  time.Time
-	streamsSince  time.Time
+	// verdict is the last on its traffic before it stopped.
+	verdict traffic.Verdict
+	// facts are what the stages have found for the ledger.
+	facts ledger.Pod
+	// overrode names what refused the stop that the deadline forced.
+	overrode string
+
+	// terminatingAt is when the pod was first seen to stop, if somebody else stopped it.
+	terminatingAt time.Time
+	stopDue       step.Pace
 	vanishedAt    time.Time
 	exitDue       time.Time
 	// stopClosing ends the closing of pooled connections, once that has begun.
 	stopClosing context.CancelFunc
+	poolClosed  func() (int, error)
 
-	evicted, givenBack, gone, done bool
+	evicted, gone, done bool
 }
 
 // retry remembers a refusal, so that the call is not made again each time the step is woken.
@@ -97,6 +117,7 @@ type retry struct {
 
 func (mv *move) retryIn(delay time.Duration, waiting string) string {
 	mv.retry = retry{at: time.Now().Add(delay), waiting: waiting}
+	time.AfterFunc(delay, mv.Changed)
 	return waiting
 }
 
@@ -112,7 +133,6 @@ func (mv *move) advance(p pass) {
 	mv.waiting, mv.done = waiting, waiting == ""
 	if mv.done || mv.evicted {
 		mv.endClosing()
-		mv.promised.forget(mv.pod)
 	}
 	if mv.done {
 		mv.freeSlot()
@@ -121,28 +141,32 @@ func (mv *move) advance(p pass) {
 }
 
 func (mv *move) run(p pass) (waiting string, err error) {
-	if mv.gone || mv.evicted || mv.pod.DeletionTimestamp != nil || kube.IsFinished(mv.pod) {
+	if mv.isStopping() {
+		mv.watchStop()
 		return mv.awaitExit(), nil
+	}
+	mv.verdict = mv.Traffic.Judge(mv.gate()) // from the start, so that its usual rate is known when it is needed
+	if mv.plan.Method != Stay && mv.mustStop(p) {
+		return mv.stopNow(p)
 	}
 	if !step.Passed(mv.retry.at) {
 		return mv.retry.waiting, nil
 	}
-	if mv.plan.Method != Stay && p.budget.Forced && step.Passed(mv.stopBy(p)) {
-		return mv.stopNow(p)
+	if err := mv.reconsider(p); err != nil {
+		return "", err
 	}
-	mv.reconsider()
 	if !mv.planned {
-		if mv.plan, err = mv.decide(p); err != nil {
+		plan, err := mv.decide(p)
+		if err != nil {
 			return "", err
 		}
-		mv.planned, mv.wasReady = true, kube.IsReady(mv.pod)
+		mv.plan, mv.planned, mv.wasReady = plan, true, mv.serves()
 	}
 	if mv.undoing && mv.shouldGiveBack() {
 		return mv.giveBackUnlessReplaced(p)
 	}
 	stages := stagesToLeave
 	if mv.plan.Method == Stay {
-		mv.noteStay()
 		stages = stagesToStay
 	}
 	for ; mv.next < len(stages); mv.next++ {
@@ -157,24 +181,42 @@ func (mv *move) run(p pass) (waiting string, err error) {
 }
 
 // reconsider goes back on a decision whose ground has gone while the pod waited.
-func (mv *move) reconsider() {
+func (mv *move) reconsider(p pass) error {
 	switch {
-	case !mv.planned || mv.plan.Method == Stay:
+	case !mv.planned:
 	case !mv.wasReady && kube.IsReady(mv.pod):
-		mv.planned, mv.next = false, 0 // it has clients now
-	case mv.plan.Method == ReplaceFirst && hasChangedHands(mv.pod):
+		mv.wasReady, mv.planned, mv.next = true, mv.plan.Method == Stay, 0 // it has clients now
+	case mv.exit.byReadiness && kube.IsReady(mv.pod):
+		return mv.takeBack(p, "it has become Ready again")
+	case mv.plan.Method != ReplaceFirst:
+	case hasChangedHands(mv.pod):
 		mv.freeSlot()
-		mv.plan = Plan{Method: Evict, Why: "somebody else has changed its owner"}
-	case mv.isReplaced() && !mv.leaving && mv.isLast():
-		mv.released, mv.next = false, 0 // its replacement has failed
+		mv.plan = Plan{Method: Evict, Why: "somebody else has changed its owner", Protected: mv.plan.Protected}
+	case mv.lostReplacement(p) && !mv.undoing:
+		if err := mv.takeBack(p, "its replacement was lost"); err != nil {
+			return err
+		}
+		mv.released, mv.workload.replacement.lost = false, true
 	}
+	return nil
 }
 
-func (mv *move) noteStay() {
-	if len(mv.services) > 0 && kube.IsReady(mv.pod) {
-		mv.Notes.Add(fmt.Sprintf("%s stays, and stays in its Services, as %s", mv.name, mv.plan.Why))
-	}
+// stay changes the plan of a pod that cannot leave after all. Its stage must then return what stay does.
+func (mv *move) stay(why, fix string) (waiting string) {
+	mv.plan = Plan{Method: Stay, Why: why, Fix: fix, Pinned: mv.plan.Pinned, Protected: mv.plan.Protected}
+	mv.next = 0
+	mv.freeSlot()
+	mv.Notes.Add(mv.name + " stays, as " + why)
+	mv.Changed()
+	return "its new plan"
 }
+
+func (mv *move) isStopping() bool {
+	return mv.gone || mv.evicted || mv.pod.DeletionTimestamp != nil || kube.IsFinished(mv.pod)
+}
+
+// serves is true of a pod that is Ready, or would be without the agent's mark.
+func (mv *move) serves() bool { return kube.IsReady(mv.pod) || isMarkedNotReady(mv.pod) }
 
 func (mv *move) grace() time.Duration {
 	if seconds := mv.pod.Spec.TerminationGracePeriodSeconds; seconds != nil {
@@ -188,11 +230,30 @@ const shortDrain = 45 * time.Second
 
 // stopBy then favours the lag, as no grace period helps the requests that are still being sent.
 func (mv *move) stopBy(p pass) time.Time {
-	if !mv.leftServices.IsZero() && p.budget.Deadline.Sub(p.budget.Start) <= shortDrain {
+	if !mv.exit.leftServices.IsZero() && p.budget.Deadline.Sub(p.budget.Start) <= shortDrain {
 		return p.budget.StopBy(min(mv.grace(), time.Second))
 	}
 	return p.budget.StopBy(mv.grace())
 }
+
+// mustStop spares a pod that may hold data until it is known whether it is the only replica.
+func (mv *move) mustStop(p pass) bool {
+	return p.budget.Forced && step.Passed(mv.stopBy(p)) && !p.budget.Alone && (mv.planned || p.budget.ForGood || localData(mv.pod) == "")
+}
+
+// leaveBy is when a pod must begin to leave its Services in a forced drain.
+func (mv *move) leaveBy(p pass) time.Time {
+	end := p.budget.CloseBy()
+	if mv.plan.Method != Stay {
+		end = mv.stopBy(p)
+	}
+	if len(mv.services) == 0 {
+		return end.Add(-time.Second)
+	}
+	return end.Add(-min(mv.settle()+5*time.Second, end.Sub(p.budget.Start)/4))
+}
+
+func (mv *move) outOfTime(p pass) bool { return p.budget.Forced && step.Passed(mv.leaveBy(p)) }
 
 func (mv *move) target() lbderegister.Pod { return targetOf(mv.pod) }
 

@@ -27,7 +27,7 @@ func TestOnlyAForcedDrainOverridesABudget(t *testing.T) {
 		w.budget.Forced = true
 		w.move(3 * time.Second)
 		w.wantStopped("a")
-		w.want(w.noted("in spite of the budget web"), "the override reported")
+		w.wantProblems("a BudgetOverridden")
 	})
 }
 
@@ -46,7 +46,7 @@ func TestStoppingAPodUndrainedIsALoss(t *testing.T) {
 		time.Sleep(280 * time.Second)
 		w.move(0)
 		w.wantStopped("a")
-		w.want(w.mover.Notes.AnyLoss(), "a loss reported")
+		w.wantProblems("a StillInServices")
 	})
 }
 

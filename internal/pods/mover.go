@@ -33,16 +33,18 @@ type Balancers interface {
 	AwaitHealthy(pod lbderegister.Pod, others []lbderegister.Pod, need int) (group string)
 	CheckPod(pod lbderegister.Pod, budget step.Budget) (waiting string)
 	RemovePod(pod lbderegister.Pod) (at time.Time, waiting string)
+	RestorePod(pod lbderegister.Pod)
 	ForgetPod(pod lbderegister.Pod)
 }
 
 // Options are what a Mover works with.
 type Options struct {
-	Client   *kube.Client
-	Node     string
-	Pods     *kube.Mirror[corev1.Pod]
-	Services func() (kubeproxy.Services, error)
-	Settings config.Pods
+	Client *kube.Client
+	// Namespace is where agents keep their Leases.
+	Node, Namespace string
+	Pods            *kube.Mirror[corev1.Pod]
+	Services        func() (kubeproxy.Services, error)
+	Settings        config.Pods
 	// UnknownSettle is the settle time of a balancer that is suspected and cannot be asked.
 	UnknownSettle time.Duration
 	// HealthyAfter is how long such a balancer takes to use a node that has gained a Local endpoint.
@@ -55,6 +57,8 @@ type Options struct {
 	ClosePooled func(ctx context.Context, gate traffic.Gate, from time.Time) *conntrack.Pool
 	// HasVolumes reports whether the Node lists any attached volume.
 	HasVolumes func() bool
+	// KubeletStopsPods is true in a shutdown that kubelet answers too.
+	KubeletStopsPods func() bool
 	// Choices may be nil.
 	Choices func() Choices
 	// Warn puts a warning Event on a pod.
@@ -70,13 +74,20 @@ type Mover struct {
 	Options
 	ctx      context.Context
 	policies policies
-	promised promises
-	volumes  volumeWait
+	// promised has the UIDs of the pods that have had their disruption, though they may still be Ready.
+	promised sync.Map
+	// witnesses has, by Service, the name of a pod that was Ready on another node.
+	witnesses sync.Map
+	leases    sightings
+	renewing  sync.Once
+	volumes   volumeWait
 
 	// working guards the moves and the workloads for the length of a pass.
 	working   sync.Mutex
 	moves     map[types.UID]*move
 	workloads map[string]*workload
+	// budget is that of the latest pass.
+	budget step.Budget
 	// undoing limits the work to the pods that are detached.
 	undoing bool
 	// replacing counts the replacements that are starting.
@@ -88,13 +99,14 @@ type Mover struct {
 
 // NewMover makes no call until a step needs one. Its watches end with ctx.
 func NewMover(ctx context.Context, options Options) *Mover {
-	return &Mover{Options: options, ctx: ctx, moves: map[types.UID]*move{}, workloads: map[string]*workload{}}
+	return &Mover{Options: options, ctx: ctx, moves: map[types.UID]*move{}, workloads: map[string]*workload{}, leases: sightings{first: map[types.UID]time.Time{}}}
 }
 
 // Move advances every pod as far as it can go, and is done when none is left to wait for.
 func (m *Mover) Move(ctx context.Context, budget step.Budget) step.Answer {
 	m.working.Lock()
 	defer m.working.Unlock()
+	m.KeepMarks()
 	return m.advance(ctx, budget)
 }
 
@@ -109,16 +121,19 @@ func (m *Mover) advance(ctx context.Context, budget step.Budget) step.Answer {
 	if err := m.survey(budget); err != nil {
 		return waitingFor(err)
 	}
-	ordinaryLeft := false
+	p := pass{Context: ctx, budget: budget}
 	for _, mv := range m.moves {
-		ordinaryLeft = ordinaryLeft || !mv.done && !mv.goesLast() && mv.plan.Method != Stay
+		if !mv.done && mv.plan.Method != Stay {
+			p.leavingLeft = true
+			p.ordinaryLeft = p.ordinaryLeft || !mv.goesLast() && !mv.isProtected() && !mv.downUntilNodeReturns(budget)
+		}
 	}
 	// A workload's pods share state and go in turn. Workloads do not wait for each other.
 	var all errgroup.Group
 	all.SetLimit(parallelWorkloads)
 	for _, w := range m.workloads {
 		all.Go(func() error {
-			w.advance(pass{Context: ctx, budget: budget, ordinaryLeft: ordinaryLeft})
+			w.advance(p)
 			return nil
 		})
 	}
@@ -136,6 +151,8 @@ func (m *Mover) survey(budget step.Budget) error {
 	if m.undoing {
 		pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !isDetached(pod) })
 	}
+	replan := !budget.SameKind(m.budget)
+	m.budget = budget
 	for _, mv := range m.moves {
 		mv.gone = true
 	}
@@ -147,15 +164,18 @@ func (m *Mover) survey(budget step.Budget) error {
 			}
 		}
 		mv.pod, mv.gone = pod, false
-		if mv.plan.Why == noController && budget.ForGood {
-			// A later trigger has said that the machine will not be back.
-			mv.plan, mv.planned, mv.done, mv.next = Plan{}, false, false, 0
+		if replan && !m.undoing && !mv.isStopping() && (mv.plan.Method == Stay || budget.Alone || !mv.exit.begun && !isDetached(pod)) {
+			// A later trigger has said more of what becomes of the machine.
+			mv.planToStay(budget)
+			mv.done, mv.next = false, 0
 		}
 	}
 	for _, mv := range m.moves {
 		if m.undoing && mv.gone {
 			mv.done = true
 			mv.endClosing()
+		} else if mv.done && mv.plan.Method == Stay && mv.isStopping() {
+			mv.watchStop()
 		}
 	}
 	return nil
@@ -169,15 +189,13 @@ func (m *Mover) add(pod *corev1.Pod, budget step.Budget) (*move, error) {
 	mv := &move{Mover: m, pod: pod, name: pod.Namespace + "/" + pod.Name, labels: LabelsBefore(pod)}
 	mv.services = services.Selecting(pod.Namespace, mv.labels)
 	mv.workload = m.workloadOf(pod)
-	why := whyStays(pod, budget)
-	if why == "" && mv.workload.keepsComingBack() {
-		why = "its controller keeps putting it on this node"
-	}
-	if (why == "" || why == noController) && m.choices().LeavesOut(pod) {
-		why = NotSelected
-	}
-	if why != "" {
-		mv.plan, mv.planned = Plan{Method: Stay, Why: why}, true
+	mv.cameBack = whyStays(pod, budget) == "" && mv.workload.keepsComingBack()
+	mv.planToStay(budget)
+	mv.wasReady = mv.serves()
+	if mv.isStopping() {
+		// kubelet may have been quicker than the list. Any other pod that is stopping is none of this drain's doing.
+		mv.wasReady = m.KubeletStopsPods() && stoppedSince(pod, budget.Start)
+		mv.facts.Undisturbed = !mv.wasReady
 	}
 	mv.resume()
 	mv.workload.add(mv)
@@ -185,10 +203,21 @@ func (m *Mover) add(pod *corev1.Pod, budget step.Budget) (*move, error) {
 	return mv, nil
 }
 
+func stoppedSince(pod *corev1.Pod, start time.Time) bool {
+	return readySince(pod).After(start.Add(-2 * time.Second))
+}
+
 // resume takes up a move from what an earlier run of the agent wrote on the pod.
 func (mv *move) resume() {
-	if isOutOfServices(mv.pod) {
-		mv.released, mv.leaving, mv.leftServices = true, true, time.Now()
+	marked := isMarkedNotReady(mv.pod) && !kube.IsReady(mv.pod)
+	if marked || isRelabelled(mv.pod) {
+		mv.exit = exit{byReadiness: marked && !isRelabelled(mv.pod), leftServices: time.Now()}
+		mv.turnAwayNewClients()
+		if !isRelabelled(mv.pod) {
+			mv.exit.keptBy = only(mv.services, ignoresReadiness)
+			mv.facts.WhyInServices, mv.facts.InServicesFix = notByReadiness, notByReadinessFix
+		}
+		mv.released = isDetached(mv.pod)
 	} else if isDetached(mv.pod) {
 		mv.holdsSlot = true
 		mv.replacing.Add(1)

@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -14,51 +15,103 @@ import (
 const (
 	// obstaclePatience covers one scan of a cluster autoscaler, which may add a node for the pod.
 	obstaclePatience = 15 * time.Second
+	// quotaPatience is short because a budget does not expect a detached pod until its replacement exists.
+	quotaPatience = 2 * time.Second
 	// freedRoomPatience covers a ReplicaSet's back-off, once an eviction may have made room.
 	freedRoomPatience = 45 * time.Second
 )
 
-// lastingObstacle says why waiting for a replacement is pointless, once that is certain.
-// Pods then go one at a time, as the room that one leaves may be what the next replacement needs.
-func (w *workload) lastingObstacle(p pass) string {
-	wait, patience := &w.replacement, obstaclePatience
-	why, unplaced := w.obstacle()
-	if why == "" || wait.obstacleSince.IsZero() || wait.fallback != nil && !wait.fallback.done {
-		wait.obstacleSince = time.Now()
-	}
-	if wait.fallback != nil && unplaced == nil {
-		patience = freedRoomPatience
-	}
-	if why == "" || !step.Passed(wait.obstacleSince.Add(patience)) {
-		return ""
-	}
-	if unplaced != nil {
-		if wait.scaleUp = wait.scaleUp || p.budget.Replaced || w.triggeredScaleUp(p, unplaced); wait.scaleUp {
-			return ""
-		}
-	}
-	return why
+// obstacle is why a pod gets no replacement on another node. why completes "as ...".
+type obstacle struct {
+	kind obstacleKind
+	why  string
+	// unplaced is the replacement that finds no node.
+	unplaced *corev1.Pod
 }
 
-// obstacle says why no replacement is starting, and returns the one that finds no node, if any.
-func (w *workload) obstacle() (why string, unplaced *corev1.Pod) {
+type obstacleKind int
+
+const (
+	notReadyInTime obstacleKind = iota
+	notScheduled
+	notCreated
+	landsHere
+	waitsAsStandby
+)
+
+// lastingObstacle says why waiting for a replacement is pointless, once that is certain.
+// Pods then go one at a time, as the room that one leaves may be what the next replacement needs.
+func (mv *move) lastingObstacle(p pass) obstacle {
+	w := mv.workload
+	wait, o, patience := &w.replacement, mv.obstacle(), obstaclePatience
+	if o.why == "" || wait.obstacleSince.IsZero() || wait.fallback != nil && !wait.fallback.done {
+		wait.obstacleSince = time.Now()
+	}
+	switch {
+	case o.kind == landsHere || o.kind == waitsAsStandby:
+		return o
+	case o.kind == notCreated && wait.fallback != nil:
+		patience = freedRoomPatience
+	case o.kind == notCreated:
+		patience = quotaPatience
+	}
+	if o.why == "" || !step.Passed(wait.obstacleSince.Add(patience)) {
+		return obstacle{}
+	}
+	if o.unplaced != nil {
+		if wait.scaleUp = wait.scaleUp || p.budget.Replaced || w.triggeredScaleUp(p, o.unplaced); wait.scaleUp {
+			return obstacle{}
+		}
+	}
+	return o
+}
+
+// obstacle is zero while any replacement is starting on another node.
+func (mv *move) obstacle() (o obstacle) {
+	w := mv.workload
 	pods, _ := w.siblings.Items()
+	starting := false
 	for _, pod := range pods {
-		if pod.DeletionTimestamp != nil || pod.Spec.NodeName == w.Node || kube.IsReady(pod) || kube.IsFinished(pod) {
-			continue
-		}
 		message, unschedulable := whyUnschedulable(pod)
-		if !unschedulable {
-			return "", nil
+		switch {
+		case pod.DeletionTimestamp != nil || kube.IsFinished(pod):
+		case pod.Spec.NodeName == w.Node:
+			if !isDetached(pod) && !w.undoing && whyStays(pod, w.budget) == comesBack {
+				return obstacle{kind: landsHere, why: "it tolerates the cordon, and its replacement lands on this node"}
+			}
+		case kube.IsReady(pod):
+		case unschedulable:
+			o = obstacle{notScheduled, "the replacement cannot be scheduled: " + message, pod}
+		case w.hasStandbys(pods) && isStandby(pod, mv.standbyPatience()):
+			o = cmp.Or(o, obstacle{kind: waitsAsStandby, why: "the other pods are standbys, which become Ready only when it has gone"})
+		default:
+			starting = true
 		}
-		why, unplaced = "the replacement cannot be scheduled: "+message, pod
 	}
-	for _, condition := range w.deployment.Status.Conditions {
-		if why == "" && condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
-			why = "the replacement cannot be created: " + condition.Message
+	if message := w.creationFailure(); message != "" && o.kind != notScheduled {
+		o = obstacle{kind: notCreated, why: "the replacement cannot be created: " + message}
+	}
+	if starting {
+		return obstacle{}
+	}
+	return o
+}
+
+func (w *workload) creationFailure() string {
+	if w.deployment != nil {
+		for _, c := range w.deployment.Status.Conditions {
+			if c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue {
+				return c.Message
+			}
+		}
+		return ""
+	}
+	for _, c := range w.replicaSet.Status.Conditions {
+		if c.Type == appsv1.ReplicaSetReplicaFailure && c.Status == corev1.ConditionTrue {
+			return c.Message
 		}
 	}
-	return why, unplaced
+	return ""
 }
 
 // triggeredScaleUp looks for the Events of cluster-autoscaler and Karpenter.

@@ -1,9 +1,12 @@
 package pods
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -32,21 +35,22 @@ type Plan struct {
 	Method Method
 	// Why completes "as ...": why the pod stays, or why it is not replaced first.
 	Why string
-	// Drop is the labels that the pod loses in order to leave its Services.
-	Drop []string
-	// KeepsLabels says why a pod that is replaced first cannot be taken out of its Services.
-	KeepsLabels string
-	// Pinned names the volume that ties a StatefulSet's member to this node.
+	// Fix is set for a pod that stays though it should leave.
+	Fix string
+	// Pinned says what ties the pod to this node, and completes "as ...".
 	Pinned string
+	// Protected says why it should run to its end, and completes "as ...".
+	Protected string
+	// detachBy is the label whose loss makes its ReplicaSet start a replacement.
+	detachBy string
 }
 
 const noController = "it has no controller to bring it back"
 
 // whyStays needs no call. It returns nothing for a pod that goes.
 func whyStays(pod *corev1.Pod, budget step.Budget) string {
-	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	switch owner := ownerOf(pod); {
-	case mirror:
+	case isMirror(pod):
 		return "it is a static pod"
 	case kube.IsFinished(pod):
 		return "it has finished"
@@ -55,10 +59,44 @@ func whyStays(pod *corev1.Pod, budget step.Budget) string {
 	case owner != nil && owner.Kind == "DaemonSet":
 		return "it belongs to a DaemonSet"
 	case toleratesCordon(pod) && pod.CreationTimestamp.After(budget.Start.Add(-time.Second)):
-		return "it tolerates the cordon, and would only come back"
+		return comesBack
 	}
 	return ""
 }
+
+const (
+	comesBack    = "it tolerates the cordon, and would only come back"
+	comesBackFix = "narrow its tolerations so that they leave out " + corev1.TaintNodeUnschedulable
+	pinnedFix    = "run another replica on another node, or untie it from this one"
+)
+
+func isMirror(pod *corev1.Pod) bool {
+	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	return mirror
+}
+
+// planToStay settles what needs no call, and leaves any other pod to decide.
+func (mv *move) planToStay(budget step.Budget) {
+	why, fix := whyStays(mv.pod, budget), ""
+	switch {
+	case why == comesBack:
+		fix = comesBackFix
+	case (why == "" || why == noController) && mv.choices().LeavesOut(mv.pod):
+		why = NotSelected
+	case why != "" || isDetached(mv.pod):
+	case mv.cameBack:
+		why, fix = "its controller keeps putting it on this node", "take the node's name out of the pod's template"
+	}
+	if mv.plan, mv.planned = (Plan{}), why != ""; mv.planned {
+		mv.plan = Plan{Method: Stay, Why: why, Fix: fix, Protected: onlyIf(why == noController, mv.protection())}
+	}
+}
+
+// Why the pods of a cluster's last node stay, and the fix.
+const (
+	NowhereToRun    = "no other node can run the pods"
+	NowhereToRunFix = "add a node, or uncordon one, first"
+)
 
 func toleratesCordon(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
@@ -71,10 +109,7 @@ func toleratesCordon(pod *corev1.Pod) bool {
 const systemCritical = 2_000_000_000
 
 func goesLast(pod *corev1.Pod) bool {
-	noDisrupt, set := pod.Annotations["karpenter.sh/do-not-disrupt"]
-	return pod.Spec.Priority != nil && *pod.Spec.Priority >= systemCritical ||
-		set && noDisrupt != "false" ||
-		pod.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false"
+	return pod.Spec.Priority != nil && *pod.Spec.Priority >= systemCritical || askedNotToStop(pod) != ""
 }
 
 // ownerOf returns the pod's controller, or the ReplicaSet that it was detached from.
@@ -85,51 +120,72 @@ func ownerOf(pod *corev1.Pod) *metav1.OwnerReference {
 	return metav1.GetControllerOf(pod)
 }
 
-func (mv *move) decide(ctx context.Context) (Plan, error) {
-	plan, err := mv.choose(ctx)
-	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
-		// Asking again would not help, and a plain eviction needs none of it.
-		return Plan{Method: Evict, Why: err.Error()}, nil
+func (mv *move) decide(p pass) (plan Plan, err error) {
+	var data string
+	if p.budget.Alone {
+		_ = mv.workload.load(p) // only for a Job's sake, and the API server may be going too
+		return Plan{Method: Stay, Why: NowhereToRun, Fix: NowhereToRunFix, Protected: mv.protection()}, nil
 	}
-	return plan, err
+	if err = mv.workload.load(p); err == nil && p.budget.Forced && !p.budget.ForGood {
+		data, err = mv.onlyCopy(p)
+	}
+	if err == nil && data == "" {
+		plan, err = mv.choose(p)
+	}
+	switch protected := mv.protection(); {
+	case err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err):
+		return Plan{}, err
+	case data != "", err != nil && p.budget.Forced && !p.budget.ForGood && localData(mv.pod) != "":
+		plan = Plan{Method: Stay, Why: "it is the only replica, and would lose " + localData(mv.pod)}
+	case protected != "" && p.budget.Tainted && !isDetached(mv.pod):
+		return Plan{Method: Stay, Why: protected + ", which is for the tool that set the taint to judge"}, nil
+	case err != nil:
+		// Asking again would not help, and a plain eviction needs none of it.
+		plan = Plan{Method: Evict, Why: err.Error()}
+	}
+	plan.Protected = mv.protection()
+	return plan, nil
 }
 
 func (mv *move) choose(ctx context.Context) (Plan, error) {
 	w := mv.workload
-	if err := w.load(ctx); err != nil {
-		return Plan{}, err
-	}
 	// Only a move that may wait for its siblings pays for a watch.
-	if w.statefulSet != nil || w.deployment != nil && (len(mv.services) > 0 || isDetached(mv.pod)) {
+	if w.statefulSet != nil || w.replicaSet != nil && (len(mv.services) > 0 || isDetached(mv.pod)) {
 		w.watchSiblings()
 	}
+	if isDetached(mv.pod) && w.replicaSet != nil {
+		return Plan{Method: ReplaceFirst}, nil
+	}
+	pinned, err := w.pinnedBy(ctx, mv.pod)
 	switch {
+	case err != nil && !apierrors.IsForbidden(err): // the order matters more than knowing of the volume
+		return Plan{}, err
 	case w.statefulSet != nil:
-		pinned, err := mv.pinningVolume(ctx, mv.pod)
-		if apierrors.IsForbidden(err) {
-			err = nil // the order matters more than knowing of the volume
-		}
-		return Plan{Method: OneAtATime, Why: "it belongs to a StatefulSet", Pinned: pinned}, err
-	case w.deployment == nil:
-		return Plan{Method: Evict, Why: "it does not belong to a Deployment"}, nil
+		return Plan{Method: OneAtATime, Why: "it belongs to a StatefulSet", Pinned: pinned}, nil
+	case pinned != "":
+		return Plan{Method: Evict, Why: pinned, Pinned: pinned}, nil
+	case w.replicaSet == nil:
+		return Plan{Method: Evict, Why: "it does not belong to a ReplicaSet"}, nil
+	}
+	if why, err := mv.whyNotReplaced(ctx); why != "" || err != nil {
+		return Plan{Method: Evict, Why: why}, err
 	}
 	rules, err := mv.policies.in(ctx, mv.Client, mv.pod.Namespace)
 	if err != nil {
 		return Plan{}, err
 	}
-	if !isDetached(mv.pod) {
-		if why, err := mv.whyNotReplaced(ctx, rules); why != "" || err != nil {
-			return Plan{Method: Evict, Why: why}, err
-		}
+	key, why := mv.labelToDetachBy(rules)
+	if key == "" {
+		return Plan{Method: Evict, Why: why}, nil
 	}
-	plan := Plan{Method: ReplaceFirst}
-	plan.Drop, plan.KeepsLabels = mv.labelsToDrop(rules)
-	return plan, nil
+	return Plan{Method: ReplaceFirst, detachBy: key}, nil
 }
 
-func (mv *move) whyNotReplaced(ctx context.Context, rules *rules) (string, error) {
-	strategy := mv.workload.deployment.Spec.Strategy
-	withoutHash := without(mv.labels, appsv1.DefaultDeploymentUniqueLabelKey)
+func (mv *move) whyNotReplaced(ctx context.Context) (string, error) {
+	var strategy appsv1.DeploymentStrategy
+	if deployment := mv.workload.deployment; deployment != nil {
+		strategy = deployment.Spec.Strategy
+	}
 	switch {
 	case !mv.boolAnnotation(ReplaceFirstAnnotation, mv.Settings.ReplaceFirst):
 		return "replacing first is turned off", nil
@@ -141,21 +197,36 @@ func (mv *move) whyNotReplaced(ctx context.Context, rules *rules) (string, error
 		return "its Deployment's strategy is Recreate", nil
 	case strategy.RollingUpdate != nil && forbidsSurge(strategy.RollingUpdate.MaxSurge):
 		return "its Deployment has a maxSurge of 0", nil
-	case mv.labels[appsv1.DefaultDeploymentUniqueLabelKey] == "":
-		return "it has no pod-template-hash label to detach it by", nil
-	case len(mv.servicesSelecting(withoutHash)) < len(mv.services):
-		return "a Service selects on its pod-template-hash", nil
-	}
-	for _, affected := range []string{rules.budgetAffected(mv.labels, withoutHash), rules.policyAffected(mv.labels, withoutHash)} {
-		if affected != "" {
-			return affected + " selects on its pod-template-hash", nil
-		}
 	}
 	claim, err := mv.singleAttachClaim(ctx)
 	if claim != "" {
 		return fmt.Sprintf("its volume %s attaches to one node at a time", claim), nil
 	}
 	return "", err
+}
+
+// labelToDetachBy finds one that the ReplicaSet selects on and nothing else does. A hash of the template
+// is such a label by its nature. Any other is used only where nothing unreadable may depend on it.
+func (mv *move) labelToDetachBy(rules *rules) (key, whyNot string) {
+	w, keys := mv.workload, []string{appsv1.DefaultDeploymentUniqueLabelKey}
+	if w.deployment == nil && w.selector != nil {
+		isHash := func(key string) bool { return strings.HasSuffix(key, "hash") }
+		keys = slices.DeleteFunc(slices.Sorted(maps.Keys(w.selector.MatchLabels)), func(key string) bool { return !isHash(key) })
+		if len(keys) == 0 && labelsNeededBy(mv.pod, rules) == "" {
+			keys = slices.Sorted(maps.Keys(w.selector.MatchLabels))
+		}
+	}
+	whyNot = "it has no label to detach it by"
+	for _, key := range keys {
+		after := without(mv.labels, key)
+		user := cmp.Or(onlyIf(len(mv.servicesSelecting(after)) < len(mv.services), "a Service"), rules.budgetAffected(mv.labels, after), rules.policyAffected(mv.labels, after))
+		if user != "" {
+			whyNot = user + " selects on its " + key
+		} else if len(after) < len(mv.labels) {
+			return key, ""
+		}
+	}
+	return "", whyNot
 }
 
 func forbidsSurge(surge *intstr.IntOrString) bool {

@@ -75,7 +75,7 @@ func TestGoesLast(t *testing.T) {
 	}{
 		"highest of users": {priority(1_000_000_000), false},
 		"cluster-critical": {priority(2_000_000_000), true},
-		"do not disrupt":   {annotated("karpenter.sh/do-not-disrupt", "30m"), true},
+		"do not disrupt":   {annotated("karpenter.sh/do-not-disrupt", "true"), true},
 		"do disrupt":       {annotated("karpenter.sh/do-not-disrupt", "false"), false},
 		"unsafe to evict":  {annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"), true},
 		"safe to evict":    {annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "true"), false},
@@ -120,7 +120,6 @@ func TestLabelsToDrop(t *testing.T) {
 		"mesh":               {podWith(container(corev1.Container{Name: "istio-proxy"})), "app", rules{}, "", "mesh"},
 		"hook":               {podWith(hook), "app", rules{}, "", "preStop"},
 		"hook, overridden":   {podWith(hook, insist), "app", rules{}, "app", ""},
-		"opted out":          {podWith(annotated(LeaveServicesAnnotation, "false")), "app", rules{}, "", "says so"},
 	} {
 		mv := loneMove(c.pod, new(int))
 		mv.labels = map[string]string{"app": "x", "tier": "x"}
@@ -186,7 +185,7 @@ func TestTodaysMarkAlwaysParses(t *testing.T) {
 	pod := podWith(annotated("nodeagent/detached", `{"replicaSet":"web-5d4f","labels":{"app":"web","pod-template-hash":"5d4f"}}`))
 	pod.Labels = map[string]string{"tier": "front", "nodeagent/detached": "true", "nodeagent/held": "uid"}
 	want := map[string]string{"app": "web", "pod-template-hash": "5d4f", "tier": "front"}
-	if m, ok := markOf(pod); !ok || m.ReplicaSet != "web-5d4f" || !isOutOfServices(pod) || !maps.Equal(LabelsBefore(pod), want) {
+	if m, ok := markOf(pod); !ok || m.ReplicaSet != "web-5d4f" || !isRelabelled(pod) || !maps.Equal(LabelsBefore(pod), want) {
 		t.Errorf("got %+v and the labels %v", m, LabelsBefore(pod))
 	}
 	for _, text := range []string{"", "true", "null", `{"replicaSet":"web"}`, `{"labels":{}}`} {

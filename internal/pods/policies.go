@@ -69,6 +69,8 @@ type policies struct {
 	cluster     *rules
 	foreignIn   map[string]string // by namespace; the empty one stands for all
 	byNamespace map[string]*rules
+	// marksLast is nil until the admission policy has been looked for.
+	marksLast *bool
 	// budgets holds a *budgetList for each namespace, so that none waits for the call of another.
 	budgets sync.Map
 }
@@ -102,6 +104,19 @@ func (p *policies) in(ctx context.Context, client *kube.Client, namespace string
 	}
 	p.byNamespace[namespace] = r
 	return r, nil
+}
+
+func (p *policies) keepsMarks(ctx context.Context, client *kube.Client) (bool, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.marksLast == nil {
+		found, err := HasReadinessPolicy(ctx, client)
+		if err != nil {
+			return false, err
+		}
+		p.marksLast = &found
+	}
+	return *p.marksLast, nil
 }
 
 type listedBudget struct {

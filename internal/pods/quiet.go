@@ -3,6 +3,7 @@ package pods
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/step"
 	"github.com/nodeagent/nodeagent/internal/traffic"
@@ -17,8 +19,7 @@ import (
 
 // awaitNodeEntrances keeps a pod in place while balancers reach it through this node alone. Even
 // taking it out of a Local Service would fail the node's health check, and an NLB resets on that.
-func (mv *move) awaitNodeEntrances(pass) (string, error) {
-	mv.Traffic.Judge(mv.gate()) // so that its usual rate is known by the time it is needed
+func (mv *move) awaitNodeEntrances(p pass) (string, error) {
 	if !mv.wasReady {
 		return "", nil
 	}
@@ -26,20 +27,33 @@ func (mv *move) awaitNodeEntrances(pass) (string, error) {
 	if mv.Balancers.Reach(mv.target()).Searching {
 		return "the balancers to be found", nil
 	}
-	for _, gate := range mv.NodeGates(mv.pod, mv.services) {
+	gates := mv.NodeGates(mv.pod, mv.services)
+	if mv.plan.Method == Stay || mv.pod.Spec.HostNetwork && len(mv.services) > 0 {
+		// Being not Ready does not close a host port, and its Services may be what sends to it.
+		hostPorts := mv.NodeGates(mv.pod, nil)
+		gates = slices.DeleteFunc(gates, func(gate traffic.Gate) bool {
+			return slices.ContainsFunc(hostPorts, func(port traffic.Gate) bool { return port.Name == gate.Name })
+		})
+	}
+	return mv.awaitGates(p, gates), nil
+}
+
+func (mv *move) awaitGates(p pass, gates []traffic.Gate) (waiting string) {
+	for _, gate := range gates {
 		if mv.undoing && gate.RemovedAt.IsZero() {
 			continue
 		}
+		gate.DrainedAt = p.budget.DrainedAt
 		verdict := mv.Traffic.Judge(gate)
-		if !verdict.QuietFor(mv.streamGrace()) {
+		if !verdict.Drained && (verdict.QuietSince.IsZero() || !step.Passed(verdict.QuietSince.Add(mv.streamGrace()))) {
 			mv.detail = verdict.Detail
-			return "the entrance " + gate.Name + " to drain", nil
+			return "the entrance " + gate.Name + " to drain"
 		}
 		if !verdict.Drained {
-			mv.streamsSince = verdict.QuietSince
+			mv.exit.streamsSince = verdict.QuietSince
 		}
 	}
-	return "", nil
+	return ""
 }
 
 func (mv *move) checkBalancers(p pass) (string, error) {
@@ -49,66 +63,113 @@ func (mv *move) checkBalancers(p pass) (string, error) {
 	return mv.Balancers.CheckPod(mv.target(), p.budget), nil
 }
 
-// awaitQuiet takes the pod out of the balancers that reach it directly, and waits until nothing
-// more comes from them or from its Services.
-func (mv *move) awaitQuiet(p pass) (string, error) {
+// leaveBalancers takes the pod out of those that reach it directly, unless no other pod could take its traffic.
+func (mv *move) leaveBalancers(pass) (string, error) {
+	if len(mv.services) > 0 && len(mv.facts.Unserved) == len(mv.services) && mv.exit.leftBalancers.IsZero() {
+		return "", nil
+	}
 	mv.turnAwayNewClients()
-	gate := mv.gate()
-	gate.RemovedAt, gate.Settle = mv.leftServices, mv.settle()
-	if reach := mv.Balancers.Reach(mv.target()); reach.ControllerOnly && mv.leftServices.IsZero() {
-		mv.Notes.Add(mv.name + " stays in a balancer that follows its Service until SIGTERM")
-	} else if reach.Direct {
-		removedAt, waiting := mv.Balancers.RemovePod(mv.target())
-		if waiting != "" {
+	if reach := mv.Balancers.Reach(mv.target()); !reach.Direct || reach.ControllerOnly && mv.exit.leftServices.IsZero() {
+		return "", nil
+	} else if reach.ControllerOnly && len(mv.exit.keptBy) > 0 {
+		return "", nil // its controller will not see it leave
+	}
+	at, waiting := mv.Balancers.RemovePod(mv.target())
+	if waiting == "" {
+		mv.exit.leftBalancers = at
+	}
+	return waiting, nil
+}
+
+// awaitQuiet waits until nothing more comes from the balancers and Services that the pod has left.
+func (mv *move) awaitQuiet(p pass) (string, error) {
+	if mv.plan.Method != Stay && !mv.exit.leftServices.IsZero() && mv.exit.recheckDue.Due(recheckInterval) {
+		if gap, err := mv.findEndpoints(p, p); err == nil && len(gap.unserved) > 0 {
+			if waiting, err := mv.takeBackIfNeeded(p); waiting != "" || err != nil {
+				return waiting, err
+			}
+		}
+	}
+	if waiting, _ := mv.leaveBalancers(p); waiting != "" {
+		return waiting, nil
+	}
+	if mv.plan.Method != Stay && mv.wasReady && mv.pod.Spec.HostNetwork && len(mv.exit.keptBy) == 0 {
+		if waiting := mv.awaitGates(p, mv.NodeGates(mv.pod, nil)); waiting != "" {
 			return waiting, nil
 		}
-		if removedAt.After(gate.RemovedAt) {
-			gate.RemovedAt = removedAt
-		}
 	}
-	if gate.RemovedAt.IsZero() {
-		return "", nil // nothing was taken away, so nothing will stop coming
-	}
-
-	verdict := mv.Traffic.Judge(gate)
-	mv.detail = verdict.Detail
-	if verdict.Drained {
+	gate := mv.gate()
+	if gate.RemovedAt.IsZero() && mv.plan.Method == Stay {
 		return "", nil
 	}
-	if verdict.QuietSince.IsZero() {
+	mv.verdict = mv.Traffic.Judge(gate)
+	mv.detail = mv.verdict.Detail
+	// A Service that keeps the pod goes on sending, however long it waits.
+	stillIn := len(reachedThrough(mv.exit.keptBy)) > 0 || mv.exit.leftServices.IsZero() && len(mv.services) > 0
+	switch verdict := mv.verdict; {
+	case !verdict.Read:
+		return "a first reading", nil
+	case verdict.Drained:
+		return "", nil
+	case gate.RemovedAt.IsZero(), stillIn && step.Passed(gate.RemovedAt.Add(gate.Settle)):
+		return mv.awaitRequests(p, mv.budget.Start), nil
+	case verdict.QuietSince.IsZero():
 		return verdict.Waiting, nil
 	}
-	if mv.streamsSince.IsZero() {
-		mv.streamsSince = verdict.QuietSince
+	return mv.awaitOpenConnections(p, gate), nil
+}
+
+// recheckInterval paces the looks at the other endpoints of a pod that has left its Services.
+const recheckInterval = 2 * time.Second
+
+// awaitOpenConnections gives kept-alive connections, which never end by themselves, the stream grace.
+func (mv *move) awaitOpenConnections(p pass, gate traffic.Gate) (waiting string) {
+	verdict := mv.verdict
+	if mv.exit.streamsSince.IsZero() {
+		mv.exit.streamsSince = verdict.QuietSince
 	}
-	streamsEnd := mv.streamsSince.Add(mv.streamGrace())
+	end := mv.exit.streamsSince.Add(mv.streamGrace())
 	// Requests that came through a Service after the node's entrance fell quiet get their time too.
-	if floor := verdict.QuietSince.Add(min(mv.streamGrace(), 5*time.Second)); streamsEnd.Before(floor) {
-		streamsEnd = floor
+	if floor := verdict.QuietSince.Add(min(mv.streamGrace(), 5*time.Second)); end.Before(floor) {
+		end = floor
 	}
-	if step.Passed(streamsEnd) {
-		mv.Notes.Add(fmt.Sprintf("%s still has %s that moved data lately, after %s: the application must close them",
-			mv.name, step.Count(verdict.InUse, "connection"), mv.streamGrace()))
-		return "", nil
+	if step.Passed(end) {
+		return mv.awaitRequests(p, mv.exit.streamsSince)
 	}
 	if verdict.InUse > 0 {
-		mv.closePooled(p, gate, streamsEnd)
+		mv.closePooled(p, gate, end)
 	}
-	return verdict.Waiting, nil
+	return verdict.Waiting
+}
+
+// awaitRequests gives one request or download the time that the drain has, unless the pod sets a stream grace.
+func (mv *move) awaitRequests(p pass, since time.Time) (waiting string) {
+	end := mv.stopBy(p)
+	if mv.plan.Method == Stay {
+		end = p.budget.CloseBy()
+	}
+	if _, set := mv.pod.Annotations[StreamGraceAnnotation]; set {
+		end = since.Add(mv.streamGrace())
+	}
+	if mv.verdict.Ongoing == 0 || step.Passed(end) || mv.plan.Method == Stay && !p.budget.Forced {
+		return ""
+	}
+	return "a long request or download to end"
 }
 
 // closePooled ends pooled connections between two requests, in the second half of the stream grace.
-// They never end by themselves, and many applications would cut them in mid-request on SIGTERM.
+// Packet counts cannot tell that from the middle of a transaction, so the pod must ask for it.
 func (mv *move) closePooled(p pass, gate traffic.Gate, streamsEnd time.Time) {
-	if mv.stopClosing != nil || !mv.boolAnnotation(ClosePooledAnnotation, true) {
+	if mv.stopClosing != nil || !p.budget.Forced || !mv.boolAnnotation(ClosePooledAnnotation, false) {
 		return
 	}
-	if p.budget.Forced && mv.stopBy(p).Before(streamsEnd) {
+	if mv.stopBy(p).Before(streamsEnd) {
 		streamsEnd = mv.stopBy(p)
 	}
 	ctx, stop := context.WithDeadline(mv.ctx, streamsEnd)
 	mv.stopClosing = stop
 	name, pool := mv.name, mv.ClosePooled(ctx, gate, time.Now().Add(time.Until(streamsEnd)/2))
+	mv.poolClosed = pool.Closed
 	context.AfterFunc(ctx, func() {
 		if closed, err := pool.Closed(); err != nil {
 			mv.Notes.Add(fmt.Sprintf("the pooled connections of %s are left to the application: %v", name, err))
@@ -124,11 +185,11 @@ func (mv *move) endClosing() {
 	}
 }
 
-// closeIdle is for a target that stays. No SIGTERM will end its idle connections, and their clients
+// closeIdle is for a pod that goes down with the machine. No SIGTERM will end its idle connections, and their clients
 // would hang on a dead machine.
 func (mv *move) closeIdle(p pass) (string, error) {
-	if reach := mv.Balancers.Reach(mv.target()); reach.Direct && !reach.ControllerOnly {
-		if _, err := mv.Traffic.Close(p, []traffic.Gate{mv.gate()}, conntrack.IdleFlows); err != nil {
+	if gate := mv.gate(); p.budget.Forced && !gate.RemovedAt.IsZero() {
+		if _, err := mv.Traffic.Close(p, []traffic.Gate{gate}, conntrack.IdleFlows); err != nil {
 			mv.Notes.Add(fmt.Sprintf("the idle connections of %s are left open: %v", mv.name, err))
 		}
 	}
@@ -137,11 +198,45 @@ func (mv *move) closeIdle(p pass) (string, error) {
 
 // turnAwayNewClients leaves the node's own address alone: when that leaves is for the node's checks to say.
 func (mv *move) turnAwayNewClients() {
-	mv.leaving = mv.leaving || !mv.pod.Spec.HostNetwork
+	mv.exit.begun = mv.exit.begun || !mv.pod.Spec.HostNetwork
 }
 
 func (mv *move) gate() traffic.Gate {
-	return traffic.Gate{Name: "pod " + mv.name, Flows: kubeproxy.PodFlows(mv.pod, mv.services)}
+	gate := traffic.Gate{Name: "pod " + mv.name, Flows: kubeproxy.PodFlows(mv.pod, mv.services), IgnoreFrom: mv.peerAddrs()}
+	gate.RemovedAt = slices.MaxFunc([]time.Time{mv.exit.leftServices, mv.exit.leftBalancers}, time.Time.Compare)
+	if gate.RemovedAt.IsZero() {
+		gate.RemovedAt = mv.terminatingAt
+	}
+	if gate.RemovedAt.IsZero() {
+		return gate
+	}
+	gate.Settle = mv.settle()
+	// Nearly every node has such a pod, an exporter for one, and it is waited for after all the others.
+	if mv.plan.Method == Stay && gate.Settle == traffic.KubeProxySettle && mv.verdict.Read && mv.verdict.LastUsed.IsZero() && mv.verdict.Unseen == "" {
+		gate.Settle = unusedSettle
+	}
+	return gate
+}
+
+// unusedSettle is for a pod that stays, and that the table shows no client of.
+const unusedSettle = 2 * time.Second
+
+// peerAddrs are those whose connections last as long as the pod: the other members of its
+// StatefulSet, and for a pod that stays the pods that stay with it.
+func (mv *move) peerAddrs() (addrs []netip.Addr) {
+	var peers []*corev1.Pod
+	if w := mv.workload; w.statefulSet != nil && w.siblings != nil {
+		peers, _ = w.siblings.Items()
+	}
+	for _, peer := range peers {
+		if !peer.Spec.HostNetwork {
+			addrs = append(addrs, kube.PodAddrs(peer)...)
+		}
+	}
+	if mv.plan.Method == Stay {
+		addrs = append(addrs, mv.lastView().staying...)
+	}
+	return addrs
 }
 
 func (mv *move) streamGrace() time.Duration {
@@ -150,19 +245,19 @@ func (mv *move) streamGrace() time.Duration {
 
 // settle is the longest that anything may go on sending to the pod once it has been taken out.
 func (mv *move) settle() time.Duration {
-	switch reach := mv.Balancers.Reach(mv.target()); {
-	case reach.Direct:
-		return max(reach.Settle, traffic.KubeProxySettle)
-	case reach.Unsure || LooksLikeTarget(mv.pod, mv.services):
-		return max(mv.UnknownSettle, traffic.KubeProxySettle)
+	reach := mv.Balancers.Reach(mv.target())
+	settle := max(reach.Settle, traffic.KubeProxySettle)
+	if reach.Unsure || !reach.Direct && LooksLikeTarget(mv.pod, mv.services) {
+		return max(settle, mv.UnknownSettle)
 	}
-	return traffic.KubeProxySettle
+	return settle
 }
 
 // LooksLikeTarget finds the traces that controllers leave when a balancer reaches a pod directly.
 func LooksLikeTarget(pod *corev1.Pod, services []*kubeproxy.Service) bool {
 	return slices.ContainsFunc(pod.Spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool {
 		return strings.HasPrefix(string(gate.ConditionType), "target-health.elbv2.k8s.aws/") ||
+			strings.HasPrefix(string(gate.ConditionType), "target-health.eks.amazonaws.com/") ||
 			gate.ConditionType == "cloud.google.com/load-balancer-neg-ready"
 	}) || slices.ContainsFunc(services, func(service *kubeproxy.Service) bool {
 		return service.Annotations[kubeproxy.NEGAnnotation] != ""

@@ -2,14 +2,17 @@ package pods
 
 import (
 	"fmt"
+	"slices"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
 
-// replacementWait is what a Deployment's pods share while they wait for their replacements.
+// replacementWait is what a ReplicaSet's pods share while they wait for their replacements.
 type replacementWait struct {
 	// capacity is how many pods were Ready at the start. It is to be kept.
 	capacity int
@@ -20,15 +23,18 @@ type replacementWait struct {
 	fallback *move
 	// scaleUp means that an autoscaler is adding a node for a replacement.
 	scaleUp bool
+	// lost means that a replacement was Ready, and failed.
+	lost bool
 }
 
-// replace detaches the pod and waits until another stands in for it.
+// replace detaches the pod and waits until another stands in for it on another node.
 func (mv *move) replace(p pass) (string, error) {
 	if mv.plan.Method != ReplaceFirst {
 		return "", nil
 	}
-	if err := mv.workload.countCapacity(); err != nil {
-		return "the list of its Deployment's pods", nil //nolint:nilerr // the watch tries again by itself
+	w := mv.workload
+	if err := w.countCapacity(); err != nil {
+		return "the list of its workload's pods", nil //nolint:nilerr // the watch tries again by itself
 	}
 	if mv.released {
 		return "", nil
@@ -38,22 +44,59 @@ func (mv *move) replace(p pass) (string, error) {
 			return waiting, err
 		}
 	}
-	mv.workload.reload(p)
+	w.reload(p)
 	if waiting := mv.awaitReplacement(); waiting != "" {
-		why := mv.workload.lastingObstacle(p)
+		o := mv.lastingObstacle(p)
 		// Taking the last pod out early would spare no client, so it serves until it must stop.
-		if why == "" && p.budget.Forced && step.Passed(mv.replaceBy(p)) && !mv.isLast() {
-			why = "time ran out waiting for " + waiting
+		if o.why == "" && p.budget.Forced && step.Passed(mv.replaceBy(p)) && !mv.isLast() {
+			o = obstacle{why: "time ran out waiting for " + waiting}
 		}
-		if why == "" {
+		if o.why == "" || o.kind != landsHere && (p.budget.Tentative || w.replacement.lost && mv.isLast()) {
 			return waiting, nil
 		}
-		mv.unreplaced, mv.workload.replacement.fallback = why, mv
-		mv.Notes.Add(fmt.Sprintf("%s goes without a replacement, as %s", mv.name, why))
+		if waiting, err := mv.goWithout(p, o); waiting != "" || err != nil {
+			return waiting, err
+		}
 	}
-	mv.released = true
+	mv.released, mv.needed = true, mv.needElsewhere()
 	mv.freeSlot()
 	return "", nil
+}
+
+// goWithout gives up on a replacement.
+func (mv *move) goWithout(p pass, o obstacle) (waiting string, err error) {
+	// A budget whose pods are all detached refuses every eviction. And a replacement on this node
+	// is deleted by its ReplicaSet, before it is Ready, once the pod is back.
+	if o.kind == notCreated || o.kind == landsHere {
+		if err := mv.reattach(p); err != nil {
+			return "", err
+		}
+		mv.plan.Method, mv.plan.Why = Evict, o.why
+	}
+	if o.kind == landsHere {
+		return mv.stay(o.why, comesBackFix), nil
+	}
+	mv.unreplaced, mv.workload.replacement.fallback = o, mv
+	mv.Notes.Add(fmt.Sprintf("%s goes without a replacement, as %s", mv.name, o.why))
+	return "", nil
+}
+
+// lostReplacement counts a detached pod elsewhere too: it serves until its own replacement does.
+func (mv *move) lostReplacement(p pass) bool {
+	if !mv.isReplaced() {
+		return false
+	}
+	w := mv.workload
+	pods, err := w.siblings.Items()
+	serving := len(slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == w.Node || !kube.IsReady(pod) }))
+	if serving >= max(mv.needed, 1) || err != nil {
+		return false
+	}
+	w.reload(p)
+	if serving == 0 && w.servingHere(mv) == 0 {
+		return w.replicas() > 0
+	}
+	return serving < min(mv.needed, w.replicas()) && (!p.budget.Forced || !step.Passed(mv.replaceBy(p)))
 }
 
 func (mv *move) startReplacement(p pass) (string, error) {
@@ -65,9 +108,8 @@ func (mv *move) startReplacement(p pass) (string, error) {
 	switch err := mv.detach(p); {
 	case isRefusal(err):
 		mv.freeSlot()
-		mv.plan = Plan{Method: Evict, Why: "detaching it was refused: " + err.Error()}
+		mv.plan.Method, mv.plan.Why = Evict, "detaching it was refused: "+err.Error()
 	case err != nil:
-		mv.maybeDetached = true
 		return "", err
 	default:
 		mv.Log.Info("started a replacement", "pod", mv.name)
@@ -89,10 +131,10 @@ func (mv *move) replaceBy(p pass) time.Time {
 }
 
 func (mv *move) isReplaced() bool {
-	return mv.plan.Method == ReplaceFirst && mv.released && mv.unreplaced == ""
+	return mv.plan.Method == ReplaceFirst && mv.released && mv.unreplaced.why == ""
 }
 
-// isLast reports whether the Deployment would have no pod to serve with if this one went.
+// isLast reports whether the workload would have no pod to serve with if this one went.
 func (mv *move) isLast() bool {
 	w := mv.workload
 	elsewhere, err := w.readyElsewhere()
@@ -102,6 +144,8 @@ func (mv *move) isLast() bool {
 func (w *workload) countCapacity() error {
 	elsewhere, err := w.readyElsewhere()
 	if err == nil && !w.replacement.counted {
+		all, _ := w.siblings.Items()
+		w.hasStandbys(all)
 		w.replacement.capacity, w.replacement.counted = len(elsewhere)+w.servingHere(nil), true
 	}
 	return err

@@ -25,7 +25,8 @@ func TestReplacesThenIsolatesThenEvicts(t *testing.T) {
 		w.want(w.goneAddrs() == 0, "its flows to count while it stops")
 		w.remove("a")
 		w.move(time.Second)
-		w.want(w.answer.Text == "1 pod moved" && !w.mover.Notes.AnyLoss() && w.goneAddrs() == 1, "a clean move")
+		w.want(w.answer.Text == "1 pod moved" && w.goneAddrs() == 1, "one move")
+		w.wantProblems()
 	})
 }
 
@@ -149,7 +150,7 @@ func TestShortDeadlineKeepsTheLastPodServingUntilItMustStop(t *testing.T) {
 		w.wantStopped()
 		w.move(2 * time.Second)
 		w.wantStopped("a")
-		w.want(w.mover.Notes.AnyLoss(), "a loss reported")
+		w.wantProblems("a StillInServices")
 	})
 }
 
@@ -174,7 +175,8 @@ func TestLongGracePeriodLeavesTimeToLeaveTheServices(t *testing.T) {
 		w.budget.Deadline = time.Now().Add(20 * time.Minute)
 		w.move(14 * time.Minute)
 		w.wantStopped("a")
-		w.want(!w.inService("a") && !w.mover.Notes.AnyLoss(), "the pod drained before SIGTERM")
+		w.want(!w.inService("a"), "the pod drained before SIGTERM")
+		w.wantProblems()
 	})
 }
 

@@ -3,6 +3,7 @@ package pods
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,14 +11,20 @@ import (
 	"github.com/nodeagent/nodeagent/internal/kube"
 )
 
+func (mv *move) awaitsMembers() bool {
+	return mv.plan.Method == OneAtATime && mv.boolAnnotation(AwaitMembersAnnotation, true)
+}
+
 // awaitMembers lets a member of a StatefulSet go only when every other is Ready, so that a quorum
 // never has two down at once.
 func (mv *move) awaitMembers(p pass) (string, error) {
 	w := mv.workload
-	if mv.plan.Pinned != "" {
-		mv.Notes.Add(fmt.Sprintf("%s cannot run elsewhere, as its volume %s is on this node: it is down until the node returns", mv.name, mv.plan.Pinned))
+	members, err := w.siblings.Items()
+	if err != nil {
+		return "the list of its StatefulSet's pods", nil //nolint:nilerr // the watch tries again by itself
 	}
-	// A member that is down already costs the quorum nothing.
+	w.hasStandbys(members) // before any member goes
+	// A member that is down already costs the quorum nothing, and one that is marked has had its turn.
 	if !kube.IsReady(mv.pod) {
 		return "", nil
 	}
@@ -25,27 +32,24 @@ func (mv *move) awaitMembers(p pass) (string, error) {
 		return first.name + " to go first", nil
 	}
 	w.reload(p)
-	down, err := w.memberDown(mv)
-	switch {
-	case err != nil:
-		return "the list of its StatefulSet's pods", nil //nolint:nilerr // the watch tries again by itself
+	switch down := w.memberDown(members, mv, mv.standbyPatience()); {
 	case down == "":
 		return "", nil
 	case mv.plan.Pinned != "" && w.isPinned(p, down):
 		// That one is not coming back while the node is away, so there is nothing to wait for.
-		mv.plan, mv.next = Plan{Method: Stay, Why: "it cannot run elsewhere, and " + down + " is down already"}, 0
-		mv.Changed()
+		return mv.stay("it cannot run elsewhere, and "+down+" is down already", "keep the members of a StatefulSet on different nodes"), nil
+	default:
+		return "the member " + down + " to be Ready", nil
 	}
-	return "the member " + down + " to be Ready", nil
 }
 
-// nextMember returns the highest ordinal that has yet to go. Those that cannot come back go last.
+// nextMember returns the highest ordinal that has yet to go. Those that are pinned or protected go last.
 func (w *workload) nextMember() *move {
 	var pinned *move
 	for _, mv := range w.moves {
 		switch {
-		case mv.done || mv.released || mv.evicted || mv.plan.Method == Stay || !kube.IsReady(mv.pod):
-		case mv.plan.Pinned == "":
+		case mv.done || mv.released || mv.evicted || mv.plan.Method == Stay || !mv.serves():
+		case mv.plan.Pinned == "" && !mv.isProtected():
 			return mv
 		case pinned == nil:
 			pinned = mv
@@ -62,7 +66,7 @@ func (w *workload) isPinned(p pass, name string) bool {
 	pods, _ := w.siblings.Items()
 	for _, pod := range pods {
 		if _, unschedulable := whyUnschedulable(pod); unschedulable && pod.Name == name && w.pinnedDue.Due(reloadInterval) {
-			claim, _ := w.pinningVolume(p, pod) // asked again soon
+			claim, _ := w.pinnedBy(p, pod) // asked again soon
 			return claim != ""
 		}
 	}
@@ -70,15 +74,12 @@ func (w *workload) isPinned(p pass, name string) bool {
 }
 
 // memberDown names another member that is missing, joining or leaving.
-func (w *workload) memberDown(except *move) (string, error) {
-	pods, err := w.siblings.Items()
-	if err != nil {
-		return "", err
-	}
+func (w *workload) memberDown(pods []*corev1.Pod, except *move, standbyAfter time.Duration) string {
 	ready := map[string]bool{}
 	for _, pod := range pods {
 		if metav1.IsControlledBy(pod, w.statefulSet) {
-			ready[pod.Name] = kube.IsReady(pod) && !w.wasEvicted(pod)
+			_, promised := w.promised.Load(pod.UID) // a watch may not show that yet
+			ready[pod.Name] = kube.IsReady(pod) && !promised || w.hasStandbys(pods) && isStandby(pod, standbyAfter)
 		}
 	}
 	first := 0
@@ -87,13 +88,8 @@ func (w *workload) memberDown(except *move) (string, error) {
 	}
 	for ordinal := first; ordinal < first+w.replicas(); ordinal++ {
 		if name := fmt.Sprintf("%s-%d", w.statefulSet.Name, ordinal); !ready[name] && name != except.pod.Name {
-			return name, nil
+			return name
 		}
 	}
-	return "", nil
-}
-
-// wasEvicted covers the moment before the watch shows the eviction.
-func (w *workload) wasEvicted(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(w.moves, func(mv *move) bool { return mv.pod.UID == pod.UID && mv.evicted })
+	return ""
 }

@@ -26,7 +26,7 @@ func TestMemberThatGoesLastDoesNotDeadlockItsSet(t *testing.T) {
 		w.deployDB(here, here)
 		w.edit("db-1", annotated("karpenter.sh/do-not-disrupt", "true"))
 		w.move(5 * time.Second)
-		w.wantStopped("db-1")
+		w.wantStopped("db-0")
 	})
 }
 

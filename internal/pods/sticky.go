@@ -53,11 +53,17 @@ func (mv *move) keepStickyClients(p pass) (string, error) {
 	idle, limit := mv.stickyTimes()
 	mayHaveClients := mv.sticky.announced || mv.wasReady || kube.IsReady(mv.pod)
 	// A pod that is out of its Services had its wait before the agent restarted.
-	if idle == 0 || !mayHaveClients || !mv.leftServices.IsZero() {
+	if idle == 0 || !mayHaveClients || !mv.exit.leftServices.IsZero() {
 		return "", nil
 	}
-	mv.turnAwayNewClients()
 	if !mv.sticky.announced {
+		// Turning new clients away is a disruption already.
+		if mv.plan.Method != Stay {
+			if waiting, err := mv.disrupt(p, nil); waiting != "" || err != nil {
+				return waiting, err
+			}
+		}
+		mv.turnAwayNewClients()
 		mv.sticky.announced = true
 		mv.warnOfShortDrain(p, limit)
 	}
@@ -70,17 +76,19 @@ func (mv *move) keepStickyClients(p pass) (string, error) {
 	// The balancer can tell its health checks from clients. The table cannot, where they are HTTP.
 	seen := reach.LastUsed
 	if seen.IsZero() || reach.Unsure {
-		if inTable := mv.Traffic.Judge(mv.gate()).LastUsed; inTable.After(seen) {
+		if inTable := mv.verdict.LastUsed; inTable.After(seen) {
 			seen = inTable
 		}
 	}
 	end, atLimit := mv.sticky.until(seen, idle, limit)
 	switch {
 	case step.Passed(end) && atLimit:
+		mv.facts.Sessions = mv.sticky.lastUsed.After(mv.sticky.began)
 		mv.Notes.Add(fmt.Sprintf("%s may still have bound clients at its limit of %s", mv.name, limit))
 	case step.Passed(end):
 	case p.budget.Forced && step.Passed(mv.stickyBy(p)):
-		mv.Notes.Loss(mv.name + " may still have bound clients, and the deadline has come")
+		mv.facts.Sessions = true
+		mv.Notes.Add(mv.name + " may still have bound clients, and the deadline has come")
 	default:
 		mv.detail = "free in " + time.Until(end).Round(time.Second).String()
 		return fmt.Sprintf("%s without a bound client", idle), nil

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/step"
@@ -69,7 +70,7 @@ func TestStickyPodWaitsForItsClients(t *testing.T) {
 			idle: "30m", limit: "12h", reach: direct, inBalancer: 11 * hour, inTable: always, timeout: 13 * hour, goes: 11*hour + 30*time.Minute,
 		},
 		"at a limit of 12 hours": {
-			idle: "30m", limit: "12h", reach: direct, inBalancer: always, timeout: 13 * hour, forced: true, goes: 12 * hour, note: "at its limit of 12h",
+			idle: "30m", limit: "12h", reach: direct, inBalancer: always, timeout: 13 * hour, forced: true, goes: 12 * hour, note: "at its limit of 12h", loss: true,
 		},
 		"no client at all":      {idle: "15m", reach: direct, timeout: 2 * hour, goes: 15 * time.Minute},
 		"by the table alone":    {idle: "15m", limit: "2h", inTable: hour, timeout: 3 * hour, goes: 75 * time.Minute},
@@ -82,7 +83,7 @@ func TestStickyPodWaitsForItsClients(t *testing.T) {
 			idle: "30m", limit: "12h", reach: direct, inBalancer: always, timeout: hour, note: "the drain will fail", events: []string{"StickyLimitTooLong"},
 		},
 		"a bad idle time": {idle: "a while", reach: direct, timeout: 2 * hour, goes: 30 * time.Minute, events: []string{"BadAnnotation"}},
-		"a bad limit":     {idle: "15m", limit: "49h", reach: direct, inBalancer: always, timeout: 2 * hour, goes: hour, events: []string{"BadAnnotation"}},
+		"a bad limit":     {idle: "15m", limit: "49h", reach: direct, inBalancer: always, timeout: 2 * hour, goes: hour, loss: true, events: []string{"BadAnnotation"}},
 		"a limit alone":   {limit: "10m", reach: direct, timeout: hour, goes: 10 * time.Minute},
 		"turned off":      {idle: "0", limit: "12h", reach: direct, inBalancer: always, timeout: hour, goes: time.Second},
 	} {
@@ -125,7 +126,7 @@ func TestStickyPodWaitsForItsClients(t *testing.T) {
 					w.move(15 * time.Second)
 					w.wantStopped("a")
 				}
-				w.want(w.noted(c.note) && w.mover.Notes.AnyLoss() == c.loss, fmt.Sprintf("the note %q, and loss=%t", c.note, c.loss))
+				w.want(w.noted(c.note) && !ledger.Clean(w.mover.Ledger(w.budget)) == c.loss, fmt.Sprintf("the note %q, and loss=%t", c.note, c.loss))
 				w.want(len(events) == len(c.events), "each Event once")
 			})
 		})

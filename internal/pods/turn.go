@@ -1,20 +1,48 @@
 package pods
 
 import (
+	"fmt"
 	"slices"
 
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 // awaitTurn holds back the pods that go last, and those that must go one at a time.
 func (mv *move) awaitTurn(p pass) (string, error) {
-	if mv.goesLast() && p.ordinaryLeft && !step.Passed(mv.stopBy(p).Add(-mv.settle())) {
+	switch late := step.Passed(mv.leaveBy(p)); {
+	case late || mv.undoing:
+	case mv.goesLast() && p.ordinaryLeft:
 		return "the other pods, as it goes last", nil
+	case mv.downUntilNodeReturns(p.budget) && (p.ordinaryLeft || !p.budget.EntrancesDrained):
+		return "the rest of the drain, as it is down until the node returns", nil
 	}
-	if mv.plan.Method == OneAtATime {
+	if mv.plan.Pinned != "" {
+		mv.Notes.Add(fmt.Sprintf("%s cannot run elsewhere, as %s: it is down until the node returns", mv.name, mv.plan.Pinned))
+	}
+	if mv.awaitsMembers() {
 		return mv.awaitMembers(p)
 	}
 	return "", nil
+}
+
+// downUntilNodeReturns is true of a pod for which every second that the drain goes on after its stop is lost.
+func (mv *move) downUntilNodeReturns(budget step.Budget) bool {
+	return budget.Forced && mv.wasReady && (mv.plan.Pinned != "" || mv.unreplaced.kind == notScheduled && mv.isLast())
+}
+
+// awaitLeavingPods keeps a pod that stays in its Services while those that leave may need it.
+func (mv *move) awaitLeavingPods(p pass) (string, error) {
+	isNodeLocal := func(s *kubeproxy.Service) bool { return s.NodeLocal }
+	switch {
+	case !mv.leavesWithMachine(p.budget) || mv.outOfTime(p):
+		return "", nil
+	case p.leavingLeft:
+		return "the pods that leave, which may need it", nil
+	case slices.ContainsFunc(mv.services, isNodeLocal) && !p.budget.EntrancesDrained:
+		return "the node's traffic, which may need it", nil
+	}
+	return mv.awaitNodeEntrances(p)
 }
 
 // goesLast holds for a whole StatefulSet or for none of it, or its members would wait for each other.

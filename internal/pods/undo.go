@@ -23,12 +23,16 @@ func (m *Mover) Settle(ctx context.Context, budget step.Budget) step.Answer {
 	m.undoing = true
 	late := step.Passed(budget.Deadline)
 	if !late {
+		// A pod that is only marked has nothing to finish.
+		if answer := m.giveBackAll(ctx, func(pod *corev1.Pod) bool { return !isDetached(pod) }, true); answer.IsWaiting() {
+			return answer
+		}
 		if answer := m.advance(ctx, budget); answer.IsWaiting() {
 			return answer
 		}
 	}
 	// A webhook that refuses one pod must not keep the node out of its balancers for ever.
-	answer := m.giveBackAll(ctx, late)
+	answer := m.giveBackAll(ctx, func(*corev1.Pod) bool { return true }, late)
 	if !answer.IsWaiting() {
 		m.mu.Lock()
 		m.view = view{}
@@ -37,20 +41,21 @@ func (m *Mover) Settle(ctx context.Context, budget step.Budget) step.Answer {
 	return answer
 }
 
-// GiveBack returns every detached pod to its ReplicaSet at once.
-func (m *Mover) GiveBack(ctx context.Context) step.Answer {
+// GiveBack returns every detached pod to its ReplicaSet at once. Unless the machine goes, it also
+// returns every pod to its Services.
+func (m *Mover) GiveBack(ctx context.Context, budget step.Budget) step.Answer {
 	m.working.Lock()
 	defer m.working.Unlock()
 	defer m.publish()
-	return m.giveBackAll(ctx, false)
+	return m.giveBackAll(ctx, func(pod *corev1.Pod) bool { return !budget.Forced || !isMarkedNotReady(pod) }, false)
 }
 
 // giveBackAll also clears the marks of pods that have finished, or that somebody has adopted.
-func (m *Mover) giveBackAll(ctx context.Context, acceptRefusal bool) step.Answer {
+func (m *Mover) giveBackAll(ctx context.Context, which func(*corev1.Pod) bool, acceptRefusal bool) step.Answer {
 	var failed error
 	for _, mv := range m.moves {
 		mv.endClosing()
-		failed = errors.Join(failed, mv.learnIfDetached(ctx))
+		failed = errors.Join(failed, mv.learnIfPatched(ctx))
 	}
 	pods, err := m.Pods.Items()
 	if err != nil {
@@ -58,7 +63,7 @@ func (m *Mover) giveBackAll(ctx context.Context, acceptRefusal bool) step.Answer
 	}
 	result := "no pod is detached"
 	for _, pod := range pods {
-		if _, marked := readMark(pod); !marked || pod.DeletionTimestamp != nil || m.hasEvicted(pod) {
+		if _, detached := readMark(pod); !detached && !isMarkedNotReady(pod) || !which(pod) || pod.DeletionTimestamp != nil || m.hasEvicted(pod) {
 			continue
 		}
 		mv := m.moves[pod.UID]
@@ -68,7 +73,7 @@ func (m *Mover) giveBackAll(ctx context.Context, acceptRefusal bool) step.Answer
 		mv.pod = pod
 		if err := mv.giveBack(ctx); acceptRefusal && isRefusal(err) {
 			result = "not every pod could be given back"
-			m.Notes.Add(fmt.Sprintf("%s stays detached from its ReplicaSet, so delete it: %v", mv.name, err))
+			m.Notes.Add(fmt.Sprintf("%s stays detached from its ReplicaSet or marked not Ready, so delete it: %v", mv.name, err))
 		} else {
 			failed = errors.Join(failed, err)
 		}
@@ -79,9 +84,9 @@ func (m *Mover) giveBackAll(ctx context.Context, acceptRefusal bool) step.Answer
 	return step.Done(result)
 }
 
-// learnIfDetached covers a patch that was cut short, as by an undo. The watch may not show it yet.
-func (mv *move) learnIfDetached(ctx context.Context) error {
-	if !mv.maybeDetached || mv.evicted {
+// learnIfPatched covers a patch that was cut short, as by an undo. The watch may not show it yet.
+func (mv *move) learnIfPatched(ctx context.Context) error {
+	if !mv.maybePatched || mv.evicted {
 		return nil
 	}
 	pod, err := mv.Client.Pods.Get(ctx, mv.pod.Namespace, mv.pod.Name)
@@ -90,7 +95,7 @@ func (mv *move) learnIfDetached(ctx context.Context) error {
 	} else if !apierrors.IsNotFound(err) {
 		return err
 	}
-	mv.maybeDetached = false
+	mv.maybePatched = false
 	return nil
 }
 
@@ -102,7 +107,7 @@ func (m *Mover) hasEvicted(pod *corev1.Pod) bool {
 
 // cannotFinish reports a move that no replacement would help.
 func (mv *move) cannotFinish() bool {
-	return mv.plan.Method != ReplaceFirst || mv.blockedInUndo || mv.unreplaced != ""
+	return mv.plan.Method != ReplaceFirst || mv.blockedInUndo || mv.unreplaced.why != ""
 }
 
 func (mv *move) shouldGiveBack() bool {
@@ -134,15 +139,29 @@ func (mv *move) giveBackUnlessReplaced(ctx context.Context) (waiting string, err
 }
 
 func (mv *move) giveBack(ctx context.Context) error {
-	// The budget goes first: once the pod has lost its mark, nothing would come back for it.
-	if err := mv.dropHold(ctx); err != nil {
+	_, detached := readMark(mv.pod)
+	// The budget goes first: once the pod has lost its mark, nothing would come back for it. And the pod is
+	// made Ready before it is adopted, as a ReplicaSet with one too many deletes a pod that is not.
+	var err error
+	if detached {
+		err = mv.dropHold(ctx)
+	}
+	if err == nil {
+		err = mv.unmark(ctx)
+	}
+	if err == nil {
+		err = mv.reattach(ctx)
+	}
+	if err != nil && !apierrors.IsNotFound(err) && !errors.Is(err, errPodReplaced) {
 		return err
 	}
-	if err := mv.reattach(ctx); err != nil && !apierrors.IsNotFound(err) && !errors.Is(err, errPodReplaced) {
-		return err
+	mv.promised.Delete(mv.pod.UID)
+	mv.exit, mv.released = exit{}, false
+	if detached {
+		mv.Log.Info("gave a pod back to its ReplicaSet", "pod", mv.name)
+	} else {
+		mv.Log.Info("put a pod back in its Services", "pod", mv.name)
 	}
-	mv.givenBack, mv.released = true, false
-	mv.Log.Info("gave a pod back to its ReplicaSet", "pod", mv.name)
 	return nil
 }
 

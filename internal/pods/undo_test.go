@@ -85,7 +85,7 @@ func TestUndoOutlivesARefusal(t *testing.T) {
 func TestUndoStopsClosingPooledConnections(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deployWeb(1)
-		w.add("target", here, ownedBy("DaemonSet"))
+		w.add("target", here, ownedBy("DaemonSet"), unlabelled, annotated(ClosePooledAnnotation, "true"))
 		w.balancers.reach.Direct = true
 		w.meter.inUse.Store(1)
 		w.move(15 * time.Second)

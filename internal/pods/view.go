@@ -2,13 +2,14 @@ package pods
 
 import (
 	"errors"
+	"maps"
 	"net/netip"
-	"reflect"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/step"
@@ -18,7 +19,10 @@ import (
 type view struct {
 	planned    bool
 	successors map[string]Successor
-	leaving    []netip.Addr
+	// leaving are the addresses of the pods that are to get no new clients, and staying of those that stay.
+	leaving, staying []netip.Addr
+	// stopped and running are the ledger's entries.
+	stopped, running []ledger.Entry
 }
 
 // Successor says whether a Service that has a Ready pod on this node will have one on another.
@@ -83,20 +87,29 @@ func (m *Mover) publish() {
 	next := view{planned: true, successors: map[string]Successor{}}
 	for _, mv := range m.moves {
 		next.planned = next.planned && (mv.planned || mv.done)
-		if mv.leaving && !mv.gone && !mv.givenBack {
+		if mv.exit.begun && !mv.gone {
 			next.leaving = append(next.leaving, mv.target().Addrs...)
 		}
-		successor, ok := mv.successor()
-		if !ok {
+		if mv.plan.Method == Stay && !mv.isStopping() && !mv.pod.Spec.HostNetwork {
+			next.staying = append(next.staying, mv.target().Addrs...)
+		}
+		if entry := mv.evidence().Entry(); mv.isStopping() {
+			next.stopped = append(next.stopped, entry)
+		} else {
+			next.running = append(next.running, entry)
+		}
+		if !mv.wasReady || mv.workload.siblings == nil {
 			continue
 		}
 		for _, service := range mv.services {
-			next.successors[service.Key()] = better(successor, next.successors[service.Key()])
+			next.successors[service.Key()] = better(mv.successor(service), next.successors[service.Key()])
 		}
 	}
 	slices.SortFunc(next.leaving, netip.Addr.Compare)
+	slices.SortFunc(next.staying, netip.Addr.Compare)
+	ledger.Sort(next.stopped)
 	m.mu.Lock()
-	same := reflect.DeepEqual(m.view, next)
+	same := m.view.planned == next.planned && maps.Equal(m.view.successors, next.successors) && slices.Equal(m.view.leaving, next.leaving)
 	m.view = next
 	m.mu.Unlock()
 	if !same {
@@ -104,21 +117,26 @@ func (m *Mover) publish() {
 	}
 }
 
-func (mv *move) successor() (successor Successor, ok bool) {
-	if !mv.wasReady || mv.workload.siblings == nil {
-		return Successor{}, false
-	}
+func (mv *move) successor(service *kubeproxy.Service) (successor Successor) {
 	elsewhere, err := mv.workload.readyElsewhere()
 	for _, pod := range elsewhere {
-		if since := readySince(pod); successor.ReadySince.IsZero() || since.Before(successor.ReadySince) {
+		if since := readySince(pod); service.Selects(pod.Labels) && (successor.ReadySince.IsZero() || since.Before(successor.ReadySince)) {
 			successor.ReadySince = since
 		}
 	}
 	if successor.ReadySince.IsZero() {
-		successor.Coming = err != nil || mv.plan.Method == ReplaceFirst && mv.unreplaced == "" && mv.workload.replicas() > 0
+		replaced := mv.plan.Method == ReplaceFirst && mv.unreplaced.why == "" && !mv.scaledToZero()
+		successor.Coming = err != nil || replaced && mv.replacementWouldJoin(service)
 		successor.None = !successor.Coming
 	}
-	return successor, true
+	return successor
+}
+
+// replacementWouldJoin is false for a Service that selects on a label which the pod gained as it ran, such as a leader's.
+func (mv *move) replacementWouldJoin(service *kubeproxy.Service) bool {
+	labels := without(mv.workload.template.Labels)
+	maps.Copy(labels, mv.workload.replicaSet.Spec.Template.Labels)
+	return service.Selects(labels)
 }
 
 // better returns the more hopeful of two workloads behind one Service.

@@ -45,8 +45,12 @@ func (mv *move) singleAttachClaim(ctx context.Context) (string, error) {
 	return "", err
 }
 
-// pinningVolume names a claim whose volume exists on this node alone.
-func (m *Mover) pinningVolume(ctx context.Context, pod *corev1.Pod) (string, error) {
+// pinnedBy says why the pod can run on this node alone, and completes "as ...".
+func (w *workload) pinnedBy(ctx context.Context, pod *corev1.Pod) (string, error) {
+	if w.template != nil && w.template.Spec.NodeName == w.Node {
+		return "its template names this node", nil
+	}
+	m := w.Mover
 	claims, err := m.claimsOf(ctx, pod, false)
 	for _, claim := range claims {
 		if claim.Spec.VolumeName == "" {
@@ -57,7 +61,7 @@ func (m *Mover) pinningVolume(ctx context.Context, pod *corev1.Pod) (string, err
 			return "", err
 		}
 		if err == nil && isNodeLocal(volume, m.Node) {
-			return claim.Name, nil
+			return "its volume " + claim.Name + " is on this node", nil
 		}
 	}
 	return "", err

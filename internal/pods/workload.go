@@ -8,6 +8,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -24,13 +25,18 @@ type workload struct {
 
 	loaded      bool
 	deployment  *appsv1.Deployment
+	replicaSet  *appsv1.ReplicaSet
 	statefulSet *appsv1.StatefulSet
+	job         *batchv1.Job
+	template    *corev1.PodTemplateSpec
 	selector    *metav1.LabelSelector
 	// siblings is all the owner's pods, on every node.
 	siblings             *kube.Mirror[corev1.Pod]
 	reloadDue, pinnedDue step.Pace
 
 	replacement replacementWait
+	// standbys is what hasStandbys found at its first look.
+	standbys *bool
 	// comebacks counts the pods that came to this node after another had been evicted.
 	comebacks int
 }
@@ -62,7 +68,7 @@ func (w *workload) keepsComingBack() bool {
 	if slices.ContainsFunc(w.moves, func(mv *move) bool { return mv.evicted }) {
 		w.comebacks++
 	}
-	return w.comebacks > 1
+	return w.comebacks > 1 || w.comebacks > 0 && w.template != nil && w.template.Spec.NodeName == w.Node
 }
 
 func (w *workload) advance(p pass) {
@@ -71,29 +77,34 @@ func (w *workload) advance(p pass) {
 	}
 }
 
-// load reads the Deployment or StatefulSet, if that is what the owner is.
-func (w *workload) load(ctx context.Context) error {
-	if w.loaded || w.owner == nil || w.owner.APIVersion != "apps/v1" {
+// load reads the owner, if it is of a kind that matters.
+func (w *workload) load(ctx context.Context) (err error) {
+	if w.loaded || w.owner == nil {
 		return nil
 	}
-	switch w.owner.Kind {
-	case "StatefulSet":
-		set, err := w.Client.StatefulSets.Get(ctx, w.namespace, w.owner.Name)
+	switch w.owner.APIVersion + " " + w.owner.Kind {
+	case "batch/v1 Job":
+		if w.job, err = w.Client.Jobs.Get(ctx, w.namespace, w.owner.Name); err != nil {
+			return err
+		}
+	case "apps/v1 StatefulSet":
+		if w.statefulSet, err = w.Client.StatefulSets.Get(ctx, w.namespace, w.owner.Name); err != nil {
+			return err
+		}
+		w.selector, w.template = w.statefulSet.Spec.Selector, &w.statefulSet.Spec.Template
+	case "apps/v1 ReplicaSet":
+		set, err := w.Client.ReplicaSets.Get(ctx, w.namespace, w.owner.Name)
 		if err != nil {
 			return err
 		}
-		w.statefulSet, w.selector = set, set.Spec.Selector
-	case "ReplicaSet":
-		replicaSet, err := w.Client.ReplicaSets.Get(ctx, w.namespace, w.owner.Name)
-		if err != nil {
-			return err
-		}
-		if parent := metav1.GetControllerOf(replicaSet); parent != nil && parent.Kind == "Deployment" && parent.APIVersion == "apps/v1" {
+		selector, template := set.Spec.Selector, &set.Spec.Template
+		if parent := metav1.GetControllerOf(set); parent != nil && parent.Kind == "Deployment" && parent.APIVersion == "apps/v1" {
 			if w.deployment, err = w.Client.Deployments.Get(ctx, w.namespace, parent.Name); err != nil {
 				return err
 			}
-			w.selector = w.deployment.Spec.Selector
+			selector, template = w.deployment.Spec.Selector, &w.deployment.Spec.Template
 		}
+		w.replicaSet, w.selector, w.template = set, selector, template
 	}
 	w.loaded = true
 	w.reloadDue.Due(reloadInterval)
@@ -117,23 +128,35 @@ const reloadInterval = 2 * time.Second
 // reload notices an autoscaler or a person changing the number of replicas.
 // When it fails, the last reading serves.
 func (w *workload) reload(ctx context.Context) {
-	if !w.reloadDue.Due(reloadInterval) {
-		return
+	switch {
+	case !w.reloadDue.Due(reloadInterval):
+	case w.deployment != nil:
+		refresh(ctx, w.Client.Deployments, &w.deployment, w.namespace, w.deployment.Name)
+	case w.replicaSet != nil:
+		refresh(ctx, w.Client.ReplicaSets, &w.replicaSet, w.namespace, w.replicaSet.Name)
+	default:
+		refresh(ctx, w.Client.StatefulSets, &w.statefulSet, w.namespace, w.statefulSet.Name)
 	}
-	if w.deployment != nil {
-		if fresh, err := w.Client.Deployments.Get(ctx, w.namespace, w.deployment.Name); err == nil {
-			w.deployment = fresh
-		}
-	} else if fresh, err := w.Client.StatefulSets.Get(ctx, w.namespace, w.statefulSet.Name); err == nil {
-		w.statefulSet = fresh
+}
+
+func refresh[T any](ctx context.Context, resource kube.Resource[T], object **T, namespace, name string) {
+	if fresh, err := resource.Get(ctx, namespace, name); err == nil {
+		*object = fresh
 	}
+}
+
+func (mv *move) scaledToZero() bool {
+	return mv.workload.selector != nil && mv.workload.replicas() == 0
 }
 
 func (w *workload) replicas() int {
 	var replicas *int32
-	if w.deployment != nil {
+	switch {
+	case w.deployment != nil:
 		replicas = w.deployment.Spec.Replicas
-	} else {
+	case w.replicaSet != nil:
+		replicas = w.replicaSet.Spec.Replicas
+	default:
 		replicas = w.statefulSet.Spec.Replicas
 	}
 	if replicas == nil {
@@ -151,7 +174,9 @@ func (w *workload) readyElsewhere() ([]*corev1.Pod, error) {
 
 func (w *workload) onlyReadyElsewhere(pods []*corev1.Pod) []*corev1.Pod {
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
-		return pod.Spec.NodeName == w.Node && !w.undoing || !kube.IsReady(pod) || isDetached(pod)
+		// This watch may trail that of the node's own pods.
+		detachedHere := slices.ContainsFunc(w.moves, func(mv *move) bool { return mv.pod.UID == pod.UID && isDetached(mv.pod) })
+		return pod.Spec.NodeName == w.Node && (!w.undoing || detachedHere) || !kube.IsReady(pod) || isDetached(pod)
 	})
 }
 

@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,15 +35,17 @@ const here, there = "n1", "n2"
 
 // world is a node in a drain, on a fake clock. Its table shows no traffic, so a pod takes its settle time.
 type world struct {
-	t         *testing.T
-	api       *memoryAPI
-	balancers *podBalancers
-	meter     *stillMeter
-	services  kubeproxy.Services
-	gates     []traffic.Gate
-	budget    step.Budget
-	limit     int
-	made      int
+	t            *testing.T
+	api          *memoryAPI
+	balancers    *podBalancers
+	meter        *stillMeter
+	services     kubeproxy.Services
+	gates        []traffic.Gate
+	budget       step.Budget
+	limit        int
+	made         int
+	kubeletStops bool
+	otherMeter   traffic.Meter
 
 	mover   *Mover
 	stop    context.CancelFunc
@@ -54,8 +58,10 @@ func inWorld(t *testing.T, scenario func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
 		scenario(&world{
 			t: t, limit: 10, meter: &stillMeter{}, balancers: &podBalancers{removed: map[string]time.Time{}},
-			api:    &memoryAPI{pods: map[string]*corev1.Pod{}, others: map[string]metav1.Object{}, failing: map[string]int{}},
-			budget: step.Budget{Start: time.Now(), Deadline: time.Now().Add(5 * time.Minute), Forced: true},
+			api: &memoryAPI{pods: map[string]*corev1.Pod{}, leases: map[string]*coordinationv1.Lease{}, failing: map[string]int{}, others: map[string]metav1.Object{
+				"validatingadmissionpolicies/" + ReadinessPolicy: &metav1.ObjectMeta{}, "validatingadmissionpolicybindings/" + ReadinessPolicy: &metav1.ObjectMeta{},
+			}},
+			budget: step.Budget{Start: time.Now(), Deadline: time.Now().Add(5 * time.Minute), Forced: true, EntrancesDrained: true},
 		})
 	})
 }
@@ -73,14 +79,14 @@ func (w *world) restart() {
 	log := slog.New(slog.DiscardHandler)
 	notes := &step.Notes{Log: log}
 	w.stop, w.mover = stop, NewMover(ctx, Options{
-		Client: client, Node: here, Balancers: w.balancers, Notes: notes, Log: log, Changed: w.wake.Wake,
+		Client: client, Node: here, Namespace: "default", KubeletStopsPods: func() bool { return w.kubeletStops }, Balancers: w.balancers, Notes: notes, Log: log, Changed: w.wake.Wake,
 		Pods:      client.Pods.Mirror(ctx, kube.PodsOn(here), w.wake.Wake),
 		Services:  func() (kubeproxy.Services, error) { return w.services, nil },
-		Settings:  config.Pods{ReplaceFirst: true, MaxReplacements: w.limit, StreamGrace: 30 * time.Second},
+		Settings:  config.Pods{Move: true, ReplaceFirst: true, MaxReplacements: w.limit, StreamGrace: 30 * time.Second},
 		NodeGates: func(*corev1.Pod, []*kubeproxy.Service) []traffic.Gate { return w.gates },
 		Warn:      func(*corev1.Pod, string, string) {},
 		Traffic: traffic.Watch(ctx, traffic.Options{
-			Meter: w.meter, Notes: notes, Changed: w.wake.Wake, CheckDataPlane: func(context.Context) error { return nil },
+			Meter: cmp.Or[traffic.Meter](w.otherMeter, w.meter), Notes: notes, Changed: w.wake.Wake, CheckDataPlane: func(context.Context) error { return nil },
 		}),
 		ClosePooled: func(ctx context.Context, _ traffic.Gate, from time.Time) *conntrack.Pool {
 			w.closing.Add(1)
@@ -119,7 +125,7 @@ func (w *world) undo(limit time.Duration) {
 }
 
 func (w *world) giveBack() {
-	w.run(0, func(m *Mover, ctx context.Context, _ step.Budget) step.Answer { return m.GiveBack(ctx) })
+	w.run(0, (*Mover).GiveBack)
 }
 
 func controlledBy(kind, name string) []metav1.OwnerReference {
@@ -133,6 +139,7 @@ func selecting(app string) *metav1.LabelSelector {
 // deployWeb makes the Deployment web and its Service, with the named pods on this node.
 func (w *world) deployWeb(replicas int32, names ...string) *appsv1.Deployment {
 	deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: appsv1.DeploymentSpec{Replicas: &replicas, Selector: selecting("web")}}
+	deployment.Spec.Template.Labels = map[string]string{"app": "web"}
 	w.api.others["deployments/web"] = deployment
 	w.api.others["replicasets/web-1"] = &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{OwnerReferences: controlledBy("Deployment", "web")}}
 	w.services = kubeproxy.Services{{Namespace: "default", Name: "web", Selector: map[string]string{"app": "web"}}}
@@ -170,10 +177,16 @@ func (w *world) pin(members ...string) {
 
 func (w *world) allow(disruptions int32) {
 	w.api.locked(func() {
+		healthy := int32(0)
+		for _, pod := range w.api.pods {
+			if kube.IsReady(pod) && pod.Labels["app"] == "web" {
+				healthy++
+			}
+		}
 		w.api.budgets = []*policyv1.PodDisruptionBudget{{
 			ObjectMeta: metav1.ObjectMeta{Name: "web"},
 			Spec:       policyv1.PodDisruptionBudgetSpec{Selector: selecting("web")},
-			Status:     policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: disruptions},
+			Status:     policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: disruptions, CurrentHealthy: healthy, DesiredHealthy: healthy - disruptions},
 		}}
 	})
 }
@@ -197,7 +210,10 @@ func (w *world) add(name, node string, edits ...func(*corev1.Pod)) {
 }
 
 func becomesReady(pod *corev1.Pod) {
-	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}}
+	pod.Status.Conditions = []corev1.PodCondition{
+		{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()},
+		{Type: corev1.ContainersReady, Status: corev1.ConditionTrue},
+	}
 }
 
 func notReady(pod *corev1.Pod) { pod.Status.Conditions = nil }
@@ -252,14 +268,32 @@ func (w *world) wantUnmarked(name string) {
 	w.t.Helper()
 	pod := w.get(name)
 	_, marked := pod.Annotations[DetachedMark]
-	w.want(!marked && fmt.Sprint(pod.Labels) == "map[app:web pod-template-hash:1]", fmt.Sprintf("%s as it was, got %v", name, pod.Labels))
+	w.want(!marked && !isMarkedNotReady(pod) && fmt.Sprint(pod.Labels) == "map[app:web pod-template-hash:1]", fmt.Sprintf("%s as it was, got %v", name, pod.Labels))
 }
 
 func (w *world) noted(text string) bool {
 	return strings.Contains(strings.Join(w.mover.Notes.Lines(), "\n"), text)
 }
 
-func (w *world) inService(name string) bool { return w.get(name).Labels["app"] == "web" }
+func (w *world) inService(name string) bool {
+	pod := w.get(name)
+	return pod.Labels["app"] == "web" && !isMarkedNotReady(pod)
+}
+
+// wantProblems checks the reasons of the whole ledger, each after its pod's name.
+func (w *world) wantProblems(want ...string) {
+	w.t.Helper()
+	var got, lines []string
+	for _, entry := range w.mover.Ledger(w.budget) {
+		for _, problem := range entry.Problems {
+			got = append(got, strings.TrimPrefix(entry.Name, "default/")+" "+string(problem.Reason))
+			w.want(problem.Fix != "" && !strings.HasSuffix(problem.Text, " "), fmt.Sprint("a whole sentence and a fix, got ", problem))
+		}
+		lines = append(lines, entry.Lines()...)
+	}
+	slices.Sort(got)
+	w.want(slices.Equal(got, want), fmt.Sprintf("the problems %q, got %q: %q", want, got, lines))
+}
 
 // podBalancers reach every pod in the same way.
 type podBalancers struct {
@@ -272,6 +306,12 @@ func (b *podBalancers) Reach(lbderegister.Pod) lbderegister.Reach               
 func (*podBalancers) AwaitHealthy(lbderegister.Pod, []lbderegister.Pod, int) string { return "" }
 func (*podBalancers) CheckPod(lbderegister.Pod, step.Budget) string                 { return "" }
 func (*podBalancers) ForgetPod(lbderegister.Pod)                                    {}
+
+func (b *podBalancers) RestorePod(pod lbderegister.Pod) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.removed, pod.UID)
+}
 
 func (b *podBalancers) RemovePod(pod lbderegister.Pod) (time.Time, string) {
 	b.mu.Lock()

@@ -3,6 +3,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
@@ -15,7 +16,7 @@ type Outcome string
 
 // The outcomes.
 const (
-	// Drained means that every step finished, and nothing in use was cut.
+	// Drained means that every step finished, and every entry of the ledger is clean.
 	Drained Outcome = "drained"
 	// Incomplete means that the drain ended with something cut, unseen or left undone.
 	Incomplete Outcome = "incomplete"
@@ -37,7 +38,7 @@ type Drain struct {
 	Ended    time.Time     `json:"ended,omitzero"`
 	Outcome  Outcome       `json:"outcome,omitempty"`
 	Steps    []Step        `json:"steps"`
-	// Ledger has an entry for each entrance and each pod.
+	// Ledger has an entry for each entrance and each pod, those with a problem first.
 	Ledger []ledger.Entry `json:"ledger,omitempty"`
 	// Notes say what went unprotected and what was cut.
 	Notes []string `json:"notes,omitempty"`
@@ -74,6 +75,12 @@ func (d Drain) Summary() string {
 	for _, s := range d.Steps {
 		if (s.State == step.StateFailed || s.State == step.StateTimedOut) && !s.Started.IsZero() {
 			summary += fmt.Sprintf("; %s: %s", s.Name, s.Sentence())
+		}
+	}
+	if problems := slices.DeleteFunc(slices.Clone(d.Ledger), ledger.Entry.Clean); len(problems) > 0 && d.Outcome == Incomplete {
+		summary += "; " + problems[0].Name + " " + problems[0].Problems[0].Text
+		if len(problems) > 1 {
+			summary += fmt.Sprintf("; and %d more", len(problems)-1)
 		}
 	}
 	return summary

@@ -13,10 +13,25 @@ type Budget struct {
 	Replaced bool
 	// Contested means that another tool is evicting the same pods.
 	Contested bool
+	// Held means that it goes as soon as the drain has ended.
+	Held bool
+	// Tainted means that another tool's taint asked for the drain, and nothing else did.
+	Tainted bool
+	// Tentative means that the tool has yet to add the capacity, and may still give up.
+	Tentative bool
+	// Alone means that no other node can run the pods.
+	Alone bool
+	// EntrancesDrained means that the wait for the node's own traffic has ended.
+	EntrancesDrained bool
 	// DrainedAt is when an earlier drain ended cleanly, if nothing has been undone since.
 	DrainedAt time.Time
 	// TurnAt is when the wait for a turn ended, if there was one.
 	TurnAt time.Time
+}
+
+// SameKind reports whether both would make the same plan for a pod.
+func (b Budget) SameKind(other Budget) bool {
+	return b.Forced == other.Forced && b.ForGood == other.ForGood && b.Tainted == other.Tainted && b.Alone == other.Alone
 }
 
 func (b Budget) total() time.Duration { return b.Deadline.Sub(b.Start) }

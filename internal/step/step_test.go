@@ -47,11 +47,8 @@ func TestNotesAreKeptOnceAndBounded(t *testing.T) {
 	for i := range 4 * maxNotes {
 		notes.Add(fmt.Sprint(i / 2))
 	}
-	if lines := notes.Lines(); len(lines) != maxNotes || lines[1] != "1" || notes.AnyLoss() {
-		t.Errorf("loss %t, lines %q", notes.AnyLoss(), lines)
-	}
-	if notes.Loss("1"); !notes.AnyLoss() {
-		t.Error("a loss does not count if its line was noted before")
+	if lines := notes.Lines(); len(lines) != maxNotes || lines[1] != "1" {
+		t.Errorf("lines %q", lines)
 	}
 }
 

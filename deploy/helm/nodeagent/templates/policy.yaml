@@ -94,6 +94,62 @@ spec:
       reason: Forbidden
       message: an agent may change only a pod's labels, owners and annotations under nodeagent/
 ---
+{{ include "nodeagent.policy" "pod-status" }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
+  {{- include "nodeagent.policyScope" . | nindent 2 }}
+    {{- include "nodeagent.changed" (list "metadata" "?metadata") | nindent 4 }}
+    {{- include "nodeagent.changed" (list "annotations" "metadata.?annotations") | nindent 4 }}
+    {{- include "nodeagent.changed" (list "status" "?status") | nindent 4 }}
+    - name: otherConditions
+      expression: "[oldObject, object].map(p, dyn(p).?status.?conditions.orValue([]).filter(c, c.type != 'Ready'))"
+  validations:
+    {{- include "nodeagent.namesANode" . | nindent 4 }}
+    - expression: oldObject.spec.?nodeName.orValue('') == variables.node
+      reason: Forbidden
+      message: an agent may change the status only of the pods of its own node
+    - expression: >-
+        variables.metadata.all(k, k in ['annotations', 'managedFields', 'resourceVersion', 'generation']) &&
+        variables.annotations.all(k, k == 'nodeagent/not-ready') && variables.status.all(k, k == 'conditions') &&
+        size(variables.otherConditions[0]) == size(variables.otherConditions[1]) &&
+        variables.otherConditions[0].all(c, c in variables.otherConditions[1])
+      reason: Forbidden
+      message: an agent may change only the condition Ready in a pod's status, and its annotation nodeagent/not-ready
+---
+{{ include "nodeagent.policy" "readiness" }}
+# Keeps kubelet from making a pod Ready that an agent has taken out of its Services.
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
+  # A mark that cannot be read holds nothing.
+  failurePolicy: Ignore
+  matchConditions:
+    - name: marked
+      expression: >-
+        [oldObject, object].all(p, 'nodeagent/not-ready' in p.metadata.?annotations.orValue({})) && !has(oldObject.metadata.deletionTimestamp)
+  variables:
+    - name: ready
+      expression: "[oldObject, object].map(p, dyn(p).?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True'))"
+    # After a reboot every container has started since the mark. Both times are the node's.
+    - name: restarted
+      expression: >-
+        dyn(object).status.?containerStatuses.orValue([]).exists(c, has(c.state.running) &&
+        timestamp(c.state.running.startedAt) > timestamp(object.metadata.annotations['nodeagent/not-ready']))
+    # A policy has no clock, but the API server stamps every write in managedFields, this one included.
+    - name: writes
+      expression: dyn(object).metadata.?managedFields.orValue([])
+    - name: renewed
+      expression: >-
+        variables.writes.exists(agent, agent.manager == 'nodeagent' && agent.?subresource.orValue('') == 'status' &&
+        variables.writes.all(other, timestamp(other.time) - timestamp(agent.time) < duration('2m')))
+  validations:
+    - expression: variables.ready[0] || !variables.ready[1] || variables.restarted || !variables.renewed
+      reason: Forbidden
+      message: nodeagent has taken this pod out of its Services, as its node is leaving
+---
 {{ include "nodeagent.policy" "budgets" }}
 spec:
   matchConstraints:

@@ -30,6 +30,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, patch, delete]
+  # A pod leaves its Services by being marked not Ready.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -54,6 +58,15 @@ rules:
   # The owner of a pod decides how it is moved.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
+    verbs: [get]
+  # A Job with no retry left is given time to finish.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  # Without this policy kubelet would make a marked pod Ready again.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [nodeagent-readiness]
     verbs: [get]
   # Budgets say when a pod may go.
   - apiGroups: [policy]
@@ -110,7 +123,7 @@ rules:
     resourceNames: [nodeagent-aws]
     verbs: [get{{ if include "nodeagent.drains" . }}, patch{{ end }}]
   {{- end }}
-  # Nodes take turns by Leases, and leave a drain's outcome in one.
+  # Nodes take turns and disruptions by Leases, and leave a drain's outcome in one.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch{{ if include "nodeagent.drains" . }}, create, update, delete{{ end }}]

@@ -2,10 +2,10 @@ package pods
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -26,17 +26,14 @@ func (mv *move) servicesSelecting(labels map[string]string) []*kubeproxy.Service
 	return kubeproxy.Services(mv.services).Selecting(mv.pod.Namespace, labels)
 }
 
-// labelsToDrop chooses how the pod leaves its Services, or says why it cannot.
+// labelsToDrop chooses the labels without which no Service selects the pod, or says why it needs them.
 func (mv *move) labelsToDrop(rules *rules) (drop []string, whyNot string) {
 	whyNot = labelsNeededBy(mv.pod, rules)
-	switch leave := mv.boolAnnotation(LeaveServicesAnnotation, whyNot == ""); {
-	case !leave && whyNot == "":
-		return nil, "its annotation " + LeaveServicesAnnotation + " says so"
-	case !leave:
+	// Only the annotation, set to true, overrides what depends on the labels.
+	insist := mv.boolAnnotation(LeaveServicesAnnotation, false)
+	if whyNot != "" && !insist {
 		return nil, whyNot
 	}
-	// Only the annotation, set to true, overrides a NetworkPolicy.
-	insist := mv.boolAnnotation(LeaveServicesAnnotation, false)
 	for {
 		remaining := mv.servicesSelecting(without(mv.labels, drop...))
 		if len(remaining) == 0 {
@@ -85,44 +82,56 @@ func labelsNeededBy(pod *corev1.Pod, rules *rules) string {
 	return ""
 }
 
-// leaveServices takes the pod out of its Services while it goes on running.
-func (mv *move) leaveServices(p pass) (string, error) {
-	mv.turnAwayNewClients()
-	if len(mv.plan.Drop) > 0 {
-		held := p.budget.Contested && mv.hold(p)
-		err := mv.patch(p, func(pod *corev1.Pod, patch *kube.MetadataPatch) {
-			if m, detached := markOf(pod); detached {
-				removeLabels(pod, patch, m, mv.plan.Drop...)
-			}
-			if held {
-				patch.Labels[heldLabel] = new(string(pod.UID))
-			}
-		})
-		if err == nil {
-			mv.leftServices = time.Now()
-			mv.Log.Info("took a pod out of its Services", "pod", mv.name, "labels", mv.plan.Drop)
-			return "", nil
+// relabel follows the mark, and on condition that the pod is still not Ready. The disruption controller
+// recounts only the budgets that match a pod's new labels, so the old ones must have stopped counting it.
+func (mv *move) relabel(ctx context.Context, r route) error {
+	held := r.hold && mv.hold(ctx)
+	return mv.write(ctx, func(pod *corev1.Pod) (*corev1.Pod, error) {
+		m, detached := markOf(pod)
+		if !detached || len(r.drop) == 0 && !held {
+			return pod, nil
 		}
-		if !isRefusal(err) {
-			return "", err
+		if kube.IsReady(pod) {
+			return nil, errReadyAgain
 		}
-		mv.plan.Drop, mv.plan.KeepsLabels = nil, "changing them was refused: "+err.Error()
+		patch := newPatch(pod)
+		removeLabels(pod, &patch, m, r.drop...)
+		if held {
+			patch.Labels[heldLabel] = new(string(pod.UID))
+		}
+		return mv.Client.Pods.Patch(ctx, pod.Namespace, pod.Name, kube.Patch{Metadata: patch})
+	})
+}
+
+var errReadyAgain = errors.New("kubelet made the pod Ready again before its labels were changed")
+
+// restoreLabels gives a detached pod back all but the label that detaches it.
+func (mv *move) restoreLabels(ctx context.Context) error {
+	if _, held := mv.pod.Labels[heldLabel]; !held && !isRelabelled(mv.pod) {
+		return nil
 	}
-	if len(mv.services) > 0 && mv.wasReady {
-		mv.Notes.Add(fmt.Sprintf("%s stays in its Services until SIGTERM, as %s%s", mv.name, mv.plan.KeepsLabels, mv.plan.Why))
+	if err := mv.dropHold(ctx); err != nil {
+		return err
 	}
-	return "", nil
+	return mv.patch(ctx, func(pod *corev1.Pod, patch *kube.MetadataPatch) {
+		m, detached := markOf(pod)
+		if !detached {
+			return
+		}
+		for key, value := range without(m.Labels, m.detachedBy()) {
+			patch.Labels[key] = &value
+			delete(m.Labels, key)
+		}
+		patch.Labels[heldLabel] = nil
+		removeLabels(pod, patch, m)
+	})
 }
 
 // hold makes the budget that heldLabel refers to. Once a replacement is Ready, the pod's own budget
 // would let kubectl drain or Karpenter evict it in the middle of its last requests.
 // The budget belongs to the pod, and goes with it.
 func (mv *move) hold(ctx context.Context) bool {
-	rules, err := mv.policies.in(ctx, mv.Client, mv.pod.Namespace)
-	if err != nil || rules.hasBudget(without(mv.labels, mv.plan.Drop...)) {
-		return false // under two budgets a pod cannot be evicted at all, and kubectl gives up
-	}
-	_, err = mv.Client.Budgets.Create(ctx, mv.pod.Namespace, &policyv1.PodDisruptionBudget{
+	_, err := mv.Client.Budgets.Create(ctx, mv.pod.Namespace, &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:            holdName(mv.pod),
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: mv.pod.Name, UID: mv.pod.UID}},

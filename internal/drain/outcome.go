@@ -1,0 +1,83 @@
+package drain
+
+import (
+	"context"
+	"slices"
+
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
+	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// reportedEntries bounds the report, which is kept in the journal. Those with a problem come first.
+const reportedEntries = 500
+
+// outcome is the only place that decides how a drain ended.
+func outcome(steps []report.Step, entries []ledger.Entry, forced bool) report.Outcome {
+	unfinished := slices.ContainsFunc(steps, func(s report.Step) bool { return s.State != step.StateDone })
+	switch {
+	case len(steps) == 0:
+		return report.Skipped
+	case unfinished && !forced:
+		return report.Failed
+	case unfinished || !ledger.Clean(entries):
+		return report.Incomplete
+	}
+	return report.Drained
+}
+
+// closeLedger gathers the entries, with those of the pods that an earlier run of this drain stopped.
+func (d *Drainer) closeLedger(steps []report.Step) []ledger.Entry {
+	if len(steps) == 0 {
+		return nil
+	}
+	s := d.session
+	entries := slices.Concat(merged(d.state.Stopped, s.PodLedger.Ledger(s.currentBudget())), s.Entrances.Ledger())
+	ledger.Sort(entries)
+	return entries
+}
+
+// merged lets no clean entry take the place of an earlier one with a problem.
+func merged(earlier, later []ledger.Entry) []ledger.Entry {
+	all := slices.Clone(earlier)
+	for _, entry := range later {
+		switch i := slices.IndexFunc(all[:len(earlier)], func(e ledger.Entry) bool { return e.Name == entry.Name }); {
+		case i < 0:
+			all = append(all, entry)
+		case !entry.Clean():
+			all[i] = entry
+		}
+	}
+	return all
+}
+
+// onProgress publishes the steps, and keeps in the journal each pod that has stopped with a problem.
+func (d *Drainer) onProgress(s *session) func([]report.Step) {
+	known := 0
+	return func(steps []report.Step) {
+		d.view.setSteps(steps)
+		stopped := slices.DeleteFunc(slices.Clone(s.PodLedger.Stopped()), ledger.Entry.Clean)
+		if len(stopped) <= known {
+			return
+		}
+		known = len(stopped)
+		// The goroutine that owns the state may be waiting for this one.
+		go d.post(func(context.Context) {
+			if d.draining() {
+				d.state.Stopped = merged(d.state.Stopped, stopped)
+				d.save()
+			}
+		})
+	}
+}
+
+// logProblems returns the lines that it logs.
+func (d *Drainer) logProblems(entries []ledger.Entry) (lines []string) {
+	for _, entry := range entries {
+		lines = append(lines, entry.Lines()...)
+	}
+	for _, line := range lines {
+		d.options.Log.Warn(line)
+	}
+	return lines
+}

@@ -1,0 +1,50 @@
+package drain
+
+import (
+	"testing"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/notice"
+	"github.com/nodeagent/nodeagent/internal/report"
+)
+
+func TestAProblemOutlastsARestart(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.budgetBlocks, r.lag = true, 55*time.Second
+		r.notify(shutdown)
+		r.until(53)
+		r.crash()
+		r.start()
+		r.notify(shutdown)
+		r.until(60)
+		r.wantOutcomes(report.Incomplete)
+		r.wantSaid("default/web went down in spite of a budget. Fix: ")
+	})
+}
+
+func TestMarksAreKeptByAnAgentThatStartsAfterAForcedDrain(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.notify(shutdown)
+		r.until(20)
+		r.crash()
+		r.start()
+		if r.calls["keepMarks"] != 1 {
+			t.Error("the marks would lapse while the machine is still on")
+		}
+	})
+}
+
+func TestTentativeNoticeLeavesNoBalancerUntilItIsConfirmed(t *testing.T) {
+	for _, confirmedAt := range []float64{55, 70} {
+		scenario(t, func(r *rig) {
+			r.notify(notice.Notice{Source: notice.Taint, Tentative: true})
+			r.until(confirmedAt)
+			r.wantMarks(marks{cordoned: true})
+			r.notify(notice.Notice{Source: notice.Taint})
+			r.until(confirmedAt + 15)
+			if last := r.results[len(r.results)-1]; last.Outcome != report.Drained {
+				t.Errorf("confirmed after %g s: %s", confirmedAt, last.Summary())
+			}
+		})
+	}
+}

@@ -1,0 +1,128 @@
+package pods
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	policyv1 "k8s.io/api/policy/v1"
+)
+
+const (
+	blockedInterval = 2 * time.Second
+	// A budget hears of a replacement a moment after the agent does. Until the pod is held, another
+	// tool can take that opening, so the first refusals are followed up at once.
+	quickRetries, quickInterval = 25, 20 * time.Millisecond
+)
+
+// refusal is why a pod may not be disrupted now.
+type refusal struct {
+	// by completes "in spite of ...", and waiting "waiting for ...".
+	by, waiting string
+	// mayPass means that a pod elsewhere is down, whose return could change the answer.
+	mayPass bool
+}
+
+// disrupt runs act, which may be nil, once the pod's budgets and its StatefulSet allow it to go down.
+// No other agent disrupts a pod of the same budget, StatefulSet or Service in between.
+func (mv *move) disrupt(p pass, act func(context.Context) (waiting string, err error)) (string, error) {
+	budgets, err := mv.budgets(p)
+	if err != nil {
+		return "", err
+	}
+	// What cannot be moved goes down with the machine whatever the answer is.
+	overrides := mv.plan.Method == Stay && p.budget.Forced
+	r, err := mv.askFirst(p, budgets)
+	if err != nil {
+		return "", err
+	}
+	ctx := p.Context
+	if r.by == "" {
+		var unlock func()
+		if ctx, unlock, err = mv.lock(p, mv.lockKeys(budgets)); err != nil {
+			return "", err
+		}
+		if unlock == nil {
+			return mv.retryIn(50*time.Millisecond+rand.N(200*time.Millisecond), "another pod of its budget or Service to go first"), nil
+		}
+		defer unlock()
+		if r, err = mv.count(ctx, budgets); err != nil {
+			return "", err
+		}
+	}
+	mv.facts.Overrode = r.by
+	if r.by != "" && (!overrides || r.mayPass && !mv.outOfTime(p) && !p.budget.Alone) {
+		return mv.whileRefused(p, r), nil
+	}
+	waiting := ""
+	if act != nil {
+		waiting, err = act(ctx)
+	}
+	if waiting == "" && err == nil {
+		mv.promised.Store(mv.pod.UID, true)
+	}
+	return waiting, err
+}
+
+// askFirst spares the lock while the answer is plainly no.
+func (mv *move) askFirst(p pass, budgets []*policyv1.PodDisruptionBudget) (refusal, error) {
+	if len(budgets) == 0 || isMarkedNotReady(mv.pod) {
+		return refusal{}, nil
+	}
+	by, err := mv.requestEviction(p, true)
+	if by == "" || err != nil {
+		return refusal{}, err
+	}
+	r := refusal{by: by, waiting: by}
+	if mv.plan.Method == Stay || mv.plan.Pinned != "" {
+		counted, err := mv.countBudgets(p, budgets)
+		if r.mayPass = counted.mayPass || counted.by == "" && mv.refusals < quickRetries; err != nil {
+			return refusal{}, err
+		}
+	}
+	return r, nil
+}
+
+// count asks the pods themselves, as a budget's status and a watch both trail them.
+func (mv *move) count(ctx context.Context, budgets []*policyv1.PodDisruptionBudget) (refusal, error) {
+	if r, err := mv.countBudgets(ctx, budgets); r.by != "" || err != nil || !mv.awaitsMembers() {
+		return r, err
+	}
+	members, err := mv.Client.Pods.List(ctx, mv.workload.siblingsQuery())
+	if down := mv.workload.memberDown(members, mv, mv.standbyPatience()); down != "" && err == nil {
+		return refusal{by: "the member " + down + ", which is not Ready", waiting: "the member " + down + " to be Ready", mayPass: true}, nil
+	}
+	return refusal{}, err
+}
+
+// whileRefused returns what to wait for, unless waiting is not this pod's way.
+func (mv *move) whileRefused(p pass, r refusal) (waiting string) {
+	mv.refusals++
+	switch {
+	case mv.plan.Pinned != "" && mv.plan.Method != Stay && !r.mayPass:
+		return mv.stay("it cannot run elsewhere, and "+r.by+" does not let it stop", "loosen the budget, or give the workload a volume that other nodes can reach")
+	case mv.isReplaced() && mv.refusals <= quickRetries:
+		return mv.retryIn(quickInterval, r.waiting)
+	case mv.undoing:
+		mv.blockedInUndo = true
+		mv.Changed()
+		return r.waiting
+	case mv.refusals <= quickRetries && mv.plan.Pinned != "":
+		return mv.retryIn(10*quickInterval, r.waiting)
+	}
+	return mv.retryIn(blockedInterval, r.waiting)
+}
+
+// lockKeys leaves out the Services of a pod that was replaced, as it brings its own endpoint.
+func (mv *move) lockKeys(budgets []*policyv1.PodDisruptionBudget) (keys []string) {
+	for _, budget := range budgets {
+		keys = append(keys, "PodDisruptionBudget "+budget.Namespace+"/"+budget.Name)
+	}
+	if mv.awaitsMembers() {
+		keys = append(keys, "StatefulSet "+mv.pod.Namespace+"/"+mv.workload.owner.Name)
+	}
+	for i := 0; i < len(mv.services) && !mv.isReplaced(); i++ {
+		keys = append(keys, "Service "+mv.services[i].Key())
+	}
+	return keys
+}

@@ -1,0 +1,130 @@
+package pods
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+// Ledger returns an entry for every pod that is or was on the node. It does not block.
+func (m *Mover) Ledger(budget step.Budget) []ledger.Entry {
+	view := m.lastView()
+	entries := slices.Concat(view.stopped, view.running)
+	pods, err := m.Pods.Items()
+	services, servicesErr := m.Services()
+	if err = errors.Join(err, servicesErr); err != nil {
+		unseen := ledger.Traffic{Unseen: "they could not be listed: " + err.Error(), UnseenFix: "see that the node can reach the API server"}
+		return append(entries, ledger.Pod{Name: "the node's pods", Traffic: unseen}.Entry())
+	}
+	for _, pod := range pods {
+		name := pod.Namespace + "/" + pod.Name
+		if slices.ContainsFunc(entries, func(e ledger.Entry) bool { return e.Name == name }) {
+			continue
+		}
+		facts := ledger.Pod{Name: name, Undisturbed: !budget.Forced || !kube.IsReady(pod), Traffic: ledger.Traffic{Quiet: true}}
+		facts.InServices = namesOf(reachedThrough(services.Selecting(pod.Namespace, pod.Labels)))
+		facts.WhyInServices, facts.InServicesFix = "the drain did not get to it", "see what the step pods waited for"
+		if !m.Settings.Move {
+			facts.WhyInServices, facts.InServicesFix = "the setting pods.move is off", "turn that on, or empty the node first"
+		}
+		entries = append(entries, facts.Entry())
+	}
+	return entries
+}
+
+// Stopped returns the entries of the pods that have stopped, which a later agent could not work out again.
+func (m *Mover) Stopped() []ledger.Entry { return m.lastView().stopped }
+
+func reachedThrough(services []*kubeproxy.Service) []*kubeproxy.Service {
+	return only(services, func(s *kubeproxy.Service) bool { return !servesOnlyThisNode(s) && !isForPeers(s) })
+}
+
+// evidence is what is known of the pod, if the drain ended now.
+func (mv *move) evidence() ledger.Pod {
+	facts, forced := mv.facts, mv.budget.Forced
+	facts.Name = mv.name
+	if stuck := mv.plan.Method == Stay && mv.plan.Fix != "" && !mv.isStopping(); stuck && (!forced || mv.plan.Pinned == "") {
+		facts.NotMoved, facts.NotMovedFix = mv.plan.Why, mv.plan.Fix
+	}
+	if facts.Undisturbed = facts.Undisturbed || !mv.isStopping() && !forced; facts.Undisturbed {
+		return facts
+	}
+	if mv.isProtected() && mv.pod.Status.Phase != corev1.PodSucceeded {
+		facts.Protected = mv.plan.Protected
+	}
+
+	keptBy, byOthers := mv.exit.keptBy, !mv.terminatingAt.IsZero()
+	turnedAway := !mv.gate().RemovedAt.IsZero()
+	switch {
+	case !mv.wasReady:
+		keptBy = nil
+	case !mv.exit.leftServices.IsZero():
+	case byOthers && hasPreStop(mv.pod) && !mv.verdict.QuietSince.IsZero():
+		keptBy = nil // it left by terminating, and its hook held it until its traffic had gone
+	case byOthers:
+		keptBy, facts.WhyInServices, facts.InServicesFix = mv.services, mv.stoppedBy(), "give it the agent's preStop hook"
+	default:
+		keptBy = mv.services
+		facts.WhyInServices = cmp.Or(facts.WhyInServices, "time ran out while it waited for "+cmp.Or(mv.waiting, "the step to start"))
+		facts.InServicesFix = cmp.Or(facts.InServicesFix, "give the drain more time, with the Node's annotation nodeagent/timeout")
+	}
+	facts.InServices = slices.DeleteFunc(namesOf(reachedThrough(keptBy)), func(name string) bool { return slices.Contains(facts.Unserved, name) })
+	facts.Overrode = cmp.Or(mv.overrode, onlyIf(mv.plan.Method == Stay, facts.Overrode))
+
+	if facts.Traffic = mv.verdict.Traffic(); !turnedAway || len(reachedThrough(mv.services)) == 0 && byOthers {
+		facts.Quiet = true // nothing was known to send to it, or its Services say the rest
+		if mv.plan.Method == Stay || len(mv.services) == 0 && mv.pod.Spec.HostNetwork {
+			facts.Traffic = ledger.Traffic{Quiet: true} // the node's entrances cover its host ports
+		}
+	}
+	if mv.poolClosed != nil {
+		closed, _ := mv.poolClosed()
+		facts.Cut += closed
+	}
+	if reach := mv.Balancers.Reach(mv.target()); reach.Unseen != "" && mv.wasReady && len(mv.services) > 0 {
+		facts.Unseen, facts.UnseenFix = reach.Unseen, "see what the log says of the balancers"
+	}
+	return facts
+}
+
+func onlyIf(applies bool, text string) string {
+	if applies {
+		return text
+	}
+	return ""
+}
+
+func hasPreStop(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Lifecycle != nil && c.Lifecycle.PreStop != nil })
+}
+
+func (mv *move) stoppedBy() string {
+	if mv.KubeletStopsPods() {
+		return "kubelet's graceful shutdown stopped it"
+	}
+	return "somebody else stopped it"
+}
+
+// watchStop gathers the evidence on a pod that somebody else stops, or that ends by itself.
+func (mv *move) watchStop() {
+	if mv.evicted || mv.facts.Undisturbed {
+		return
+	}
+	if mv.terminatingAt.IsZero() {
+		mv.terminatingAt = time.Now()
+		byItself := mv.pod.DeletionTimestamp == nil && !mv.gone && !mv.KubeletStopsPods()
+		mv.facts.Undisturbed = byItself && (mv.pod.Status.Phase == corev1.PodSucceeded || !mv.wasReady || len(mv.services) == 0)
+	}
+	// After the containers have gone, silence proves nothing.
+	if !mv.gone && !kube.IsFinished(mv.pod) && hasPreStop(mv.pod) {
+		mv.verdict = mv.Traffic.Judge(mv.gate())
+	}
+}

@@ -1,0 +1,98 @@
+package pods
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/step"
+)
+
+const (
+	doNotDisrupt = "karpenter.sh/do-not-disrupt"
+	safeToEvict  = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+	noRetryLeft  = "its Job has no retry left"
+)
+
+// askedNotToStop says which annotation protects the pod now. Karpenter's can be a time from the pod's start.
+func askedNotToStop(pod *corev1.Pod) string {
+	value := pod.Annotations[doNotDisrupt]
+	lasts, err := time.ParseDuration(value)
+	switch {
+	case value == "true", err == nil && pod.Status.StartTime != nil && !step.Passed(pod.Status.StartTime.Add(lasts)):
+		return "it is annotated " + doNotDisrupt
+	case pod.Annotations[safeToEvict] == "false":
+		return "it is annotated " + safeToEvict + "=false"
+	}
+	return ""
+}
+
+// protection says why the pod should run to its end. One that has not started has no work to lose.
+func (mv *move) protection() string {
+	switch w := mv.workload; {
+	case mv.pod.Status.Phase == corev1.PodPending || isMirror(mv.pod) || w.owner != nil && w.owner.Kind == "DaemonSet":
+		return ""
+	case w.job != nil && hasNoRetryLeft(w.job, mv.pod, w.running()):
+		return noRetryLeft
+	}
+	return askedNotToStop(mv.pod)
+}
+
+func (w *workload) running() (count int32) {
+	for _, mv := range w.moves {
+		if !mv.isStopping() {
+			count++
+		}
+	}
+	return count
+}
+
+// hasNoRetryLeft reports whether evicting that many of a Job's pods would fail the Job, or this pod's index.
+func hasNoRetryLeft(job *batchv1.Job, pod *corev1.Pod, evicted int32) bool {
+	if policy := job.Spec.PodFailurePolicy; policy != nil {
+		for _, rule := range policy.Rules {
+			if slices.ContainsFunc(rule.OnPodConditions, func(c batchv1.PodFailurePolicyOnPodConditionsPattern) bool { return c.Type == corev1.DisruptionTarget }) {
+				if rule.Action != batchv1.PodFailurePolicyActionCount {
+					return rule.Action != batchv1.PodFailurePolicyActionIgnore
+				}
+				break
+			}
+		}
+	}
+	if limit := job.Spec.BackoffLimitPerIndex; limit != nil {
+		if failures, _ := strconv.Atoi(pod.Annotations[batchv1.JobIndexFailureCountAnnotation]); failures >= int(*limit) {
+			return true
+		}
+	}
+	return job.Spec.BackoffLimit != nil && job.Status.Failed+evicted > *job.Spec.BackoffLimit
+}
+
+// isProtected notices an annotation that has been removed or has run out. A Job's answer stands.
+func (mv *move) isProtected() bool {
+	return mv.plan.Protected != "" && (mv.plan.Protected == noRetryLeft || askedNotToStop(mv.pod) != "")
+}
+
+// awaitConsent holds a pod that a drain may not touch yet.
+func (mv *move) awaitConsent(p pass) (string, error) {
+	switch {
+	case mv.undoing:
+	case p.budget.Tentative && mv.plan.Method != ReplaceFirst:
+		return awaitingDeletion, nil
+	case !p.budget.Forced && mv.plan.Method != Stay && mv.isProtected():
+		return "it to finish or be deleted, as " + mv.plan.Protected, nil
+	}
+	return "", nil
+}
+
+const awaitingDeletion = "the Node to be deleted, as its new node may not be there yet"
+
+// awaitWork gives a protected pod the time that a forced drain has.
+func (mv *move) awaitWork(p pass) (string, error) {
+	if p.budget.Forced && mv.isProtected() && !mv.outOfTime(p) {
+		return "it to finish, as " + mv.plan.Protected, nil
+	}
+	return "", nil
+}
