@@ -51,8 +51,11 @@ func (m *Mover) lock(ctx context.Context, keys []string) (held context.Context, 
 	for _, key := range slices.Sorted(slices.Values(keys)) {
 		name := fmt.Sprintf("nodeagent-disruption-%.10x", sha256.Sum256([]byte(key)))
 		lease, err := m.Client.Leases.Create(held, m.Namespace, &coordinationv1.Lease{
-			ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{"nodeagent/for": key}},
-			Spec:       coordinationv1.LeaseSpec{HolderIdentity: &m.Node},
+			ObjectMeta: metav1.ObjectMeta{
+				Name: name, Annotations: map[string]string{"nodeagent/for": key},
+				Labels: map[string]string{"app.kubernetes.io/name": "nodeagent", "app.kubernetes.io/component": "disruption"},
+			},
+			Spec: coordinationv1.LeaseSpec{HolderIdentity: &m.Node},
 		})
 		switch {
 		case err == nil:

@@ -38,6 +38,7 @@ const (
 	cordonPatch    = `{"spec":{"unschedulable":true},"metadata":{"annotations":{"nodeagent/cordoned":"now"}}}`
 	exclusionPatch = `{"metadata":{"labels":{"node.kubernetes.io/exclude-from-external-load-balancers":"true"}}}`
 	markPatch      = `{"metadata":{"annotations":{"nodeagent/mark":"x"}}}`
+	notReadyPatch  = `{"metadata":{"annotations":{"nodeagent/not-ready":"now"}},"status":{"conditions":[{"type":"Ready","status":"False"}]}}`
 	detachPatch    = `{"metadata":{"labels":{"app":null,"nodeagent/detached":"true"},"annotations":{"nodeagent/detached":"{}"},` +
 		`"ownerReferences":[{"apiVersion":"apps/v1","kind":"ReplicaSet","name":"web","uid":"1"}]}}`
 
@@ -96,10 +97,17 @@ func nodeWrites() []write {
 
 func podWrites(own types.UID) []write {
 	const notOwn, notItsField, notAHold = "only the pods of its own node", "only a pod's labels", "only the budgets by which"
+	const notItsStatus = "only the condition Ready"
 	hold, held := "nodeagent-"+string(own), fmt.Sprintf(`{"matchLabels":{"nodeagent/held":%q}}`, own)
 	return []write{
 		{"PATCH", podsPath + "on-n1", detachPatch, ""},
 		{"DELETE", podsPath + "on-n1", "", ""},
+		{"PATCH", podsPath + "on-n1/status", notReadyPatch, ""},
+		{"PATCH", podsPath + "on-n2/status", notReadyPatch, notOwn},
+		{"PATCH", podsPath + "on-n1/status", conditionPatch("ContainersReady"), notItsStatus},
+		{"PATCH", podsPath + "on-n1/status", `{"status":{"podIP":"192.0.2.1"}}`, notItsStatus},
+		{"PATCH", podsPath + "on-n1/status", `{"metadata":{"labels":{"app":"other"}}}`, notItsStatus},
+		{"PATCH", podsPath + "on-n1/status", `{"metadata":{"annotations":{"example.com/a":"b"}}}`, notItsStatus},
 		evictionOf("on-n1", evictionLabel, "", ""),
 		evictionOf("on-n1", "", `"dryRun":["All"]`, ""),
 		evictionOf("on-n2", evictionLabel, "", notOwn),

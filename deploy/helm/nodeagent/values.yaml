@@ -14,7 +14,7 @@ config: {}
 profile: full
 
 admissionPolicy:
-  # Confines each agent to its own node (SECURITY.md).
+  # Confines each agent to its own node (SECURITY.md), and keeps a leaving pod not Ready (docs/pods.md).
   enabled: true
   # Confines evictions too. Each one then costs the API server a look at every pod of its namespace.
   evictions: false

@@ -109,7 +109,7 @@ spec:
     {{- include "nodeagent.namesANode" . | nindent 4 }}
     - expression: oldObject.spec.?nodeName.orValue('') == variables.node
       reason: Forbidden
-      message: an agent may change the status only of the pods of its own node
+      message: an agent may mark only the pods of its own node
     - expression: >-
         variables.metadata.all(k, k in ['annotations', 'managedFields', 'resourceVersion', 'generation']) &&
         variables.annotations.all(k, k == 'nodeagent/not-ready') && variables.status.all(k, k == 'conditions') &&
