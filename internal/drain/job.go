@@ -128,7 +128,7 @@ func (d *Drainer) undo(ctx context.Context) {
 	d.stopFailSafe()
 	d.view.end(report.Drain{})
 	d.view.setForced(false)
-	d.state.Ended, d.state.Final, d.state.DrainedAt, d.state.Stopped = false, false, time.Time{}, nil
+	d.state.Ended, d.state.Final, d.state.DrainedAt, d.state.Problems = false, false, time.Time{}, nil
 	if d.session == nil {
 		d.openSession(ctx)
 	}

@@ -32,7 +32,7 @@ func (d *Drainer) closeLedger(steps []report.Step) []ledger.Entry {
 		return nil
 	}
 	s := d.session
-	entries := slices.Concat(merged(d.state.Stopped, s.PodLedger.Ledger(s.currentBudget())), s.Entrances.Ledger())
+	entries := slices.Concat(merged(d.state.Problems, s.PodLedger.Ledger(s.currentBudget())), s.Entrances.Ledger())
 	ledger.Sort(entries)
 	return entries
 }
@@ -64,7 +64,7 @@ func (d *Drainer) onProgress(s *session) func([]report.Step) {
 		// The goroutine that owns the state may be waiting for this one.
 		go d.post(func(context.Context) {
 			if d.draining() {
-				d.state.Stopped = merged(d.state.Stopped, stopped)
+				d.state.Problems = merged(d.state.Problems, stopped)
 				d.save()
 			}
 		})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/report"
 )
 
@@ -15,7 +16,7 @@ func (d *Drainer) Recheck(lifted func(report.Drain) (why string)) {
 		switch why := lifted(d.view.standing().Drain); {
 		case why == "":
 		case d.draining():
-			d.session.notes.Loss(why)
+			d.state.Problems = merged(d.state.Problems, []ledger.Entry{ledger.Reopened(why)})
 			d.state.DrainedAt = time.Time{}
 			if !d.notices.anyForced() {
 				d.notices.hurry(time.Now().Add(releaseWithin))

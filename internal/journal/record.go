@@ -43,8 +43,8 @@ type Drain struct {
 	Ended    bool            `json:"ended,omitempty"`
 	// Final means that it was forced and ran its course, so later triggers are released at once.
 	Final bool `json:"final,omitempty"`
-	// Stopped has the ledger's entries of the pods that have stopped with a problem.
-	Stopped []ledger.Entry `json:"stopped,omitempty"`
+	// Problems are the ledger's entries that a later agent could not work out again.
+	Problems []ledger.Entry `json:"problems,omitempty"`
 	// DrainedAt is when this drain, or one before it with no undo between, ended cleanly.
 	DrainedAt time.Time `json:"drainedAt,omitzero"`
 }

@@ -14,6 +14,7 @@ type Kind string
 const (
 	KindEntrance Kind = "entrance"
 	KindPod      Kind = "pod"
+	KindNode     Kind = "node"
 )
 
 // Entry is the verdict on one entrance or pod. It is stored in the journal and shown to users.
@@ -46,8 +47,14 @@ const (
 	NoEndpoint       Reason = "NoEndpointElsewhere"
 	BudgetOverridden Reason = "BudgetOverridden"
 	WorkKilled       Reason = "WorkKilled"
+	MarkRemoved      Reason = "MarkRemoved"
 	NotMoved         Reason = "NotMoved"
 )
+
+// Reopened is the entry of a Node whose cordon or label somebody took away in mid-drain. why completes "as ...".
+func Reopened(why string) Entry {
+	return Entry{Kind: KindNode, Name: "the Node", Problems: []Problem{{MarkRemoved, "was open to pods or traffic again, as " + why, "drain it again"}}}
+}
 
 // Clean reports whether the entry has no problem.
 func (e Entry) Clean() bool { return len(e.Problems) == 0 }
