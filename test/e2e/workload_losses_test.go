@@ -107,9 +107,14 @@ func TestWorkloadsThatComeToHarmAreInTheLedger(t *testing.T) {
 		workloadSpec{name: "pooled", on: []int{1}, edit: withPreStopSleep},
 		workloadSpec{name: "tolerant", on: []int{1}, edit: func(template *corev1.PodTemplateSpec) {
 			template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+			// No cordon places such a pod. A preference draws it to the leaving node, and its replacement too.
+			onN1 := corev1.NodeSelectorRequirement{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{n.Name}}
+			template.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+				PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{
+					{Weight: 100, Preference: corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{onN1}}},
+				},
+			}}
 		}},
-		// It makes the leaving node the emptier one, which the scheduler prefers.
-		workloadSpec{name: "filler", on: []int{2}, noService: true, edit: s.takingMemory(80)},
 	)
 	job := s.runJob("endless")
 	plain, leader, pooled, tolerant := s.podOn(n, "plain"), s.podOn(n, "elected"), s.podOn(n, "pooled"), s.podOn(n, "tolerant")
