@@ -27,7 +27,7 @@ func (c plannedCluster) agent(t *testing.T) *agent {
 		"nodes": `{"metadata": {"name": "n1", "uid": "1", "labels": {` + c.labels + `}}},
 			{"metadata": {"name": "n2", "uid": "2"}, "status": {"conditions": [{"type": "Ready", "status": "` + cmp.Or(c.peerReady, "True") + `"}]}}`,
 		"pods": `{"metadata": {"namespace": "default", "name": "job", "ownerReferences": [{"kind": "Job", "controller": true}]},
-			"spec": {"volumes": [{"emptyDir": {}}]}}`,
+			"spec": {"volumes": [{"name": "v", "emptyDir": {}}], "containers": [{"volumeMounts": [{"name": "v", "mountPath": "/data"}]}]}}`,
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch resource := path.Base(r.URL.Path); {

@@ -27,21 +27,22 @@ const callTimeout = 10 * time.Second
 type Client struct {
 	rest *rest.RESTClient
 
-	Nodes             Resource[corev1.Node]
-	Pods              Resource[corev1.Pod]
-	Services          Resource[corev1.Service]
-	Events            Resource[corev1.Event]
-	ConfigMaps        Resource[corev1.ConfigMap]
-	Claims            Resource[corev1.PersistentVolumeClaim]
-	Volumes           Resource[corev1.PersistentVolume]
-	Deployments       Resource[appsv1.Deployment]
-	ReplicaSets       Resource[appsv1.ReplicaSet]
-	StatefulSets      Resource[appsv1.StatefulSet]
-	Jobs              Resource[batchv1.Job]
-	Budgets           Resource[policyv1.PodDisruptionBudget]
-	NetworkPolicies   Resource[networkingv1.NetworkPolicy]
-	VolumeAttachments Resource[storagev1.VolumeAttachment]
-	Leases            Resource[coordinationv1.Lease]
+	Nodes                                Resource[corev1.Node]
+	Pods                                 Resource[corev1.Pod]
+	Services                             Resource[corev1.Service]
+	Events                               Resource[corev1.Event]
+	ConfigMaps                           Resource[corev1.ConfigMap]
+	Claims                               Resource[corev1.PersistentVolumeClaim]
+	Volumes                              Resource[corev1.PersistentVolume]
+	Deployments                          Resource[appsv1.Deployment]
+	ReplicaSets                          Resource[appsv1.ReplicaSet]
+	StatefulSets                         Resource[appsv1.StatefulSet]
+	Jobs                                 Resource[batchv1.Job]
+	Budgets                              Resource[policyv1.PodDisruptionBudget]
+	NetworkPolicies                      Resource[networkingv1.NetworkPolicy]
+	VolumeAttachments                    Resource[storagev1.VolumeAttachment]
+	AdmissionPolicies, AdmissionBindings Resource[metav1.PartialObjectMetadata]
+	Leases                               Resource[coordinationv1.Lease]
 }
 
 // New makes no call.
@@ -76,6 +77,8 @@ func New(config *rest.Config) (*Client, error) {
 	c.Budgets = For[policyv1.PodDisruptionBudget](c, "policy/v1", "poddisruptionbudgets")
 	c.NetworkPolicies = For[networkingv1.NetworkPolicy](c, "networking.k8s.io/v1", "networkpolicies")
 	c.VolumeAttachments = For[storagev1.VolumeAttachment](c, "storage.k8s.io/v1", "volumeattachments")
+	c.AdmissionPolicies = For[metav1.PartialObjectMetadata](c, "admissionregistration.k8s.io/v1", "validatingadmissionpolicies")
+	c.AdmissionBindings = For[metav1.PartialObjectMetadata](c, "admissionregistration.k8s.io/v1", "validatingadmissionpolicybindings")
 	c.Leases = For[coordinationv1.Lease](c, "coordination.k8s.io/v1", "leases")
 	return c, nil
 }

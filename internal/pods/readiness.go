@@ -109,14 +109,12 @@ func (m *Mover) KeepMarks() {
 
 // HasReadinessPolicy reports whether a mark would last.
 func HasReadinessPolicy(ctx context.Context, client *kube.Client) (bool, error) {
-	for _, resource := range []string{"validatingadmissionpolicies", "validatingadmissionpolicybindings"} {
-		_, err := kube.For[metav1.PartialObjectMetadata](client, "admissionregistration.k8s.io/v1", resource).Get(ctx, "", ReadinessPolicy)
-		if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-			return false, nil
-		}
-		if err != nil {
-			return false, fmt.Errorf("look for the admission policy %s: %w", ReadinessPolicy, err)
-		}
+	_, err := client.AdmissionPolicies.Get(ctx, "", ReadinessPolicy)
+	if err == nil {
+		_, err = client.AdmissionBindings.Get(ctx, "", ReadinessPolicy)
 	}
-	return true, nil
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+		return false, fmt.Errorf("look for the admission policy %s: %w", ReadinessPolicy, err)
+	}
+	return err == nil, nil
 }
