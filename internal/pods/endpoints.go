@@ -97,7 +97,7 @@ func (m *Mover) ConfirmEndpoints(ctx context.Context) {
 	var all errgroup.Group
 	all.SetLimit(parallelWorkloads)
 	for _, mv := range m.moves {
-		if !mv.exit.leftServices.IsZero() && len(mv.facts.Unserved) == 0 {
+		if left := !mv.exit.leftServices.IsZero() || !mv.terminatingAt.IsZero() && mv.wasReady; left && len(mv.facts.Unserved) == 0 {
 			all.Go(func() error {
 				_, err := mv.findEndpoints(ctx, pass{budget: m.budget})
 				return err

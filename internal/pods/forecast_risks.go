@@ -36,6 +36,11 @@ func (f *Forecast) findRisks(p pass) error {
 	case f.Method != Stay && toleratesCordon(f.Pod) && f.Controller != "":
 		f.addRisk("tolerates the cordon, so its replacement may land on this node", comesBackFix)
 	}
+	if data, err := mv.onlyCopy(p); err != nil {
+		return err
+	} else if data != "" && f.Method != Stay && f.Pinned == "" && !HoldsDataInEmptyDir(f.Pod) { // for that, drain asks first
+		f.addRisk("is the only replica, and leaves "+data+" behind", "keep that data on a persistent volume")
+	}
 	if !mv.wasReady || len(reachedThrough(mv.services)) == 0 || f.Method == Stay && !p.budget.Forced {
 		return nil
 	}

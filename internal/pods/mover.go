@@ -193,8 +193,9 @@ func (m *Mover) add(pod *corev1.Pod, budget step.Budget) (*move, error) {
 	mv.planToStay(budget)
 	mv.wasReady = mv.serves()
 	if mv.isStopping() {
-		// kubelet may have been quicker than the list. Any other pod that is stopping is none of this drain's doing.
-		mv.wasReady = m.KubeletStopsPods() && stoppedSince(pod, budget.Start)
+		// kubelet or another tool may have been quicker than the list. Any other pod that is stopping
+		// has nothing to do with this node's leaving.
+		mv.wasReady = (m.KubeletStopsPods() || budget.Contested) && !isDetached(pod) && !isMarkedNotReady(pod) && stoppedSince(pod, budget.Start)
 		mv.facts.Undisturbed = !mv.wasReady
 	}
 	mv.resume()
@@ -204,7 +205,11 @@ func (m *Mover) add(pod *corev1.Pod, budget step.Budget) (*move, error) {
 }
 
 func stoppedSince(pod *corev1.Pod, start time.Time) bool {
-	return readySince(pod).After(start.Add(-2 * time.Second))
+	at := readySince(pod)
+	if due, grace := pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds; due != nil && grace != nil {
+		at = due.Add(-time.Duration(min(*grace, 1<<20)) * time.Second)
+	}
+	return at.After(start.Add(-3 * time.Second))
 }
 
 // resume takes up a move from what an earlier run of the agent wrote on the pod.

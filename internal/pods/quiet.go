@@ -104,19 +104,29 @@ func (mv *move) awaitQuiet(p pass) (string, error) {
 	}
 	mv.verdict = mv.Traffic.Judge(gate)
 	mv.detail = mv.verdict.Detail
-	// A Service that keeps the pod goes on sending, however long it waits.
-	stillIn := len(reachedThrough(mv.exit.keptBy)) > 0 || mv.exit.leftServices.IsZero() && len(mv.services) > 0
 	switch verdict := mv.verdict; {
 	case !verdict.Read:
 		return "a first reading", nil
 	case verdict.Drained:
 		return "", nil
-	case gate.RemovedAt.IsZero(), stillIn && step.Passed(gate.RemovedAt.Add(gate.Settle)):
+	case gate.RemovedAt.IsZero(), mv.isStillReached() && step.Passed(gate.RemovedAt.Add(gate.Settle)):
 		return mv.awaitRequests(p, mv.budget.Start), nil
+	case verdict.Late > 0 && mv.plan.Method != Stay && !mv.undoing && step.Passed(mv.stopBy(p)):
+		return "", nil // nothing that a requested drain may do would stop that sender
 	case verdict.QuietSince.IsZero():
 		return verdict.Waiting, nil
 	}
 	return mv.awaitOpenConnections(p, gate), nil
+}
+
+// isStillReached is true where clients go on coming however long the pod waits: a Service keeps it,
+// or it has only headless ones, whose clients keep the address that they have looked up.
+func (mv *move) isStillReached() bool {
+	if len(mv.services) == 0 {
+		return false
+	}
+	proxied := slices.ContainsFunc(mv.services, func(s *kubeproxy.Service) bool { return !s.Headless })
+	return mv.exit.leftServices.IsZero() || len(reachedThrough(mv.exit.keptBy)) > 0 || !proxied && mv.settle() == traffic.KubeProxySettle
 }
 
 // recheckInterval paces the looks at the other endpoints of a pod that has left its Services.
@@ -211,14 +221,14 @@ func (mv *move) gate() traffic.Gate {
 		return gate
 	}
 	gate.Settle = mv.settle()
-	// Nearly every node has such a pod, an exporter for one, and it is waited for after all the others.
-	if mv.plan.Method == Stay && gate.Settle == traffic.KubeProxySettle && mv.verdict.Read && mv.verdict.LastUsed.IsZero() && mv.verdict.Unseen == "" {
+	if mv.exit.unused && gate.Settle == traffic.KubeProxySettle {
 		gate.Settle = unusedSettle
 	}
 	return gate
 }
 
-// unusedSettle is for a pod that stays, and that the table shows no client of.
+// unusedSettle is for a pod that stays, and that the table shows no client of. Nearly every node has
+// one, and it is waited for after all the others.
 const unusedSettle = 2 * time.Second
 
 // peerAddrs are those whose connections last as long as the pod: the other members of its

@@ -19,6 +19,8 @@ type exit struct {
 	// markedHere means that this run of the agent marked it.
 	markedHere                  bool
 	leftServices, leftBalancers time.Time
+	// unused means that it stays, and that the table showed no client of it when it left its Services.
+	unused bool
 	// keptBy are the Services that go on sending to it.
 	keptBy []*kubeproxy.Service
 	// streamsSince is when only its open connections were left to wait for.
@@ -142,6 +144,9 @@ func (mv *move) leaveServicesToStay(p pass) (string, error) {
 	if !mv.leavesWithMachine(p.budget) || !mv.exit.leftServices.IsZero() {
 		return "", nil
 	}
+	if !mv.verdict.Read && !mv.outOfTime(p) {
+		return "a first reading", nil
+	}
 	r, err := mv.chooseRoute(p, false)
 	if err != nil {
 		return "", err
@@ -195,6 +200,7 @@ func (mv *move) follow(ctx context.Context, r route) error {
 	if r.leaves() {
 		mv.turnAwayNewClients()
 		mv.exit.leftServices = time.Now()
+		mv.exit.unused = mv.plan.Method == Stay && mv.verdict.Read && mv.verdict.LastUsed.IsZero() && mv.verdict.Unseen == ""
 		mv.Log.Info("took a pod out of its Services", "pod", mv.name, "labels", r.drop)
 	}
 	return nil
