@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/test/lab"
 	"github.com/nodeagent/nodeagent/test/load"
@@ -107,12 +108,24 @@ func TestWorkloadsOfTwoNodesThatLeaveTogether(t *testing.T) {
 	})
 }
 
-// A download keeps each old pod waiting, out of its Services, until its replacement has been taken away.
 func TestWorkloadIsGivenBackWhenItsReplacementIsLost(t *testing.T) {
+	t.Run("next never Ready", func(t *testing.T) {
+		loseReplacements(t, "patch", "configmap", "start", "-p", `{"data": {"READY_AFTER": "1h"}}`)
+	})
+	t.Run("no node left", func(t *testing.T) { loseReplacements(t, "cordon", "n2") })
+}
+
+// loseReplacements deletes them after a kubectl command that keeps the next ones from serving.
+// Until then a download keeps each old pod waiting, out of its Services.
+func loseReplacements(t *testing.T, obstacle ...string) {
 	s := &stage{t: t}
 	s.start(lab.Options{})
 	n, other, names := s.Node(1), s.Node(2), []string{"budgeted", "unbudgeted"}
-	s.runWorkloads(workloadSpec{name: names[0], on: []int{1}}, workloadSpec{name: names[1], on: []int{1}})
+	s.Kubectl("create", "configmap", "start", "--from-literal=READY_AFTER=0s")
+	configured := func(template *corev1.PodTemplateSpec) {
+		template.Spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "start"}}}}
+	}
+	s.runWorkloads(workloadSpec{name: names[0], on: []int{1}, edit: configured}, workloadSpec{name: names[1], on: []int{1}, edit: configured})
 	s.budget("budgeted", "budgeted", "minAvailable: 1")
 	s.installAgent("", nil)
 	s.enterThrough(other)
@@ -127,10 +140,13 @@ func TestWorkloadIsGivenBackWhenItsReplacementIsLost(t *testing.T) {
 	for _, pod := range old {
 		fates.awaitTakenOut(pod)
 	}
-	s.Kubectl("cordon", other.Name)
+	s.Kubectl(obstacle...)
 	s.Kubectl("delete", "pod", s.podOn(other, names[0]).Name, s.podOn(other, names[1]).Name)
 	for i, name := range names {
-		s.awaitReadyOn(n, name, 45*time.Second)
+		s.eventually(45*time.Second, old[i].Name+" to be Ready again", func() error {
+			isBack := func(pod corev1.Pod) bool { return pod.UID == old[i].UID && kube.IsReady(&pod) }
+			return unless(slices.ContainsFunc(s.podsOn(n, name), isBack), "it is not")
+		})
 		s.awaitAnswerFrom(n, name)
 		if cause := downloads[i].State().Cause; cause != "" {
 			t.Errorf("%s: its download was %s", name, cause)
