@@ -11,6 +11,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
 
@@ -59,6 +60,8 @@ func TestAnyPodLetsTheDrainGoOn(t *testing.T) {
 			return unless(left == 1 && strings.Contains(s.agentLog(n), `evicted a pod" pod=default/twice`), "%d are left", left)
 		})
 		s.Kubectl("delete", "pdb", "strict")
+		s.awaitLog(n, patience, `evicted a pod" pod=default/critical`)
+		s.Kubectl("annotate", "pod", "precious", "karpenter.sh/do-not-disrupt-")
 		n.WaitOff(wholeDrain)
 
 		var order []string
@@ -69,8 +72,8 @@ func TestAnyPodLetsTheDrainGoOn(t *testing.T) {
 		if len(order) != 7 {
 			return fmt.Errorf("want seven pods evicted, and neither the bare nor the finished one, got %v", order)
 		}
-		s.wantLog(n, drainedCleanly)
-		return unless(order[4] == "blocked" && slices.Contains(order[5:], "critical") && slices.Contains(order[5:], "precious"),
+		s.wantOnlyProblemsOf(n, ledger.NoEndpoint, "blocked", "twice")
+		return unless(order[4] == "blocked" && slices.Equal(order[5:], []string{"critical", "precious"}),
 			"the pods went in the order %v", order)
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 	"github.com/nodeagent/nodeagent/test/load"
 )
@@ -28,7 +29,8 @@ func TestLabelOnlyProfile(t *testing.T) {
 
 		traffic := s.startLoad(load.Options{Addr: group.Addr().String()})
 		s.powerOff(s.Node(1), wholeDrain)
-		s.wantLog(s.Node(1), drainedCleanly)
+		// Its clients in the cluster, if it had any, would go on sending to it.
+		s.wantOnlyProblemsOf(s.Node(1), ledger.StillInServices, "web")
 		wantNothingRefused(s.t, s.agentLog(s.Node(1)))
 		if after := podsNow(); after != before {
 			s.t.Errorf("the pods were %s, and are %s", before, after)

@@ -64,7 +64,7 @@ func TestOtherDrainsWithOneReplicaAndABudget(t *testing.T) {
 	})
 }
 
-// The replacements take longer to start than the settle time, after which arrivals would be strangers.
+// The replacements take longer to start than the settle time.
 func TestOtherDrainsWithNoBudgetAndTheHook(t *testing.T) {
 	compare(t, func(s *stage) load.Result {
 		s.start(lab.Options{})
@@ -97,7 +97,7 @@ func TestOtherDrainsWithNoBudgetAndTheHook(t *testing.T) {
 }
 
 func TestOtherDrainsStartAndAreUndone(t *testing.T) {
-	const named, other = "karpenter.sh/disrupted", "example.com/other"
+	const named, other = "ToBeDeletedByClusterAutoscaler", "example.com/other"
 	s := &stage{t: t}
 	s.start(lab.Options{})
 	s.deploy(app{on: []int{1}, nodePorts: []int32{webPort}, edit: func(d *appsv1.Deployment) { slowStart(&d.Spec.Template, 10*time.Second) }})

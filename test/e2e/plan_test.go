@@ -56,15 +56,16 @@ func (s *stage) planOf(n *lab.Node) report.Plan {
 func (s *stage) mixedNode() {
 	s.deploy(web)
 	s.deployStatefulSet("db", []int{1, 1}, func(*appsv1.StatefulSet) {})
-	s.deploy(app{name: "single", on: []int{1}, edit: func(d *appsv1.Deployment) {
+	s.deploy(app{name: "critical", on: []int{1, 2}, edit: func(d *appsv1.Deployment) {
 		d.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
-		d.Spec.Template.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] = "false"
+		d.Spec.Template.Spec.PriorityClassName = "system-cluster-critical"
 		d.Spec.Template.Annotations["nodeagent/replace-first"] = "mistyped" // which a drain answers with an Event
 	}})
 	template := backendTemplate("bare")
 	bare := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 	bare.Name, bare.Spec.NodeName = "bare", "n1"
-	bare.Spec.Volumes = []corev1.Volume{{Name: "scratch"}}
+	bare.Spec.Volumes = []corev1.Volume{{Name: "data"}}
+	bare.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}
 	if _, err := s.Clientset.CoreV1().Pods("default").Create(s.t.Context(), bare, metav1.CreateOptions{}); err != nil {
 		s.t.Fatal(err)
 	}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
@@ -165,7 +166,8 @@ func TestStatefulSetVolumes(t *testing.T) {
 		}
 		s.Kubectl("delete", "volumeattachment", "disk-on-n1")
 		n.WaitOff(patience)
-		s.wantLog(n, "default/cache-1 cannot run elsewhere", "default/cache-0 cannot run elsewhere", drainedCleanly)
+		s.wantLog(n, "default/cache-1 cannot run elsewhere", "default/cache-0 cannot run elsewhere")
+		s.wantOnlyProblemsOf(n, ledger.NoEndpoint, "cache", "db")
 		return nil
 	})
 }

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/test/lab"
 	"github.com/nodeagent/nodeagent/test/load"
 )
@@ -61,12 +62,7 @@ func TestSurgeLosesNoRequest(t *testing.T) {
 			s.Kubectl("set", "env", "deployment/rolling", "READY_AFTER=1h")
 			s.Kubectl("wait", "--for=condition=PodScheduled", "pod", "-l", "app=rolling")
 		})
-		// A policy selects on one of the Service's two labels, so the pod must lose the other.
-		s.deploy(app{
-			name: "guarded", on: []int{1}, nodePorts: []int32{30005},
-			edit:        func(d *appsv1.Deployment) { d.Spec.Template.Labels["tier"] = "front" },
-			editService: func(service *corev1.Service) { service.Spec.Selector["tier"] = "front" },
-		})
+		s.deploy(app{name: "guarded", on: []int{1}, nodePorts: []int32{30005}})
 		s.policyOn("guarded", "app", "guarded")
 		s.installAgent(noBalancer+"pods: {maxReplacements: 3}", nil)
 
@@ -78,7 +74,7 @@ func TestSurgeLosesNoRequest(t *testing.T) {
 		if s.control {
 			return total(loads...)
 		}
-		s.wantLog(s.Node(1), "labels=[tier]", "done: 6 pods moved", drainedCleanly)
+		s.wantLog(s.Node(1), "done: 6 pods moved", drainedCleanly)
 		log := s.agentLog(s.Node(1))
 		if atOnce := strings.Count(log[:strings.Index(log, "took a pod out")], "started a replacement"); atOnce > 4 {
 			// The fourth can start in the same pass in which the first is found Ready.
@@ -127,8 +123,8 @@ func TestSurgeFallsBackCleanly(t *testing.T) {
 		if s.control {
 			return total(loads...)
 		}
-		s.wantLog(s.Node(1), "anti-affinity", "exceeded quota", "Insufficient memory", "strategy is Recreate",
-			"the NetworkPolicy default/policed selects on its label app", "replacing first is turned off", "done: 7 pods moved")
+		s.wantLog(s.Node(1), "anti-affinity", "exceeded quota", "Insufficient memory", "done: 7 pods moved")
+		s.wantOnlyProblemsOf(s.Node(1), ledger.NoEndpoint, "optout", "recreate")
 		if log := s.agentLog(s.Node(1)); !strings.Contains(log, `replacement" pod=default/typo`) || strings.Contains(log, `replacement" pod=default/recreate`) {
 			s.t.Error("want the default for a bad annotation, and never two pods of a Recreate Deployment")
 		}

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -277,4 +278,24 @@ func (s *stage) awaitAnswerFrom(n *lab.Node, service string) {
 		result := probe.Stop()
 		return unless(result.Failed == 0 && slices.ContainsFunc(result.Requests, func(r load.Request) bool { return r.Node == n.Name }), "not yet: %s", result)
 	})
+}
+
+// wantOnlyProblemsOf checks that the node's last drain is incomplete for the sake of these apps, and no other.
+func (s *stage) wantOnlyProblemsOf(n *lab.Node, reason ledger.Reason, apps ...string) {
+	s.t.Helper()
+	if s.control {
+		return
+	}
+	drain := s.awaitFirstReport(n, patience)
+	s.wantOutcomeOf(drain, report.Incomplete)
+	var got []string
+	for _, entry := range drain.Ledger {
+		app, _, _ := strings.Cut(strings.TrimPrefix(entry.Name, "default/"), "-")
+		if slices.ContainsFunc(entry.Problems, func(p ledger.Problem) bool { return p.Reason == reason }) || !entry.Clean() && !slices.Contains(apps, app) {
+			got = append(got, app)
+		}
+	}
+	if got = slices.Compact(got); !slices.Equal(got, apps) {
+		s.t.Errorf("want %s for %v and no other's problem, got %v", reason, apps, got)
+	}
 }
