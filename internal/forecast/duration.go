@@ -44,4 +44,9 @@ func (f *findings) duration(quiet func(traffic.Gate) time.Duration) (total time.
 
 func (f *findings) quietIfPrompt(gate traffic.Gate) time.Duration { return f.samples[gate.Name].Quiet }
 
-func quietIfSlow(gate traffic.Gate) time.Duration { return gate.Settle }
+func (f *findings) quietIfSlow(gate traffic.Gate) time.Duration {
+	if f.samples[gate.Name].Unused {
+		return 0
+	}
+	return gate.Settle
+}

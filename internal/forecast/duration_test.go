@@ -34,7 +34,7 @@ func TestDuration(t *testing.T) {
 		}
 		c.edit(f)
 		expected, slowest := f.duration(f.quietIfPrompt)
-		if slow, _ := f.duration(quietIfSlow); expected != c.expected || slow != c.slow || !strings.Contains(slowest, c.slowest) {
+		if slow, _ := f.duration(f.quietIfSlow); expected != c.expected || slow != c.slow || !strings.Contains(slowest, c.slowest) {
 			t.Errorf("got %s to %s for %q, want %s to %s for %q", expected, slow, slowest, c.expected, c.slow, c.slowest)
 		}
 	}

@@ -37,7 +37,7 @@ func (f *findings) plan() report.Plan {
 	plan := emptyPlan(f.Node)
 	plan.Cordon, plan.Label = f.MovePods && f.peers.Pods, f.balancers.Label
 	expected, slowest := f.duration(f.quietIfPrompt)
-	slow, _ := f.duration(quietIfSlow)
+	slow, _ := f.duration(f.quietIfSlow)
 	plan.ExpectedSeconds, plan.SlowSeconds, plan.Slowest, plan.TimeoutSeconds = seconds(expected), seconds(slow), slowest, seconds(f.timeout())
 
 	for _, g := range f.balancers.Groups {

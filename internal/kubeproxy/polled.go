@@ -63,7 +63,7 @@ func polledPorts(pod *corev1.Pod, services []*Service) (scrape, side []uint16) {
 		case isMetricsName(port.Name), exporter, spare && number == uint16(annotated),
 			slices.ContainsFunc(by, func(s *Service) bool { return slices.Contains(s.metricsPorts, number) }):
 			scrape = append(scrape, number)
-		case isAnnotated, spare:
+		case isAnnotated, spare, onEveryHost && len(by) == 0 && number != 80 && number != 443:
 			side = append(side, number)
 		}
 	}

@@ -18,12 +18,21 @@ func (n *Node) Before(pod *corev1.Pod, services []*kubeproxy.Service) []Gate {
 			entrances = append(entrances, service.Entrances...)
 		}
 	}
-	for _, port := range n.hostPorts() {
+	named := n.hostPorts()
+	for _, port := range named {
 		if kubeproxy.ServesHostPort(pod, port) {
 			entrances = append(entrances, kubeproxy.HostPort(port))
 		}
 	}
-	return leaving(n.gatesOf(entrances))
+	gates := n.gatesOf(entrances)
+	if own := kubeproxy.PodPorts(pod, services); len(own) > 0 {
+		for _, gate := range n.podGates(named) {
+			if slices.ContainsFunc(own, func(port kubeproxy.PodPort) bool { return port.Port == gate.port }) {
+				gates = append(gates, gate)
+			}
+		}
+	}
+	return leaving(gates)
 }
 
 // gates returns the entrances that leave service.
@@ -42,22 +51,27 @@ func (n *Node) allGates() []Gate {
 	for _, service := range services {
 		entrances = append(entrances, service.Entrances...)
 	}
-	for _, port := range n.hostPorts() {
+	named := n.hostPorts()
+	for _, port := range named {
 		entrances = append(entrances, kubeproxy.HostPort(port))
 	}
 	gates := n.gatesOf(entrances)
 	if err != nil {
 		gates[0].unlisted = true
 	}
-	return gates
+	return append(gates, n.podGates(named)...)
 }
 
 // hostPorts returns the ports that a balancer targets or the settings name, and no Service owns.
 func (n *Node) hostPorts() []uint16 {
 	ports := slices.Concat(n.HostPorts, n.Balancers.NodePorts())
 	slices.Sort(ports)
-	ports = slices.Compact(ports)
 	services, _ := n.Services()
+	return withoutServicePorts(slices.Compact(ports), services)
+}
+
+// withoutServicePorts takes sorted ports.
+func withoutServicePorts(ports []uint16, services kubeproxy.Services) []uint16 {
 	for i := 0; i < len(services) && len(ports) > 0; i++ {
 		for _, entrance := range services[i].Entrances {
 			if at, found := slices.BinarySearch(ports, entrance.Port); found {
@@ -71,12 +85,16 @@ func (n *Node) hostPorts() []uint16 {
 func (n *Node) gatesOf(entrances []kubeproxy.Entrance) []Gate {
 	gates := make([]Gate, 0, len(entrances))
 	for _, entrance := range entrances {
-		at, settle, leaves := n.Balancers.NodeRemoval(entrance.Port)
-		gate := Gate{Name: entrance.Name, RemovedAt: at, Settle: settle, port: entrance.Port, stays: !leaves}
-		for _, flows := range entrance.Flows {
-			gate.Flows = append(gate.Flows, conntrack.Watch{Entrance: flows})
-		}
-		gates = append(gates, gate)
+		gates = append(gates, n.gateOf(entrance))
 	}
 	return gates
+}
+
+func (n *Node) gateOf(entrance kubeproxy.Entrance) Gate {
+	at, settle, leaves := n.Balancers.NodeRemoval(entrance.Port)
+	gate := Gate{Name: entrance.Name, RemovedAt: at, Settle: settle, port: entrance.Port, stays: !leaves}
+	for _, flows := range entrance.Flows {
+		gate.Flows = append(gate.Flows, conntrack.Watch{Entrance: flows})
+	}
+	return gate
 }

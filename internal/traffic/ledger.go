@@ -8,11 +8,19 @@ import (
 func (n *Node) Ledger() []ledger.Entry {
 	var entries []ledger.Entry
 	for _, gate := range n.allGates() {
-		entrance := ledger.Entrance{Name: gate.Name, Removed: !gate.RemovedAt.IsZero(), Stays: gate.stays, Traffic: n.lastVerdict(gate).Traffic()}
+		verdict := n.lastVerdict(gate)
+		if verdict.unused {
+			continue
+		}
+		entrance := ledger.Entrance{Name: gate.Name, Removed: !gate.RemovedAt.IsZero(), Stays: gate.stays, Traffic: verdict.Traffic()}
 		n.mu.Lock()
 		entrance.Cut = max(entrance.Cut, n.cut[gate.Name]) + n.lulls.cut(gate.Name)
 		n.mu.Unlock()
 		entries = append(entries, entrance.Entry())
+	}
+	if _, err := n.Pods(); err != nil {
+		unseen := ledger.Traffic{Unseen: "the node's pods could not be listed", UnseenFix: "see that the agent reaches the API server, and may list pods"}
+		entries = append(entries, ledger.Entrance{Name: "any host port", Removed: true, Traffic: unseen}.Entry())
 	}
 	return entries
 }

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -29,11 +31,15 @@ type Node struct {
 	Watcher   *Watcher
 	Balancers Balancers
 	Services  func() (kubeproxy.Services, error)
+	// Pods are the node's own, whose ports are entrances too.
+	Pods    func() ([]*corev1.Pod, error)
+	Cluster Cluster
 	// HostPorts are entrances that the settings name.
 	HostPorts []uint16
 	Notes     *step.Notes
 
-	lulls lulls
+	lulls    lulls
+	podPorts podPorts
 
 	mu   sync.Mutex
 	last look
@@ -71,20 +77,33 @@ func (n *Node) judgeAll(ctx context.Context, budget step.Budget) step.Answer {
 	if errors.Is(servicesErr, kube.ErrNotListed) {
 		return step.Waiting("the list of Services")
 	}
-	gates := n.gates()
+	if _, err := n.Pods(); errors.Is(err, kube.ErrNotListed) {
+		return step.Waiting("the list of pods")
+	}
+	entrances := 0
 	var waiting, details []string
 	var busy []Gate
-	for _, gate := range gates {
+	for _, gate := range n.allGates() {
+		if gate.stays && gate.podPort == nil {
+			continue
+		}
 		gate.DrainedAt, gate.keepUntil = budget.DrainedAt, budget.Deadline
 		verdict := n.Watcher.Judge(gate)
-		if verdict.Drained {
+		if gate.podPort != nil && verdict.Read && !verdict.unused {
+			n.Cluster.Learn() // its clients may all be inside the cluster
+		}
+		if !gate.stays && !verdict.unused {
+			entrances++
+		}
+		// Of a pod's port that stays, the ledger needs to know only whether it is used.
+		if verdict.Drained || gate.stays && verdict.Read {
 			continue
 		}
 		if !gate.RemovedAt.IsZero() && verdict.QuietSince.IsZero() && verdict.LastUsed.Sub(gate.RemovedAt) > suspectAfter {
 			n.Balancers.Recheck(gate.port)
 		}
 		name := gate.Name
-		if len(waiting) < step.Listed {
+		if len(waiting) < step.Listed && verdict.Waiting != "" {
 			name += " (" + verdict.Waiting + ")"
 			if verdict.Detail != "" {
 				details = append(details, gate.Name+": "+verdict.Detail)
@@ -101,7 +120,7 @@ func (n *Node) judgeAll(ctx context.Context, budget step.Budget) step.Answer {
 		if servicesErr != nil {
 			n.Notes.Add("only connections to the node's own addresses were watched, as the Services could not be listed")
 		}
-		return step.Done(step.Count(len(gates), "entrance") + " drained")
+		return step.Done(step.Count(entrances, "entrance") + " drained")
 	}
 	return step.Waiting(step.List(waiting)).With(step.List(details))
 }
@@ -127,7 +146,7 @@ func (n *Node) Close(ctx context.Context, budget step.Budget) step.Answer {
 		n.lulls.close(ctx, n.Watcher, nil, budget)
 		return step.Done("nothing is reset in a requested drain")
 	}
-	gates = counting(gates)
+	gates = counting(slices.DeleteFunc(gates, func(gate Gate) bool { return verdicts[gate.Name].unused }))
 	closed, err := n.Watcher.Close(ctx, gates, which)
 	var inUse []string
 	cut := map[string]int{}

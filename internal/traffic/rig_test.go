@@ -11,6 +11,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -36,6 +38,8 @@ type rig struct {
 	closeErr                           error
 	readTakes                          time.Duration
 	services                           kubeproxy.Services
+	pods                               []*corev1.Pod
+	learned                            bool
 	targeted, staying                  []uint16
 	removedAt                          time.Time
 
@@ -59,7 +63,8 @@ func newRig(ctx context.Context) *rig {
 		CheckDataPlane: func(context.Context) error { return r.dataPlaneErr },
 	})
 	services := func() (kubeproxy.Services, error) { return r.services, r.servicesErr }
-	r.node = &Node{Watcher: watcher, Balancers: r, Services: services, Notes: notes}
+	r.node = &Node{Watcher: watcher, Balancers: r, Services: services, Cluster: r, Notes: notes}
+	r.node.Pods = func() ([]*corev1.Pod, error) { return r.pods, nil }
 	return r
 }
 
@@ -112,9 +117,15 @@ func (r *rig) Close(_ context.Context, watches []conntrack.Watch, which conntrac
 	return closed[which], r.closeErr
 }
 
-func (r *rig) SetGone(addrs []netip.Addr) { r.gone = addrs }
-func (r *rig) Recheck(port uint16)        { r.rechecked = port }
-func (r *rig) NodePorts() []uint16        { return r.targeted }
+func (r *rig) Learn() <-chan struct{} {
+	r.learned = true
+	return nil
+}
+
+func (r *rig) Networks() *conntrack.Networks { return nil }
+func (r *rig) SetGone(addrs []netip.Addr)    { r.gone = addrs }
+func (r *rig) Recheck(port uint16)           { r.rechecked = port }
+func (r *rig) NodePorts() []uint16           { return r.targeted }
 func (r *rig) NodeRemoval(port uint16) (time.Time, time.Duration, bool) {
 	return r.removedAt, settle, !slices.Contains(r.staying, port)
 }

@@ -2,7 +2,9 @@ package traffic
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
@@ -19,10 +21,23 @@ type Sample struct {
 	Quiet time.Duration
 	// Unproven means that there is no traffic to judge by, so Quiet is the whole settle time.
 	Unproven bool
+	// Unused means that it is a port that a pod declares and nobody uses, so it is not waited for.
+	Unused bool
 }
 
+// clusterPatience is how long a plan waits to know which clients are inside the cluster.
+const clusterPatience = 5 * time.Second
+
 // Gates returns the node's entrances that leave service.
-func (n *Node) Gates() []Gate { return n.gates() }
+func (n *Node) Gates() []Gate {
+	if slices.ContainsFunc(n.gates(), func(gate Gate) bool { return gate.podPort != nil }) {
+		select {
+		case <-n.Cluster.Learn():
+		case <-time.After(clusterPatience):
+		}
+	}
+	return n.gates()
+}
 
 // Sample reads the table once, and returns the gates by name. blind says why the table proves
 // nothing. The samples then hold all the same, and take the whole settle time.
@@ -34,11 +49,15 @@ func (w *Watcher) Sample(ctx context.Context, gates []Gate) (samples map[string]
 	for _, gate := range gates {
 		seen := evidence{Summary: merge(summaries[:len(gate.Flows)]), at: now}
 		if blind != nil {
-			seen.why = blind.Error()
+			seen.blindness = blindness{why: blind.Error(), unread: errors.Is(blind, errUnread), bypassed: true}
 		} else if seen.Hidden {
 			seen.blindness, unseen = hidden, append(unseen, gate.Name)
 		}
 		summaries = summaries[len(gate.Flows):]
+		if seen.isUnused(gate) {
+			samples[gate.Name] = Sample{Unused: true}
+			continue
+		}
 		gate.RemovedAt = now
 		sample := Sample{
 			InUse: seen.InUse, Idle: seen.Idle, Lasting: max(seen.InUse-seen.Arrivals, 0),
@@ -57,6 +76,8 @@ func (w *Watcher) Sample(ctx context.Context, gates []Gate) (samples map[string]
 	return samples, blind
 }
 
+var errUnread = errors.New("the connection table cannot be read")
+
 func (w *Watcher) readOnce(ctx context.Context, watches []conntrack.Watch) ([]conntrack.Summary, error) {
 	if len(watches) == 0 {
 		return nil, nil
@@ -69,7 +90,7 @@ func (w *Watcher) readOnce(ctx context.Context, watches []conntrack.Watch) ([]co
 	defer w.meterTurn.Release(1)
 	reading, err := w.options.Meter.Read(ctx, watches)
 	if err != nil {
-		return make([]conntrack.Summary, len(watches)), fmt.Errorf("the connection table cannot be read: %w", err)
+		return make([]conntrack.Summary, len(watches)), fmt.Errorf("%w: %w", errUnread, err)
 	}
 	return reading.Summaries, w.options.CheckDataPlane(ctx)
 }

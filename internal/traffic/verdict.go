@@ -3,12 +3,14 @@
 package traffic
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/step"
 )
 
@@ -43,6 +45,8 @@ type Gate struct {
 	port uint16
 	// stays means that it is left in its balancers, and unlisted that it stands in for Services that are not known.
 	stays, unlisted bool
+	// podPort is set for a port that only a pod names, which is an entrance only if it is used.
+	podPort *kubeproxy.PodPort
 	// keepUntil has it watched even when nobody asks, as traffic may come back.
 	keepUntil time.Time
 	pool      *conntrack.Pool
@@ -71,6 +75,9 @@ type Verdict struct {
 	LastUsed time.Time
 	// Waiting completes "waiting for ...", and Detail has the figures, until it is drained.
 	Waiting, Detail string
+
+	// unused means that it is a pod's port, and has turned out to be no entrance.
+	unused bool
 }
 
 // Traffic is the verdict as evidence for the ledger, if whatever is in use now were cut.
@@ -97,7 +104,11 @@ type evidence struct {
 }
 
 // blindness is why the table may not show a gate's traffic, so that silence proves nothing.
-type blindness struct{ why, fix string }
+type blindness struct {
+	why, fix string
+	// unread means that there is no table, and bypassed that the data plane may not use it.
+	unread, bypassed bool
+}
 
 func (b blindness) blind() bool { return b.why != "" }
 
@@ -136,6 +147,12 @@ func (e evidence) isLate(gate Gate) bool { return e.Late > 0 && e.LastSteady.Aft
 
 // judge needs the last verdict because a dump is not atomic, and one alone can miss a flow.
 func judge(gate Gate, seen evidence, floor time.Duration, last Verdict) Verdict {
+	if seen.isUnused(gate) {
+		if !last.unused {
+			return Verdict{Read: true, QuietSince: seen.at, unused: true}
+		}
+		return Verdict{Read: true, QuietSince: cmp.Or(last.QuietSince, seen.at), Drained: true, unused: true}
+	}
 	verdict := Verdict{Read: true, InUse: seen.InUse, Ongoing: seen.Ongoing, Unseen: seen.why, UnseenFix: seen.fix, LastUsed: later(seen.LastArrival, seen.LastPayload)}
 	inUse := fmt.Sprintf("%d in use", seen.InUse)
 	if gate.RemovedAt.IsZero() {

@@ -249,7 +249,7 @@ func (w *Watcher) read(ctx context.Context, gates []Gate) {
 		w.options.Notes.Add(fmt.Sprintf("going by the connection table alone, as the pods' sockets cannot be read: %v", reading.SocketsErr))
 	}
 	clockSet := w.clock.misleads()
-	all := w.blindness(err, clockSet)
+	all, noted := w.blindness(err, clockSet), false
 	for _, gate := range gates {
 		own := reading.Summaries[:len(gate.Flows)]
 		reading.Summaries = reading.Summaries[len(gate.Flows):]
@@ -257,7 +257,10 @@ func (w *Watcher) read(ctx context.Context, gates []Gate) {
 		if clockSet {
 			seen.LastSteady = time.Time{}
 		}
-		if seen.Hidden && !seen.blind() {
+		if seen.blind() && !noted && !seen.isUnused(gate) {
+			noted = true
+			w.options.Notes.Add(all.note())
+		} else if seen.Hidden && !seen.blind() {
 			seen.blindness = hidden
 			w.options.Notes.Add("waiting by the clock for " + gate.Name + ", as " + hidden.why)
 		}
@@ -266,29 +269,32 @@ func (w *Watcher) read(ctx context.Context, gates []Gate) {
 }
 
 var hidden = blindness{
-	"its own sockets show connections that the connection table does not, as with an eBPF data plane",
-	"have the data plane pass the pods' traffic through netfilter, with no NOTRACK rule (Cilium: bpf.hostLegacyRouting)",
+	why: "its own sockets show connections that the connection table does not, as with an eBPF data plane",
+	fix: "have the data plane pass the pods' traffic through netfilter, with no NOTRACK rule (Cilium: bpf.hostLegacyRouting)",
 }
 
 // blindness says what keeps a reading from proving anything of any gate.
 func (w *Watcher) blindness(readErr error, clockSet bool) (b blindness) {
-	var more string
 	switch {
 	case readErr != nil:
-		b = blindness{fmt.Sprintf("the connection table cannot be read: %v", readErr), "run `nodeagent doctor`, which says what the agent lacks"}
+		b = blindness{unread: true, why: fmt.Sprintf("the connection table cannot be read: %v", readErr), fix: "run `nodeagent doctor`, which says what the agent lacks"}
 	case w.dataPlaneErr != nil:
 		b = blindness{
-			"kube-proxy does not answer and an eBPF data plane keeps its connections out of the table",
-			"if kube-proxy does run, set traffic.kubeProxy to its metrics address",
+			bypassed: true,
+			why:      "kube-proxy does not answer and an eBPF data plane keeps its connections out of the table",
+			fix:      "if kube-proxy does run, set traffic.kubeProxy to its metrics address",
 		}
-		more = "; " + b.fix
 	case clockSet:
-		b = blindness{"the system's time was set and the connections' ages cannot be trusted", "have the time service slew the clock, not step it"}
-	default:
-		return b
+		b = blindness{why: "the system's time was set and the connections' ages cannot be trusted", fix: "have the time service slew the clock, not step it"}
 	}
-	w.options.Notes.Add("waiting by the clock, as " + b.why + more)
 	return b
+}
+
+func (b blindness) note() string {
+	if b.bypassed {
+		return "waiting by the clock, as " + b.why + "; " + b.fix
+	}
+	return "waiting by the clock, as " + b.why
 }
 
 func (w *Watcher) record(gate Gate, seen evidence) {

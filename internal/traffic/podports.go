@@ -1,0 +1,86 @@
+package traffic
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+)
+
+// Cluster knows the cluster's own addresses. *kubeproxy.Cluster is the real one.
+type Cluster interface {
+	Learn() <-chan struct{}
+	Networks() *conntrack.Networks
+}
+
+// checksOfABalancer is how many handshakes in ten seconds show that a port is somebody's target.
+const checksOfABalancer = 2
+
+// podPorts remembers what the node's pods have shown in a drain. A port stays an entrance when
+// its pod has gone, as its clients may not have.
+type podPorts struct {
+	mu    sync.Mutex
+	ports map[uint16]kubeproxy.PodPort
+	addrs []netip.Addr
+}
+
+// learn returns all ports so far, in order.
+func (p *podPorts) learn(pods []*corev1.Pod, services kubeproxy.Services) []uint16 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ports == nil {
+		p.ports = map[uint16]kubeproxy.PodPort{}
+	}
+	for _, pod := range pods {
+		for _, addr := range kube.PodAddrs(pod) {
+			if !kube.IsFinished(pod) && !slices.Contains(p.addrs, addr) {
+				p.addrs = append(p.addrs, addr)
+			}
+		}
+		if kubeproxy.MayHavePorts(pod) {
+			for _, port := range kubeproxy.PodPorts(pod, services.Selecting(pod.Namespace, pod.Labels)) {
+				// Of two pods at one port, the one with more to lose decides.
+				if old, known := p.ports[port.Port]; !known || old.ForMetrics {
+					p.ports[port.Port] = port
+				}
+			}
+		}
+	}
+	return slices.Sorted(maps.Keys(p.ports))
+}
+
+// podGates returns the gates of the ports that only the pods name. Traffic from inside the cluster
+// does not count there: it follows no balancer, so nothing that the node does would end it.
+func (n *Node) podGates(named []uint16) (gates []Gate) {
+	pods, _ := n.Pods() // Drain and Ledger see to the error
+	services, _ := n.Services()
+	ports := withoutServicePorts(n.podPorts.learn(pods, services), services)
+	n.podPorts.mu.Lock()
+	defer n.podPorts.mu.Unlock()
+	for _, number := range ports {
+		if slices.Contains(named, number) {
+			continue
+		}
+		port, gate := n.podPorts.ports[number], n.gateOf(kubeproxy.HostPort(number))
+		gate.podPort, gate.Flows, gate.IgnoreFrom = &port, slices.Clone(port.Flows), n.podPorts.addrs
+		for i := range gate.Flows {
+			gate.Flows[i].Insiders = n.Cluster.Networks()
+		}
+		gates = append(gates, gate)
+	}
+	return gates
+}
+
+// isUnused reports a port that only a pod names, and that is seen to have no client outside the cluster.
+func (e evidence) isUnused(gate Gate) bool {
+	if gate.podPort == nil || !gate.podPort.ForMetrics && (e.unread || e.bypassed && gate.podPort.Mapped) {
+		return false
+	}
+	return e.InUse+e.Idle == 0 && e.LastArrival.IsZero() && e.LastPayload.IsZero() && e.Checks < checksOfABalancer
+}
