@@ -211,6 +211,8 @@ spec:
             - {name: run, mountPath: /run/nodeagent}
             - {name: dbus, mountPath: /run/dbus, readOnly: true}
             - {name: logind-drop-ins, mountPath: /run/systemd/logind.conf.d}
+            # The pods' network namespaces, also of those that start later, to read their sockets.
+            - {name: netns, mountPath: /run/netns, readOnly: true, mountPropagation: HostToContainer}
             - {name: systemd-settings, mountPath: /host/etc/systemd, readOnly: true}
         # Holds a second lock, so that the machine stays on if the agent crashes in a drain.
         - name: keeper
@@ -243,6 +245,8 @@ spec:
           hostPath: {path: /run/dbus, type: DirectoryOrCreate}
         - name: logind-drop-ins
           hostPath: {path: /run/systemd/logind.conf.d, type: DirectoryOrCreate}
+        - name: netns
+          hostPath: {path: /run/netns, type: DirectoryOrCreate}
         - name: systemd-settings
           hostPath: {path: /etc/systemd}
 ---

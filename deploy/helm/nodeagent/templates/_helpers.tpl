@@ -51,7 +51,7 @@ host: {{ quote $host }}, port: {{ splitList ":" $listen | last }}
 {{- if .Values.bottlerocket -}}
 # Only super_t may speak to logind, and containerd drops the SELinux type of a privileged container.
 seLinuxOptions: {user: system_u, role: system_r, type: super_t, level: s0}
-capabilities: {add: [NET_ADMIN, NET_RAW]}
+capabilities: {add: [NET_ADMIN, NET_RAW, SYS_ADMIN]}
 {{- else -}}
 privileged: true
 {{- end }}

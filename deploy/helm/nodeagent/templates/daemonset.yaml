@@ -90,6 +90,8 @@ spec:
             - {name: run, mountPath: /run/nodeagent}
             - {name: dbus, mountPath: /run/dbus, readOnly: true}
             - {name: logind-drop-ins, mountPath: /run/systemd/logind.conf.d}
+            # The pods' network namespaces, also of those that start later, to read their sockets.
+            - {name: netns, mountPath: /run/netns, readOnly: true, mountPropagation: HostToContainer}
             - {name: systemd-settings, mountPath: /host/etc/systemd, readOnly: true}
             {{- with .Values.kubelet.configDir }}
             - {name: kubelet-settings, mountPath: {{ print "/host" . | quote }}}
@@ -128,6 +130,8 @@ spec:
           hostPath: {path: /run/dbus, type: DirectoryOrCreate}
         - name: logind-drop-ins
           hostPath: {path: /run/systemd/logind.conf.d, type: DirectoryOrCreate}
+        - name: netns
+          hostPath: {path: /run/netns, type: DirectoryOrCreate}
         - name: systemd-settings
           hostPath: {path: /etc/systemd}
         {{- with .Values.kubelet.configDir }}
