@@ -96,3 +96,14 @@ func TestWhatIsASparsePoll(t *testing.T) {
 		}
 	}
 }
+
+// A scrape over HTTP/2 often ends with the client's window update, which looks like a next request.
+func TestAScrapeThatEndsWithTheClientsFrameHoldsNothing(t *testing.T) {
+	n := newNetwork(t, ipv4)
+	m, w := n.localMeter(time.Minute), back(n.pod)
+	w.ScrapePorts = []uint16{podPort}
+	c := n.connect(at(n.pod, podPort)).exchange()
+	c.send(c.client, c.server, 35)
+	follow(t, m, w, ongoingAfter+2*time.Second)
+	want(t, m, w, counts{})
+}

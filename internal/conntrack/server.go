@@ -92,7 +92,10 @@ func (s *serverSocket) isScraped(age time.Duration) bool {
 		interval := (span / n).Round(5 * time.Second)
 		return interval >= 10*time.Second && interval <= 2*time.Minute && (span-n*interval).Abs() < jitter
 	}
-	return s.bytesIn%segments == 0 && fits(segments-1) || segments >= 5 && fits(segments-3)
+	if s.bytesIn%segments == 0 { // the same request each time
+		return fits(segments - 1)
+	}
+	return segments >= 6 && fits(segments-3)
 }
 
 // diagQuery names the TCP socket from t.src to t.dst.

@@ -90,7 +90,7 @@ func (t *tally) add(f *flow, v verdict, r role, now time.Time) {
 		if v.payload && hasStart {
 			note(&t.scrapers, f, v)
 		}
-		if !t.tooManyScrapes && !v.frequent && !v.ongoing {
+		if !t.tooManyScrapes && v.isPoll(r, false) {
 			if v.activity > young {
 				t.scrapes++
 			}
@@ -145,7 +145,16 @@ func (t *tally) countInUse(v verdict) {
 
 // isPoll reports a kept-alive connection that only a sparse poll keeps from being idle.
 func (v verdict) isPoll(r role, settled bool) bool {
-	return !v.frequent && !v.ongoing && (v.periodic || r == scraper || r == sideline && settled && !v.waits)
+	switch {
+	case v.frequent:
+		return false
+	case r == scraper:
+		// A scrape over HTTP/2 often ends with the client's window update.
+		return !v.ongoing || v.doubted
+	case v.ongoing, v.waits:
+		return false
+	}
+	return v.periodic || r == sideline && settled
 }
 
 func (t *tally) finish(w *Watch, s *Summary, now time.Time) {
