@@ -79,7 +79,7 @@ func (mv *move) evidence() ledger.Pod {
 	facts.InServices = slices.DeleteFunc(namesOf(reachedThrough(keptBy)), func(name string) bool { return slices.Contains(facts.Unserved, name) })
 	facts.Overrode = cmp.Or(mv.overrode, onlyIf(mv.plan.Method == Stay, facts.Overrode))
 
-	if facts.Traffic = mv.verdict.Traffic(); !turnedAway || len(reachedThrough(mv.services)) == 0 && byOthers {
+	if facts.Traffic = mv.verdict.Traffic(); !turnedAway || byOthers && (!mv.wasReady || len(reachedThrough(mv.services)) == 0) {
 		facts.Quiet = true // nothing was known to send to it, or its Services say the rest
 		if mv.plan.Method == Stay || len(mv.services) == 0 && mv.pod.Spec.HostNetwork {
 			facts.Traffic = ledger.Traffic{Quiet: true} // the node's entrances cover its host ports
