@@ -17,7 +17,7 @@ import (
 // leadIn is how many seconds before the power-off the picture starts.
 const leadIn = 4
 
-// tableReading is one look at a node's connections to the web port.
+// tableReading is one look at a node's connections to the ingress.
 type tableReading struct {
 	at             time.Time
 	arrivals, open int
@@ -26,16 +26,16 @@ type tableReading struct {
 // watchTable asks the node's own tools, so that the picture does not rest on the agent's word.
 // A rule counts the arrivals: in the table, one that reuses a closed flow's port looks like that flow.
 func watchTable(n *lab.Node) (stop func() []tableReading) {
-	port := fmt.Sprint(webPort)
-	n.Run("iptables", "-t", "raw", "-A", "PREROUTING", "-p", "tcp", "--syn", "--dport", port)
-	const look = `iptables -t raw -L PREROUTING 1 -vxn && conntrack -L -p tcp --orig-port-dst "$0" --state ESTABLISHED`
+	port := fmt.Sprint(ingressPort)
+	n.Run("iptables", "-t", "raw", "-A", "PREROUTING", "-p", "tcp", "--syn", "-d", n.IP, "--dport", port)
+	const look = `iptables -t raw -L PREROUTING 1 -vxn && conntrack -L -p tcp --orig-dst "$1" --orig-port-dst "$0" --state ESTABLISHED`
 	var readings []tableReading
 	var reader sync.WaitGroup
 	done, earlier := make(chan struct{}), 0
 	reader.Go(func() {
 		for ticks := time.Tick(250 * time.Millisecond); !n.IsOff(); {
 			at, packets := time.Now(), 0
-			seen, runErr := n.TryRun("sh", "-c", look, port)
+			seen, runErr := n.TryRun("sh", "-c", look, port, n.IP)
 			if _, err := fmt.Sscan(seen, &packets); err == nil && runErr == nil {
 				readings = append(readings, tableReading{at: at, arrivals: packets - earlier, open: strings.Count(seen, "ESTABLISHED")})
 				earlier = packets

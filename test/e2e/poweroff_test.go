@@ -25,8 +25,8 @@ func (s *stage) wantOffWithin(took, limit time.Duration) {
 	}
 }
 
-// behindNLB is the main job. watch may follow its progress.
-func behindNLB(s *stage, watch func(*lab.Node, *load.Generator)) (load.Result, time.Duration) {
+// behindNLB powers a node off behind a balancer that the agent can speak to.
+func behindNLB(s *stage) (load.Result, time.Duration) {
 	aws := s.startOnAWS(2)
 	s.deploy(web)
 	group := aws.targetGroup(awsfake.TargetGroupOptions{Lag: lag, Delay: 300 * time.Second}, webPort)
@@ -34,7 +34,6 @@ func behindNLB(s *stage, watch func(*lab.Node, *load.Generator)) (load.Result, t
 	s.installAgent("", aws.Env())
 
 	traffic := s.startLoad(load.Options{Addr: group.Addr().String()})
-	watch(s.Node(1), traffic)
 	took := s.powerOff(s.Node(1), wholeDrain)
 	s.eventually(time.Minute, "the balancer to stop using the node", func() error {
 		return unless(group.Health(aws.instance(1).Target(webPort)) != awsfake.Healthy, "it is healthy")
@@ -45,7 +44,7 @@ func behindNLB(s *stage, watch func(*lab.Node, *load.Generator)) (load.Result, t
 
 func TestPoweroffBehindNLB(t *testing.T) {
 	compare(t, func(s *stage) load.Result {
-		result, took := behindNLB(s, func(*lab.Node, *load.Generator) {})
+		result, took := behindNLB(s)
 		s.wantOffWithin(took, noTimer)
 		s.wantLog(s.Node(1), drainedCleanly)
 		return result

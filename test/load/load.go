@@ -11,6 +11,7 @@ import (
 // Options describe the load. Only Addr is required.
 type Options struct {
 	Addr      string        // host:port
+	Path      string        // default /
 	Rate      float64       // requests a second; default 100
 	KeepAlive bool          // reuse connections; otherwise each request opens one
 	MaxAge    time.Duration // with KeepAlive, reuse no connection older than this; default no limit
@@ -98,7 +99,7 @@ func (g *Generator) exchange(r *Request) (err error) {
 			return err
 		}
 	}
-	path := "/"
+	path := cmp.Or(g.opts.Path, "/")
 	if r.Slow && g.opts.Download {
 		path = "/stream?for=" + g.opts.SlowFor.String()
 	} else if r.Slow {

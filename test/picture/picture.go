@@ -121,7 +121,8 @@ func (c *canvas) run(x float64, run Run) {
 		c.line(x, rowTop(i), at(float64(last)), rowTop(i), `stroke-opacity=".3"`)
 		c.line(x, rowTop(i)+rowHeight, at(float64(last)), rowTop(i)+rowHeight, "")
 	}
-	for second := 0; second <= last; second += 5 {
+	const labelWidth = 24
+	for second := 0; second <= last; second += 5 * int(math.Ceil(labelWidth/(5*c.perSecond))) {
 		c.text(at(float64(second)), bottom+17, `text-anchor="middle"`, fmt.Sprint(second))
 	}
 	for _, second := range []float64{0, run.Off} {
