@@ -55,6 +55,9 @@ func TestDemo(t *testing.T) {
 	if !runs[0].lostAnything() || runs[1].lostAnything() {
 		t.Error("want losses without the agent, and none with it")
 	}
+	if t.Failed() {
+		return
+	}
 	if err := os.WriteFile("../../dist/demo.svg", picture.Draw(charts...), 0o644); err != nil {
 		t.Fatal(err)
 	}

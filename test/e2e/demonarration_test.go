@@ -53,7 +53,7 @@ func narrate(work *ordinaryWork) (stop func()) {
 			}
 		}
 		n.sayLog()
-		n.say(work.leaving.Name, "is off. It will be booted again, to see what has survived...")
+		n.say(work.leaving.Name, "is off; booting it again, to see what has survived...")
 	})
 	return func() {
 		close(done)

@@ -61,10 +61,28 @@ func output(stdin string, argv ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
 	cmd.WaitDelay = time.Second
-	if err := cmd.Run(); err != nil {
+	err := cmd.Start()
+	if err == nil {
+		go keepRunning(ctx, cmd.Process)
+		err = cmd.Wait()
+	}
+	if err != nil {
 		return stdout.String(), fmt.Errorf("%w: %s", err, strings.TrimSpace(stderr.String()))
 	}
 	return stdout.String(), nil
+}
+
+// keepRunning is for nsenter, which stops itself when its child is stopped, as systemd stops every process
+// late in a power-off. It would then never reap that child, and the node could not go off.
+func keepRunning(ctx context.Context, process *os.Process) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pollInterval):
+			_ = process.Signal(syscall.SIGCONT) // fails once it has ended
+		}
+	}
 }
 
 // startLogged starts a command that appends its output to a file.

@@ -52,3 +52,11 @@ func TestPodLogJoinsSplitLines(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestACommandThatStopsItselfIsContinued(t *testing.T) {
+	// The subshell ends the command if nothing continues it.
+	got, err := output("", "sh", "-c", `(sleep 5; kill -KILL $$) >/dev/null 2>&1 & kill -STOP $$; kill $!; echo continued`)
+	if err != nil || got != "continued\n" {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
