@@ -31,7 +31,7 @@ type verdict struct {
 	activity activity
 	payload  bool // it carried some, at any time
 	// These are of a flow in use, and are explained with talk and its signs.
-	waits, doubted, ongoing, frequent, periodic bool
+	waits, doubted, ongoing, frequent, periodic, incessant bool
 	// start and lastPayload are Unix nanoseconds, or zero if unknown.
 	start, lastPayload int64
 }
@@ -71,6 +71,7 @@ func (j *judge) verdict(f *flow, now time.Time, remember bool) verdict {
 		v.lastPayload = wall - int64(silence)
 		v.waits = f.state == tcpEstablished && talk.waits(silence)
 		v.ongoing = (f.state == tcpEstablished || talk.is(downloading)) && talk.ongoing(now.Sub(j.epoch), silence)
+		v.incessant = talk.is(incessant)
 		v.doubted, v.frequent, v.periodic = talk.is(doubted), talk.is(frequent), talk.is(periodic)
 		switch {
 		case v.waits:

@@ -58,10 +58,10 @@ func (c *caller) add(start int64) {
 }
 
 // steady returns the newest arrival that was too soon, or from one source too many, for a poll.
-func (c *callers) steady() (start int64, from netip.Addr) {
+func (c *callers) steady(gap time.Duration) (start int64, from netip.Addr) {
 	oldest, newest := c.newest[0], c.newest[0]
 	for _, one := range c.newest {
-		if one.starts[0] > start && one.starts[0]-one.starts[2] < int64(2*pollGap) {
+		if one.starts[0] > start && one.starts[0]-one.starts[2] < int64(2*gap) {
 			start, from = one.starts[0], one.addr
 		}
 		if one.starts[0] < oldest.starts[0] {

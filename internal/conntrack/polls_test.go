@@ -49,6 +49,11 @@ func TestAMetricsPortCountsOnlyWhenItIsBusy(t *testing.T) {
 	kept := n.connect(at(n.pod, podPort)).exchange()
 	read(t, m, w)
 	want(t, m, w, counts{})
+	for began := time.Now(); time.Since(began) < pollTakes+2*time.Second; time.Sleep(time.Second) {
+		kept.exchange()
+		read(t, m, w)
+	}
+	want(t, m, w, counts{})
 	for began := time.Now(); time.Since(began) < pollTakes+2*time.Second; time.Sleep(200 * time.Millisecond) {
 		kept.exchange()
 		read(t, m, w)
@@ -91,7 +96,7 @@ func TestWhatIsASparsePoll(t *testing.T) {
 				all.add(source, podPort, int64(time.Hour+time.Duration(i%5)*c.gap)+int64(i))
 			}
 		}
-		if start, _ := all.steady(); (start != 0) != c.steady {
+		if start, _ := all.steady(pollGap); (start != 0) != c.steady {
 			t.Errorf("%s: want steady %t", name, c.steady)
 		}
 	}

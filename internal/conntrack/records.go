@@ -1,6 +1,6 @@
 package conntrack
 
-// record is what is remembered of an open flow, in 28 bytes. Its counters and clock wrap
+// record is what is remembered of an open flow, in 32 bytes. Its counters and clock wrap
 // round; only differences are used.
 type record struct {
 	key                          uint32 // zero in a free slot
@@ -14,7 +14,7 @@ type record struct {
 }
 
 // The table grows in few steps, as each leaves the last one behind as garbage.
-// The largest takes 9.2 MB and holds 262,144 flows.
+// The largest takes 10.5 MB and holds 262,144 flows.
 var recordSlots = [...]int{1 << 9, 1 << 14, 5 << 16}
 
 // records is a hash table with linear probing. A Go map of as many flows takes twice the memory.

@@ -14,19 +14,21 @@ const (
 	consultAfter = 2 * time.Second
 	// A poll comes no sooner than pollGap after the last, and sends its request within pollTakes.
 	pollGap, pollTakes = 8 * time.Second, 3 * time.Second
+	// scrapeGap is pollGap at a port that is for metrics alone, which some scrape every second.
+	scrapeGap = 600 * time.Millisecond
 )
 
 // talk is what the two ends of a TCP flow are about. Unlike a turn, which is asked when in doubt
 // so that nothing is reset, it holds only what there is evidence for, as it can hold a drain.
 type talk struct {
-	// since is when the request or download began, and woke when the last burst of requests did.
-	// Both are seconds that wrap round.
-	since uint16
-	woke  uint8
-	signs signs
+	// since is when the request or download began, woke when the last burst of requests did, and
+	// paused when they last left a scrapeGap. All are seconds that wrap round.
+	since        uint16
+	woke, paused uint8
+	signs        signs
 }
 
-type signs uint8
+type signs uint16
 
 const (
 	// unanswered means that the client sent payload last. That includes an upload.
@@ -43,6 +45,8 @@ const (
 	// frequent means that requests come faster than a poll's, and periodic that they come like a scrape's.
 	frequent
 	periodic
+	// incessant means that they come faster than any scrape's.
+	incessant
 )
 
 func (t *talk) is(s signs) bool { return t.signs&s != 0 }
@@ -52,7 +56,7 @@ func seconds(clock time.Duration) uint16 { return uint16(clock / time.Second) }
 // firstTalk judges a flow that has been silent for so long at first sight. clock is the judge's.
 func firstTalk(first turn, clock, silence time.Duration) talk {
 	t := talk{since: seconds(clock - min(silence, time.Hour)), woke: uint8(seconds(clock - min(silence, time.Minute)))}
-	if first == asked {
+	if t.paused = t.woke; first == asked {
 		t.signs = unanswered | doubted
 	}
 	return t
@@ -84,12 +88,17 @@ func (t *talk) hear(client, server counter, clock, silence time.Duration) {
 	if request && now != unanswered && (client.isControlFrame() || now == downloading) {
 		now |= acknowledged
 	}
-	t.signs = now | was&(frequent|periodic)
+	t.signs = now | was&(frequent|periodic|incessant)
 }
 
 // pace notes when a request comes.
 func (t *talk) pace(clock, silence time.Duration) {
 	now := uint8(seconds(clock))
+	if silence >= scrapeGap {
+		t.paused, t.signs = now, t.signs&^incessant
+	} else if time.Duration(now-t.paused)*time.Second >= pollTakes {
+		t.signs |= incessant
+	}
 	switch {
 	case silence >= pollGap:
 		t.woke, t.signs = now, t.signs&^frequent

@@ -146,12 +146,10 @@ func (t *tally) countInUse(v verdict) {
 // isPoll reports a kept-alive connection that only a sparse poll keeps from being idle.
 func (v verdict) isPoll(r role, settled bool) bool {
 	switch {
-	case v.frequent:
-		return false
 	case r == scraper:
 		// A scrape over HTTP/2 often ends with the client's window update.
-		return !v.ongoing || v.doubted
-	case v.ongoing, v.waits:
+		return !v.incessant && (!v.ongoing || v.doubted)
+	case v.frequent, v.ongoing, v.waits:
 		return false
 	}
 	return v.periodic || r == sideline && settled
@@ -172,13 +170,13 @@ func (t *tally) finish(w *Watch, s *Summary, now time.Time) {
 
 	t.tooManyProbes = int(t.probes) > mostProbes*len(w.ProbePorts)
 	if t.scrapers != nil {
-		steady, _ := t.scrapers.steady()
+		steady, _ := t.scrapers.steady(scrapeGap)
 		t.tooManyScrapes = now.UnixNano()-steady < int64(pollersWithin)
 	}
 	if t.callers == nil || w.SettledAt.IsZero() {
 		return
 	}
-	if steady, from := t.callers.steady(); steady > t.steady {
+	if steady, from := t.callers.steady(pollGap); steady > t.steady {
 		t.steady, t.steadyFrom = steady, from
 	}
 	t.late, t.counted = t.late+int(t.newlyLate), max(t.counted, t.history.last)
