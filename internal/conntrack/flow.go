@@ -83,7 +83,7 @@ func (f *flow) finished() bool {
 	return false
 }
 
-// oneShot reports one datagram and its answer.
+// oneShot reports a few datagrams that have each had an answer, as in a DNS lookup.
 func (f *flow) oneShot() bool {
-	return f.protocol == UDP && f.sent.packets == 1 && f.received.packets == 1
+	return f.protocol == UDP && f.sent.packets == f.received.packets && f.sent.packets > 0 && f.sent.packets <= 4
 }

@@ -134,6 +134,12 @@ func (f *findings) findTraffic(ctx context.Context) {
 			lasting = append(lasting, fmt.Sprintf("%d on %s", count, gate.Name))
 		}
 	}
+	for _, gate := range f.podGates {
+		if count := f.samples[gate.Name].Lasting; count > 0 {
+			f.Notes.Add(ledger.WithFix(fmt.Sprintf("%s has %s older than two minutes in use, which will delay its stop and then be cut", gate.Name, step.Count(count, "connection")),
+				"have the application or its clients limit how long a connection lives"))
+		}
+	}
 	if len(lasting) > 0 {
 		f.Notes.Add(ledger.WithFix("connections older than two minutes are in use, and hold the drain to its timeout if they stay so: "+step.List(lasting),
 			"limit how long the balancer keeps a connection"))

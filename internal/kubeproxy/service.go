@@ -31,6 +31,8 @@ type Service struct {
 	PublishesNotReady bool
 	// NodeLocal means that clients in the cluster reach only the pods on their own node.
 	NodeLocal bool
+	// ForMetrics means that every port is named for metrics, and none is open to the outside.
+	ForMetrics bool
 	// OnMetalLB means that MetalLB has given out its address.
 	OnMetalLB bool
 	// TargetPorts are the pod ports that the Service names by number.
@@ -82,6 +84,8 @@ func Summarize(service *corev1.Service) *Service {
 		s.Annotations = map[string]string{NEGAnnotation: status}
 	}
 	addrs := externalAddrs(service)
+	s.ForMetrics = len(addrs) == 0 && len(service.Spec.Ports) > 0 &&
+		!slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.NodePort != 0 || !isMetricsName(port.Name) })
 	for _, port := range service.Spec.Ports {
 		if port.TargetPort.IntVal != 0 {
 			s.TargetPorts = append(s.TargetPorts, uint16(port.TargetPort.IntVal))

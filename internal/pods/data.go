@@ -15,6 +15,7 @@ import (
 const (
 	safeToEvictVolumes = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 	anEmptyDir         = "the emptyDir "
+	aHostPath          = "the hostPath "
 )
 
 var (
@@ -37,7 +38,7 @@ func localData(pod *corev1.Pod) string {
 		case dir != nil && dir.Medium == corev1.StorageMediumDefault:
 			return anEmptyDir + volume.Name
 		case host != nil && !isScratch(host.Path) && !isSystem(host):
-			return "the hostPath " + host.Path
+			return aHostPath + host.Path
 		}
 	}
 	return ""
@@ -46,7 +47,7 @@ func localData(pod *corev1.Pod) string {
 func writesDataTo(pod *corev1.Pod, volume string) bool {
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
 		return !slices.Contains(meshSidecars, c.Name) && slices.ContainsFunc(c.VolumeMounts, func(mount corev1.VolumeMount) bool {
-			return mount.Name == volume && !mount.ReadOnly && !isScratch(mount.MountPath)
+			return mount.Name == volume && !mount.ReadOnly && !isScratch(mount.MountPath) && !strings.HasPrefix(mount.MountPath, "/etc/")
 		})
 	})
 }
@@ -60,9 +61,13 @@ func isSystem(host *corev1.HostPathVolumeSource) bool {
 		slices.ContainsFunc(systemDirs, func(dir string) bool { return strings.HasPrefix(path.Clean(host.Path)+"/", dir) })
 }
 
-// onlyCopy is localData for a workload's only replica.
+// onlyCopy is localData for a workload's only replica. A StatefulSet's member counts as one for a
+// hostPath, which it would not find again.
 func (mv *move) onlyCopy(ctx context.Context) (string, error) {
 	w, data := mv.workload, localData(mv.pod)
+	if w.statefulSet != nil && strings.HasPrefix(data, aHostPath) {
+		return data, nil
+	}
 	if data == "" || isDetached(mv.pod) || w.selector != nil && w.replicas() != 1 {
 		return "", nil
 	}

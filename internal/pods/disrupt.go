@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"time"
@@ -25,13 +26,13 @@ type refusal struct {
 
 // disrupt runs act, which may be nil, once the pod's budgets and its StatefulSet allow it to go down.
 // No other agent disrupts a pod of the same budget, StatefulSet or Service in between.
-func (mv *move) disrupt(p pass, act func(context.Context) (waiting string, err error)) (string, error) {
+// A pod that goes down anyway waits only while there is time, and the answer may change.
+func (mv *move) disrupt(p pass, goesAnyway bool, act func(context.Context) (waiting string, err error)) (string, error) {
 	budgets, err := mv.budgets(p)
 	if err != nil {
 		return "", err
 	}
-	// What cannot be moved goes down with the machine whatever the answer is.
-	overrides := mv.plan.Method == Stay && p.budget.Forced
+	mv.budgeted = len(budgets) > 0
 	r, err := mv.askFirst(p, budgets)
 	if err != nil {
 		return "", err
@@ -50,8 +51,8 @@ func (mv *move) disrupt(p pass, act func(context.Context) (waiting string, err e
 			return "", err
 		}
 	}
-	mv.facts.Overrode = r.by
-	if r.by != "" && (!overrides || r.mayPass && !mv.outOfTime(p) && !p.budget.Alone) {
+	mv.refusedBy = r.by
+	if r.by != "" && (!goesAnyway || r.mayPass && !mv.outOfTime(p) && !p.budget.Alone) {
 		return mv.whileRefused(p, r), nil
 	}
 	waiting := ""
@@ -60,6 +61,7 @@ func (mv *move) disrupt(p pass, act func(context.Context) (waiting string, err e
 	}
 	if waiting == "" && err == nil {
 		mv.promised.Store(mv.pod.UID, true)
+		mv.facts.Overrode, mv.turnAt = cmp.Or(mv.facts.Overrode, r.by), time.Now()
 	}
 	return waiting, err
 }
@@ -90,7 +92,8 @@ func (mv *move) count(ctx context.Context, budgets []*policyv1.PodDisruptionBudg
 	}
 	members, err := mv.Client.Pods.List(ctx, mv.workload.siblingsQuery())
 	if down := mv.workload.memberDown(members, mv, mv.standbyPatience()); down != "" && err == nil {
-		return refusal{by: "the member " + down + ", which is not Ready", waiting: "the member " + down + " to be Ready", mayPass: true}, nil
+		mayPass := mv.plan.Method != Stay || !mv.workload.isHere(down)
+		return refusal{by: "the member " + down + ", which is not Ready", waiting: "the member " + down + " to be Ready", mayPass: mayPass}, nil
 	}
 	return refusal{}, err
 }

@@ -24,7 +24,7 @@ type gap struct {
 // that selects only the leader.
 func (mv *move) findEndpoints(ctx context.Context, p pass) (g gap, err error) {
 	for _, service := range mv.services {
-		if servesOnlyThisNode(service) {
+		if needsNoSuccessor(service) {
 			continue
 		}
 		served, coming, err := mv.otherEndpoint(ctx, service, p.budget.Start)

@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,10 +24,13 @@ func (mv *move) evict(p pass) (string, error) {
 			return "", err
 		}
 		by, err := mv.requestEviction(p, false)
+		if by != "" && p.budget.Forced && !mv.wasReady && isCrashLooping(mv.pod) {
+			return mv.stay("it keeps crashing, and "+by+" does not let it go", ""), nil
+		}
 		if by != "" || err != nil {
 			return mv.whileRefused(p, refusal{by: by, waiting: by, mayPass: true}), err
 		}
-		mv.evicted = true
+		mv.evicted, mv.evictedAt = true, time.Now()
 		mv.Log.Info("evicted a pod", "pod", mv.name)
 		return "", nil
 	}
@@ -35,7 +40,7 @@ func (mv *move) evict(p pass) (string, error) {
 			return waiting, err
 		}
 	case kube.IsReady(mv.pod):
-		return mv.disrupt(p, send)
+		return mv.disrupt(p, false, send)
 	}
 	return send(p)
 }
@@ -56,10 +61,11 @@ func (mv *move) takeBackIfNeeded(p pass) (waiting string, err error) {
 		return "", err
 	case len(gap.unserved) > 0 && !mv.scaledToZero():
 		r.waiting = "another Ready pod of the Service " + gap.unserved[0].Name
-		mv.workload.replacement.lost = true
-	case r.by == "" || mv.outOfTime(p):
-		mv.overrode = r.by
+		mv.workload.replacement.lost = mv.workload.replacement.lost || mv.isReplaced() && mv.replacementWouldJoin(gap.unserved[0])
+	case r.by == "":
 		return "", nil
+	case mv.outOfTime(p):
+		return mv.retryIn(time.Second, r.waiting), nil
 	}
 	mv.blockedInUndo = mv.undoing
 	return mv.retryIn(time.Second, r.waiting), mv.takeBack(p, "it must wait for "+r.waiting)
@@ -77,17 +83,17 @@ func (mv *move) stopNow(p pass) (string, error) {
 			return "", err
 		}
 	}
-	mv.overrode, mv.wasReady = by, mv.wasReady || mv.serves()
+	mv.facts.Overrode, mv.wasReady = cmp.Or(by, mv.facts.Overrode), mv.wasReady || mv.serves()
 	if mv.exit.leftServices.IsZero() {
 		mv.facts.WhyInServices = cmp.Or(mv.facts.WhyInServices, "time ran out while it waited for "+cmp.Or(mv.waiting, "its turn"))
 	}
 	if by == "" && mv.awaitsMembers() {
 		members, _ := mv.workload.siblings.Items()
 		if down := mv.workload.memberDown(members, mv, mv.standbyPatience()); down != "" && mv.wasReady {
-			mv.overrode = "the member " + down + ", which is not Ready"
+			mv.facts.Overrode = "the member " + down + ", which is not Ready"
 		}
 	}
-	mv.evicted = true
+	mv.evicted, mv.evictedAt = true, time.Now()
 	mv.promised.Store(mv.pod.UID, true)
 	mv.Notes.Add(fmt.Sprintf("stopped %s to meet the deadline, while waiting for %s", mv.name, cmp.Or(mv.waiting, "its turn")))
 	return mv.awaitExit(), nil
@@ -140,4 +146,10 @@ func (mv *move) requestEviction(p pass, dryRun bool) (refusedBy string, err erro
 	// The Eviction API refuses any pod under two budgets, and one that is not Ready under a budget
 	// that wants no healthy pod. They all allow it, so it is deleted.
 	return "", mv.delete(p, dryRun)
+}
+
+func isCrashLooping(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), func(c corev1.ContainerStatus) bool {
+		return c.State.Running == nil && !c.Ready && c.RestartCount > 0
+	})
 }

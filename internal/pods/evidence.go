@@ -12,6 +12,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
 // Ledger returns an entry for every pod that is or was on the node. It does not block.
@@ -40,11 +41,11 @@ func (m *Mover) Ledger(budget step.Budget) []ledger.Entry {
 	return entries
 }
 
-// Stopped returns the entries of the pods that have stopped, which a later agent could not work out again.
+// Stopped returns the entries of the pods that have stopped or are only waiting for the machine to, which a later agent could not work out again.
 func (m *Mover) Stopped() []ledger.Entry { return m.lastView().stopped }
 
 func reachedThrough(services []*kubeproxy.Service) []*kubeproxy.Service {
-	return only(services, func(s *kubeproxy.Service) bool { return !servesOnlyThisNode(s) && !isForPeers(s) })
+	return only(services, func(s *kubeproxy.Service) bool { return !needsNoSuccessor(s) && !isForPeers(s) })
 }
 
 // evidence is what is known of the pod, if the drain ended now.
@@ -77,13 +78,20 @@ func (mv *move) evidence() ledger.Pod {
 		facts.InServicesFix = cmp.Or(facts.InServicesFix, "give the drain more time, with the Node's annotation nodeagent/timeout")
 	}
 	facts.InServices = slices.DeleteFunc(namesOf(reachedThrough(keptBy)), func(name string) bool { return slices.Contains(facts.Unserved, name) })
-	facts.Overrode = cmp.Or(mv.overrode, onlyIf(mv.plan.Method == Stay, facts.Overrode))
+	if mv.plan.Method == Stay {
+		facts.Overrode, facts.Data = cmp.Or(facts.Overrode, onlyIf(mv.wasReady, mv.refusedBy)), onlyIf(mv.isStopping() || mv.KubeletStopsPods(), mv.plan.Keeps)
+	}
 
 	if facts.Traffic = mv.verdict.Traffic(); !turnedAway || byOthers && (!mv.wasReady || len(reachedThrough(mv.services)) == 0) {
 		facts.Quiet = true // nothing was known to send to it, or its Services say the rest
-		if mv.plan.Method == Stay || len(mv.services) == 0 && mv.pod.Spec.HostNetwork {
-			facts.Traffic = ledger.Traffic{Quiet: true} // the node's entrances cover its host ports
+		facts.Dialled = len(mv.services) == 0 && mv.verdict.Busy
+		if !mv.hasOwnTraffic() {
+			facts.Traffic, facts.Dialled = ledger.Traffic{Quiet: true}, false
 		}
+	}
+	// Silence for a whole stream grace shows that they are between uses. SIGTERM closes them, and nobody hangs.
+	if mv.evicted && mv.verdict.Ongoing == 0 && !mv.verdict.LastUsed.IsZero() && mv.evictedAt.Sub(mv.verdict.LastUsed) > mv.Settings.StreamGrace+traffic.KubeProxySettle/2 {
+		facts.Cut = 0
 	}
 	if mv.poolClosed != nil {
 		closed, _ := mv.poolClosed()
@@ -93,6 +101,16 @@ func (mv *move) evidence() ledger.Pod {
 		facts.Unseen, facts.UnseenFix = reach.Unseen, "see what the log says of the balancers"
 	}
 	return facts
+}
+
+// hasOwnTraffic is false where the node's entrances, or the pod's Services, stand for what comes to it.
+func (mv *move) hasOwnTraffic() bool {
+	if mv.plan.Method != Stay {
+		return len(mv.services) > 0 || !mv.pod.Spec.HostNetwork
+	}
+	return len(mv.services) == 0 && !mv.pod.Spec.HostNetwork && !slices.ContainsFunc(mv.pod.Spec.Containers, func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.Ports, func(port corev1.ContainerPort) bool { return port.HostPort != 0 })
+	})
 }
 
 func onlyIf(applies bool, text string) string {

@@ -91,7 +91,7 @@ func (w *workload) foresee(p pass) ([]*Forecast, error) {
 	for _, mv := range w.moves {
 		f := newForecast(mv.pod, mv.plan)
 		f.move, forecasts = mv, append(forecasts, f)
-		if f.Method != Stay && mv.wasReady {
+		if f.Method != Stay && !mv.isStopping() && mv.pod.Status.Phase != corev1.PodPending {
 			f.checkBudgets(p)
 		}
 	}

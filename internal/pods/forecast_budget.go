@@ -4,7 +4,6 @@ import (
 	"context"
 	"strings"
 
-	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
@@ -18,7 +17,7 @@ func (f *Forecast) checkBudgets(ctx context.Context) {
 	}
 	var refusing []string
 	for _, budget := range budgets {
-		if budget.Matches(labels.Set(f.Pod.Labels)) && !allows(budget.status, f.Method) {
+		if budget.Matches(labels.Set(f.Pod.Labels)) && !allows(budget, f.Method, f.move.wasReady) {
 			refusing = append(refusing, budget.name)
 		}
 	}
@@ -32,6 +31,10 @@ func (f *Forecast) checkBudgets(ctx context.Context) {
 }
 
 // allows counts the replacement of a pod that gets one first.
-func allows(status policyv1.PodDisruptionBudgetStatus, method Method) bool {
+func allows(budget listedBudget, method Method, ready bool) bool {
+	status := budget.status
+	if !ready && (budget.alwaysAllow || status.CurrentHealthy >= status.DesiredHealthy && status.DesiredHealthy > 0) {
+		return true
+	}
 	return status.DisruptionsAllowed > 0 || method == ReplaceFirst && status.CurrentHealthy >= status.DesiredHealthy
 }

@@ -39,7 +39,7 @@ func (f *Forecast) findRisks(p pass) error {
 	if data, err := mv.onlyCopy(p); err != nil {
 		return err
 	} else if data != "" && f.Method != Stay && f.Pinned == "" && !HoldsDataInEmptyDir(f.Pod) { // for that, drain asks first
-		f.addRisk("is the only replica, and leaves "+data+" behind", "keep that data on a persistent volume")
+		f.addRisk("leaves "+data+" behind", "keep that data on a persistent volume")
 	}
 	if !mv.wasReady || len(reachedThrough(mv.services)) == 0 || f.Method == Stay && !p.budget.Forced {
 		return nil

@@ -32,6 +32,7 @@ func TestLocalData(t *testing.T) {
 		"like a log":     {podWith(mounting("/var/lib/catalog", emptyDir)), "the emptyDir v"},
 		"hostPath":       {podWith(mounting("/data", host("/srv/db"))), "the hostPath /srv/db"},
 		"memory":         {podWith(mounting("/data", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})), ""},
+		"settings":       {podWith(mounting("/etc/nginx/conf.d", emptyDir)), ""},
 		"cache":          {podWith(mounting("/home/app/.cache", emptyDir)), ""},
 		"the host's log": {podWith(mounting("/host", host("/var/log"))), ""},
 		"the time zone":  {podWith(mounting("/etc/localtime", host("/etc/localtime"))), ""},
@@ -227,5 +228,31 @@ func TestPinnedPodStopsLastAndDoesNotWaitForABudgetThatCannotAllowIt(t *testing.
 		w.move(5 * time.Second)
 		w.wantDone()
 		w.wantProblems("a NotMoved")
+	})
+}
+
+func TestMemberKeepsItsHostPathUnlessKubeletStopsIt(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployDB(here, there)
+		w.edit("db-0", mounting("/data", corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/srv/db"}}))
+		w.move(time.Minute)
+		w.wantStopped()
+		w.wantProblems()
+		w.kubeletStops = true
+		w.move(0)
+		w.wantProblems("db-0 DataLost")
+	})
+}
+
+func TestCrashingPodThatItsBudgetKeepsDoesNotHoldTheMachine(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(1)
+		w.add("a", here, notReady, func(pod *corev1.Pod) { pod.Status.ContainerStatuses = []corev1.ContainerStatus{{RestartCount: 3}} })
+		w.allow(-1)
+		w.wantRisk(w.foresee("1 evict a")[0], "is held by the budget web")
+		w.restart()
+		w.move(2 * time.Second)
+		w.wantDone()
+		w.wantProblems()
 	})
 }

@@ -40,6 +40,7 @@ func (s *sightings) age(uid types.UID) time.Duration {
 func (m *Mover) lock(ctx context.Context, keys []string) (held context.Context, unlock func(), err error) {
 	held, cancel := context.WithTimeout(ctx, lockFor)
 	var leases []*coordinationv1.Lease
+	var names []string
 	unlock = func() {
 		cancel()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), unlockWithin)
@@ -47,9 +48,17 @@ func (m *Mover) lock(ctx context.Context, keys []string) (held context.Context, 
 		for _, lease := range leases {
 			m.dropLease(ctx, lease)
 		}
+		for _, name := range names {
+			m.locked.Delete(name)
+		}
 	}
 	for _, key := range slices.Sorted(slices.Values(keys)) {
 		name := fmt.Sprintf("nodeagent-disruption-%.10x", sha256.Sum256([]byte(key)))
+		if _, busy := m.locked.LoadOrStore(name, true); busy {
+			unlock()
+			return nil, nil, nil
+		}
+		names = append(names, name)
 		lease, err := m.Client.Leases.Create(held, m.Namespace, &coordinationv1.Lease{
 			ObjectMeta: metav1.ObjectMeta{
 				Name: name, Annotations: map[string]string{"nodeagent/for": key},
@@ -65,7 +74,7 @@ func (m *Mover) lock(ctx context.Context, keys []string) (held context.Context, 
 			m.Notes.Add("another node may take the same disruption, as no Lease can be taken: " + err.Error())
 			continue
 		case apierrors.IsAlreadyExists(err):
-			if lease, err = m.Client.Leases.Get(held, m.Namespace, name); err == nil && m.leases.age(lease.UID) > staleAfter {
+			if lease, err = m.Client.Leases.Get(held, m.Namespace, name); err == nil && m.isStale(lease) {
 				m.dropLease(held, lease)
 			}
 		}
@@ -73,6 +82,12 @@ func (m *Mover) lock(ctx context.Context, keys []string) (held context.Context, 
 		return nil, nil, unlessGone(err)
 	}
 	return held, unlock, nil
+}
+
+// isStale knows that a Lease of this node's is left from an earlier agent, or from an answer that was lost.
+func (m *Mover) isStale(lease *coordinationv1.Lease) bool {
+	holder := lease.Spec.HolderIdentity
+	return holder != nil && *holder == m.Node || m.leases.age(lease.UID) > staleAfter
 }
 
 func (m *Mover) dropLease(ctx context.Context, lease *coordinationv1.Lease) {

@@ -51,6 +51,8 @@ type pass struct {
 	budget step.Budget
 	// ordinaryLeft is true while the pods that go last have others to wait for.
 	ordinaryLeft bool
+	// refused counts the pods that a budget or a StatefulSet is holding back.
+	refused int
 	// leavingLeft is true while any pod has yet to leave the node.
 	leavingLeft bool
 }
@@ -85,8 +87,14 @@ type move struct {
 	released bool
 	// needed is how many pods had to be Ready elsewhere for that.
 	needed int
-	// refusals counts those of its budget.
-	refusals      int
+	// refusals counts those of its budget or its StatefulSet, and refusedBy names the one that stands.
+	refusals  int
+	refusedBy string
+	// budgeted means that a budget covers it. turnAt is when it was last allowed to go.
+	budgeted bool
+	turnAt   time.Time
+	// startTakes is how long a successor is expected to need to become Ready.
+	startTakes    time.Duration
 	blockedInUndo bool
 	exit          exit
 	sticky        stickyWait
@@ -94,12 +102,11 @@ type move struct {
 	verdict traffic.Verdict
 	// facts are what the stages have found for the ledger.
 	facts ledger.Pod
-	// overrode names what refused the stop that the deadline forced.
-	overrode string
 
 	// terminatingAt is when the pod was first seen to stop, if somebody else stopped it.
 	terminatingAt time.Time
 	stopDue       step.Pace
+	evictedAt     time.Time
 	vanishedAt    time.Time
 	exitDue       time.Time
 	// stopClosing ends the closing of pooled connections, once that has begun.

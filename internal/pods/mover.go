@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -78,9 +79,11 @@ type Mover struct {
 	promised sync.Map
 	// witnesses has, by Service, the name of a pod that was Ready on another node.
 	witnesses sync.Map
-	leases    sightings
-	renewing  sync.Once
-	volumes   volumeWait
+	// locked has the names of the Leases that this agent holds or is taking.
+	locked   sync.Map
+	leases   sightings
+	renewing sync.Once
+	volumes  volumeWait
 
 	// working guards the moves and the workloads for the length of a pass.
 	working   sync.Mutex
@@ -124,7 +127,9 @@ func (m *Mover) advance(ctx context.Context, budget step.Budget) step.Answer {
 	p := pass{Context: ctx, budget: budget}
 	for _, mv := range m.moves {
 		if !mv.done && mv.plan.Method != Stay {
-			p.leavingLeft = true
+			if p.leavingLeft = true; mv.refusedBy != "" && !mv.isStopping() {
+				p.refused++
+			}
 			p.ordinaryLeft = p.ordinaryLeft || !mv.goesLast() && !mv.isProtected() && !mv.downUntilNodeReturns(budget)
 		}
 	}
@@ -164,6 +169,15 @@ func (m *Mover) survey(budget step.Budget) error {
 			}
 		}
 		mv.pod, mv.gone = pod, false
+		// A pod can join a Service in mid-drain, as one does that becomes the leader.
+		if labels := LabelsBefore(pod); !mv.isStopping() && !maps.Equal(labels, mv.labels) {
+			services, _ := m.Services() // they were there when the pod was added
+			mv.labels, mv.services = labels, services.Selecting(pod.Namespace, labels)
+			mv.done = mv.done && (!budget.Forced || m.undoing)
+			if mv.plan.Method == Stay && mv.exit.leftServices.IsZero() {
+				mv.next = 0
+			}
+		}
 		if replan && !m.undoing && !mv.isStopping() && (mv.plan.Method == Stay || budget.Alone || !mv.exit.begun && !isDetached(pod)) {
 			// A later trigger has said more of what becomes of the machine.
 			mv.planToStay(budget)
@@ -191,7 +205,7 @@ func (m *Mover) add(pod *corev1.Pod, budget step.Budget) (*move, error) {
 	mv.workload = m.workloadOf(pod)
 	mv.cameBack = whyStays(pod, budget) == "" && mv.workload.keepsComingBack()
 	mv.planToStay(budget)
-	mv.wasReady = mv.serves()
+	mv.wasReady, mv.startTakes = mv.serves(), timeToStart(pod)
 	if mv.isStopping() {
 		// kubelet or another tool may have been quicker than the list. Any other pod that is stopping
 		// has nothing to do with this node's leaving.

@@ -41,6 +41,8 @@ type Plan struct {
 	Pinned string
 	// Protected says why it should run to its end, and completes "as ...".
 	Protected string
+	// Keeps names the volume with data for whose sake it stays.
+	Keeps string
 	// detachBy is the label whose loss makes its ReplicaSet start a replacement.
 	detachBy string
 }
@@ -136,7 +138,7 @@ func (mv *move) decide(p pass) (plan Plan, err error) {
 	case err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err):
 		return Plan{}, err
 	case data != "", err != nil && p.budget.Forced && !p.budget.ForGood && localData(mv.pod) != "":
-		plan = Plan{Method: Stay, Why: "it is the only replica, and would lose " + localData(mv.pod)}
+		plan = Plan{Method: Stay, Why: "it would lose " + localData(mv.pod), Keeps: localData(mv.pod)}
 	case protected != "" && p.budget.Tainted && !isDetached(mv.pod):
 		return Plan{Method: Stay, Why: protected + ", which is for the tool that set the taint to judge"}, nil
 	case err != nil:

@@ -123,6 +123,8 @@ type listedBudget struct {
 	selector
 	name   string
 	status policyv1.PodDisruptionBudgetStatus
+	// alwaysAllow is for pods that are not Ready.
+	alwaysAllow bool
 }
 
 type budgetList struct {
@@ -142,7 +144,8 @@ func (p *policies) budgetsIn(ctx context.Context, client *kube.Client, namespace
 			return nil, err
 		}
 		for _, budget := range budgets {
-			list.all = append(list.all, listedBudget{budgetSelector(budget), budget.Name, budget.Status})
+			policy := budget.Spec.UnhealthyPodEvictionPolicy
+			list.all = append(list.all, listedBudget{budgetSelector(budget), budget.Name, budget.Status, policy != nil && *policy == policyv1.AlwaysAllow})
 		}
 		list.listed = true
 	}

@@ -99,7 +99,7 @@ func (mv *move) awaitQuiet(p pass) (string, error) {
 		}
 	}
 	gate := mv.gate()
-	if gate.RemovedAt.IsZero() && mv.plan.Method == Stay {
+	if gate.RemovedAt.IsZero() && mv.plan.Method == Stay && (mv.verdict.Read || !p.budget.Forced || !mv.hasOwnTraffic()) {
 		return "", nil
 	}
 	mv.verdict = mv.Traffic.Judge(gate)
@@ -111,8 +111,8 @@ func (mv *move) awaitQuiet(p pass) (string, error) {
 		return "", nil
 	case gate.RemovedAt.IsZero(), mv.isStillReached() && step.Passed(gate.RemovedAt.Add(gate.Settle)):
 		return mv.awaitRequests(p, mv.budget.Start), nil
-	case verdict.Late > 0 && mv.plan.Method != Stay && !mv.undoing && step.Passed(mv.stopBy(p)):
-		return "", nil // nothing that a requested drain may do would stop that sender
+	case verdict.Late > 0 && mv.plan.Method != Stay && !mv.undoing && step.Passed(mv.shareEnds(p)):
+		return "", nil // nothing that the drain may do would stop that sender
 	case verdict.QuietSince.IsZero():
 		return verdict.Waiting, nil
 	}
@@ -143,7 +143,7 @@ func (mv *move) awaitOpenConnections(p pass, gate traffic.Gate) (waiting string)
 	if floor := verdict.QuietSince.Add(min(mv.streamGrace(), 5*time.Second)); end.Before(floor) {
 		end = floor
 	}
-	if step.Passed(end) {
+	if step.Passed(end) || mv.queued(p) > 0 && step.Passed(mv.shareEnds(p)) {
 		return mv.awaitRequests(p, mv.exit.streamsSince)
 	}
 	if verdict.InUse > 0 {
@@ -154,11 +154,8 @@ func (mv *move) awaitOpenConnections(p pass, gate traffic.Gate) (waiting string)
 
 // awaitRequests gives one request or download the time that the drain has, unless the pod sets a stream grace.
 func (mv *move) awaitRequests(p pass, since time.Time) (waiting string) {
-	end := mv.stopBy(p)
-	if mv.plan.Method == Stay {
-		end = p.budget.CloseBy()
-	}
-	if _, set := mv.pod.Annotations[StreamGraceAnnotation]; set {
+	end := mv.shareEnds(p)
+	if _, set := mv.pod.Annotations[StreamGraceAnnotation]; (set || mv.undoing) && since.Add(mv.streamGrace()).Before(end) {
 		end = since.Add(mv.streamGrace())
 	}
 	if mv.verdict.Ongoing == 0 || step.Passed(end) || mv.plan.Method == Stay && !p.budget.Forced {

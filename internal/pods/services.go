@@ -54,8 +54,10 @@ func ignoresReadiness(s *kubeproxy.Service) bool {
 
 func isForPeers(s *kubeproxy.Service) bool { return s.PublishesNotReady && s.Headless }
 
-// servesOnlyThisNode is true of a Service whose clients here go with the machine, and that has no others.
-func servesOnlyThisNode(s *kubeproxy.Service) bool { return s.NodeLocal && len(s.Entrances) == 0 }
+// needsNoSuccessor is true of a Service that is only scraped, or whose only clients go with the machine.
+func needsNoSuccessor(s *kubeproxy.Service) bool {
+	return s.ForMetrics || s.NodeLocal && len(s.Entrances) == 0
+}
 
 func only(services []*kubeproxy.Service, keep func(*kubeproxy.Service) bool) []*kubeproxy.Service {
 	return slices.DeleteFunc(slices.Clone(services), func(s *kubeproxy.Service) bool { return !keep(s) })
@@ -115,13 +117,14 @@ func (mv *move) leaveServices(p pass) (string, error) {
 		if !mv.Balancers.Reach(mv.target()).Direct {
 			return "", nil
 		}
-		return mv.disrupt(p, nil)
+		return mv.disrupt(p, mv.outOfTime(p), nil)
 	}
 	r, err := mv.chooseRoute(p, isDetached(mv.pod))
 	if err != nil {
 		return "", err
 	}
-	return mv.disrupt(p, func(ctx context.Context) (string, error) {
+	// A pod that must stop soon whatever its budget says is better out of its Services first.
+	return mv.disrupt(p, mv.outOfTime(p), func(ctx context.Context) (string, error) {
 		gap, err := mv.findEndpoints(ctx, p)
 		if err != nil {
 			return "", err
@@ -151,7 +154,7 @@ func (mv *move) leaveServicesToStay(p pass) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return mv.disrupt(p, func(ctx context.Context) (string, error) {
+	return mv.disrupt(p, true, func(ctx context.Context) (string, error) {
 		gap, err := mv.findEndpoints(ctx, p)
 		switch {
 		case err != nil:
@@ -176,7 +179,7 @@ func (mv *move) routeOfLast(g gap) route {
 }
 
 func (mv *move) leavesWithMachine(budget step.Budget) bool {
-	return budget.Forced && mv.wasReady && len(only(mv.services, servesOnlyThisNode)) < len(mv.services)
+	return budget.Forced && mv.wasReady && len(only(mv.services, needsNoSuccessor)) < len(mv.services)
 }
 
 func (mv *move) follow(ctx context.Context, r route) error {
@@ -221,6 +224,7 @@ func (mv *move) takeBack(ctx context.Context, why string) error {
 	mv.Balancers.RestorePod(mv.target())
 	mv.promised.Delete(mv.pod.UID)
 	mv.wasReady = mv.wasReady || kube.IsReady(mv.pod)
+	mv.facts.Unserved, mv.facts.WhyInServices, mv.facts.InServicesFix = nil, "", ""
 	mv.exit, mv.sticky, mv.stopClosing, mv.next = exit{}, stickyWait{}, nil, 0
 	mv.Changed()
 	return nil

@@ -151,7 +151,9 @@ func TestNoPodGoesWhileAnotherNodeHoldsItsLease(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deployDB(here, there)
 		w.restart()
-		_, unlock, _ := w.mover.lock(w.t.Context(), []string{"StatefulSet default/db"})
+		other := NewMover(w.t.Context(), w.mover.Options)
+		other.Node = there
+		_, unlock, _ := other.lock(w.t.Context(), []string{"StatefulSet default/db"})
 		w.want(unlock != nil, "the Lease")
 		w.move(15 * time.Second)
 		w.wantStopped()
@@ -179,4 +181,81 @@ func TestPooledConnectionsAreClosedOnlyByRequestAndInAForcedDrain(t *testing.T) 
 			w.wantProblems("a ConnectionsCut")
 		})
 	}
+}
+
+func TestOwnLeaseFromBeforeARestartHoldsNothingUp(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployDB(here, there)
+		w.restart()
+		_, _, _ = w.mover.lock(w.t.Context(), []string{"StatefulSet default/db"})
+		w.restart()
+		w.move(2 * time.Second)
+		w.wantStopped("db-0")
+	})
+}
+
+func TestPodThatBecomesTheLeaderInMidDrainIsJudgedAsOne(t *testing.T) {
+	inWorld(t, func(w *world) {
+		recreate(w.deployWeb(2, "a"))
+		w.add("other", there)
+		w.services = append(w.services, &kubeproxy.Service{Namespace: "default", Name: "leader", Selector: map[string]string{"role": "leader"}})
+		w.move(time.Second)
+		w.edit("a", func(pod *corev1.Pod) { pod.Labels["role"] = "leader" })
+		w.move(15 * time.Second)
+		w.wantStopped("a")
+		w.wantProblems("a NoEndpointElsewhere", "a StillInServices")
+	})
+}
+
+func TestEndlessStreamLeavesTimeForTheMembersBehindIt(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployDB(here, here, there)
+		w.services = kubeproxy.Services{{Namespace: "default", Name: "db", Selector: map[string]string{"app": "db"}}}
+		w.meter.inUse.Store(1)
+		w.meter.ongoing.Store(1)
+		w.move(100 * time.Second)
+		w.wantStopped()
+		w.move(40 * time.Second)
+		w.wantStopped("db-1")
+		w.remove("db-1")
+		w.add("db-1", there, member)
+		w.move(120 * time.Second)
+		w.wantStopped("db-1")
+		w.move(10 * time.Second)
+		w.wantProblems("db-0 ConnectionsCut", "db-1 ConnectionsCut")
+	})
+}
+
+func TestPodThatMustStopLeavesItsServicesFirstInSpiteOfItsBudget(t *testing.T) {
+	inWorld(t, func(w *world) {
+		recreate(w.deployWeb(2, "a"))
+		w.add("other", there)
+		w.allow(0)
+		w.move(245 * time.Second)
+		w.want(w.inService("a"), "the budget kept while there is time")
+		w.move(25 * time.Second)
+		w.wantStopped("a")
+		w.wantProblems("a BudgetOverridden")
+	})
+}
+
+func TestPodThatIsDialledWithoutAServiceIsNotClean(t *testing.T) {
+	for _, owner := range []string{"Task", "DaemonSet"} {
+		inWorld(t, func(w *world) {
+			w.add("a", here, ownedBy(owner))
+			w.otherMeter = &sender{stillMeter: w.meter, gap: time.Second, last: time.Now()}
+			w.move(time.Second)
+			w.wantProblems("a StillArriving")
+		})
+	}
+}
+
+func TestServiceForMetricsNeedsNoOtherEndpoint(t *testing.T) {
+	inWorld(t, func(w *world) {
+		recreate(w.deployWeb(1, "a"))
+		w.services[0].ForMetrics = true
+		w.move(15 * time.Second)
+		w.wantStopped("a")
+		w.wantProblems()
+	})
 }

@@ -27,7 +27,7 @@ func isStandby(pod *corev1.Pod, after time.Duration) bool {
 
 // standbyPatience is longer for a workload that is slow to start.
 func (mv *move) standbyPatience() time.Duration {
-	return min(max(standbyAfter, 2*timeToStart(mv.pod)), 2*standbyAfter)
+	return min(max(standbyAfter, 2*mv.startTakes), 2*standbyAfter)
 }
 
 // hasStandbys reports a workload in which only one pod was Ready when the drain began, beside others

@@ -12,7 +12,7 @@ import (
 )
 
 func (mv *move) awaitsMembers() bool {
-	return mv.plan.Method == OneAtATime && mv.boolAnnotation(AwaitMembersAnnotation, true)
+	return mv.workload.statefulSet != nil && (mv.plan.Method == OneAtATime || mv.plan.Keeps != "") && mv.boolAnnotation(AwaitMembersAnnotation, true)
 }
 
 // awaitMembers lets a member of a StatefulSet go only when every other is Ready, so that a quorum
@@ -25,7 +25,8 @@ func (mv *move) awaitMembers(p pass) (string, error) {
 	}
 	w.hasStandbys(members) // before any member goes
 	// A member that is down already costs the quorum nothing, and one that is marked has had its turn.
-	if !kube.IsReady(mv.pod) {
+	// One that must stop soon leaves its Services first.
+	if !kube.IsReady(mv.pod) || mv.outOfTime(p) && len(mv.services) > 0 {
 		return "", nil
 	}
 	if first := w.nextMember(); first != mv {

@@ -59,7 +59,7 @@ func (mv *move) keepStickyClients(p pass) (string, error) {
 	if !mv.sticky.announced {
 		// Turning new clients away is a disruption already.
 		if mv.plan.Method != Stay {
-			if waiting, err := mv.disrupt(p, nil); waiting != "" || err != nil {
+			if waiting, err := mv.disrupt(p, mv.outOfTime(p), nil); waiting != "" || err != nil {
 				return waiting, err
 			}
 		}

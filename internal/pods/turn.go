@@ -3,9 +3,11 @@ package pods
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
 // awaitTurn holds back the pods that go last, and those that must go one at a time.
@@ -68,4 +70,32 @@ func (mv *move) freeSlot() {
 		mv.replacing.Add(-1)
 		mv.Changed()
 	}
+}
+
+// queued counts the pods that can go only after this one: those of its workload, and any that a budget holds back.
+func (mv *move) queued(p pass) int {
+	if mv.isReplaced() || mv.plan.Method == Stay {
+		return 0
+	}
+	siblings := 0
+	for _, other := range mv.workload.moves {
+		if other != mv && other.plan.Method != Stay && !other.isStopping() && !other.exit.begun && !other.isProtected() {
+			siblings++
+		}
+	}
+	if mv.budgeted {
+		return max(siblings, p.refused)
+	}
+	return siblings
+}
+
+// shareEnds is when a pod must stop waiting for traffic that may never end, so that each pod behind it
+// has as long, and its successor the time to start.
+func (mv *move) shareEnds(p pass) time.Time {
+	if mv.plan.Method == Stay {
+		return p.budget.CloseBy()
+	}
+	end, behind := mv.stopBy(p), time.Duration(mv.queued(p))
+	since := slices.MaxFunc([]time.Time{p.budget.Start, mv.turnAt}, time.Time.Compare)
+	return since.Add((end.Sub(since) - behind*(mv.startTakes+2*usualExit+traffic.KubeProxySettle)) / (behind + 1))
 }

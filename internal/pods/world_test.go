@@ -323,12 +323,12 @@ func (b *podBalancers) RemovePod(pod lbderegister.Pod) (time.Time, string) {
 }
 
 // stillMeter sees no arrivals.
-type stillMeter struct{ inUse, gone, idleCloses atomic.Int32 }
+type stillMeter struct{ inUse, ongoing, gone, idleCloses atomic.Int32 }
 
 func (m *stillMeter) SetGone(addrs []netip.Addr) { m.gone.Store(int32(len(addrs))) }
 
 func (m *stillMeter) Read(_ context.Context, watches []conntrack.Watch) (conntrack.Reading, error) {
-	return conntrack.Reading{Summaries: slices.Repeat([]conntrack.Summary{{InUse: int(m.inUse.Load())}}, len(watches))}, nil
+	return conntrack.Reading{Summaries: slices.Repeat([]conntrack.Summary{{InUse: int(m.inUse.Load()), Ongoing: int(m.ongoing.Load())}}, len(watches))}, nil
 }
 
 func (m *stillMeter) Close(_ context.Context, _ []conntrack.Watch, which conntrack.Selection) (conntrack.Closed, error) {

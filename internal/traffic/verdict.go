@@ -27,6 +27,9 @@ const (
 	longestLook, longestProof = 30 * time.Second, time.Minute
 )
 
+// busyGap is shorter than the gaps that a few scrapers leave between them.
+const busyGap = 3 * time.Second
+
 // Gate is an entrance, and what is known of its removal.
 type Gate struct {
 	// Name is shown to people, and tells gates apart.
@@ -64,6 +67,8 @@ type Verdict struct {
 	InUse   int
 	// Ongoing counts those in use that are in one request, upload or download, as opposed to one after another.
 	Ongoing int
+	// Busy means that new connections are arriving faster than any poll's.
+	Busy bool
 	// Read means that a reading has included the gate.
 	Read bool
 	// Late counts the arrivals after the settle time, if they are more than a sparse poll. LateFrom sent the newest.
@@ -154,6 +159,7 @@ func judge(gate Gate, seen evidence, floor time.Duration, last Verdict) Verdict 
 		return Verdict{Read: true, QuietSince: cmp.Or(last.QuietSince, seen.at), Drained: true, unused: true}
 	}
 	verdict := Verdict{Read: true, InUse: seen.InUse, Ongoing: seen.Ongoing, Unseen: seen.why, UnseenFix: seen.fix, LastUsed: later(seen.LastArrival, seen.LastPayload)}
+	verdict.Busy = seen.UsualGap > 0 && seen.UsualGap < busyGap && seen.at.Sub(seen.LastArrival) < 2*busyGap
 	inUse := fmt.Sprintf("%d in use", seen.InUse)
 	if gate.RemovedAt.IsZero() {
 		verdict.Waiting, verdict.Detail = "its removal from the balancers", inUse

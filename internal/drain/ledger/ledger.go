@@ -46,6 +46,7 @@ const (
 	StillInServices  Reason = "StillInServices"
 	NoEndpoint       Reason = "NoEndpointElsewhere"
 	BudgetOverridden Reason = "BudgetOverridden"
+	DataLost         Reason = "DataLost"
 	WorkKilled       Reason = "WorkKilled"
 	MarkRemoved      Reason = "MarkRemoved"
 	NotMoved         Reason = "NotMoved"

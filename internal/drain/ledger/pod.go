@@ -18,6 +18,10 @@ type Pod struct {
 	Overrode string
 	// Protected says why it was not to be stopped before it had finished.
 	Protected string
+	// Data names the volume that it stayed for, and has lost all the same.
+	Data string
+	// Dialled means that clients were still connecting to it, though no Service selects it.
+	Dialled bool
 	// Sessions means that clients were still bound to it.
 	Sessions bool
 	Traffic
@@ -47,6 +51,8 @@ func (p Pod) Entry() Entry {
 	add(len(p.InServices) > 0, StillInServices, "was still in "+services(p.InServices)+" when it stopped, as "+p.WhyInServices, p.InServicesFix)
 	add(p.Overrode != "", BudgetOverridden, "went down in spite of "+p.Overrode, OverrodeFix)
 	add(p.Protected != "", WorkKilled, "was stopped before it had finished, though "+p.Protected, ProtectedFix)
+	add(p.Data != "", DataLost, "was stopped by somebody else, and lost "+p.Data, "keep that data on a persistent volume")
+	add(p.Dialled, StillArriving, "still got new connections when it stopped, and no Service selects it", "put it behind a Service that selects it, or move its clients first")
 	add(p.Sessions, ConnectionsCut, "may still have had bound clients", moreTime+", or raise nodeagent/sticky-limit")
 	// Traffic that was never turned away cannot have stopped, and that has been said.
 	p.Quiet = p.Quiet || len(p.Unserved)+len(p.InServices) > 0
