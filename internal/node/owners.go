@@ -24,7 +24,7 @@ func writers(node *corev1.Node, path ...string) (agent, other bool) {
 	for _, entry := range node.ManagedFields {
 		var fields fieldSet
 		// The API server's own name for whoever wrote before it kept track.
-		if entry.Manager == "before-first-apply" || entry.FieldsV1 == nil || json.Unmarshal(entry.FieldsV1.Raw, &fields) != nil {
+		if entry.Manager == "before-first-apply" || entry.FieldsV1 == nil || json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) != nil {
 			continue
 		}
 		for _, key := range path {

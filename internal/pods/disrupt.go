@@ -53,7 +53,7 @@ func (mv *move) disrupt(p pass, goesAnyway bool, act func(context.Context) (wait
 	}
 	mv.refusedBy = r.by
 	if r.by != "" && (!goesAnyway || r.mayPass && !mv.outOfTime(p) && !p.budget.Alone) {
-		return mv.whileRefused(p, r), nil
+		return mv.whileRefused(r), nil
 	}
 	waiting := ""
 	if act != nil {
@@ -99,7 +99,7 @@ func (mv *move) count(ctx context.Context, budgets []*policyv1.PodDisruptionBudg
 }
 
 // whileRefused returns what to wait for, unless waiting is not this pod's way.
-func (mv *move) whileRefused(p pass, r refusal) (waiting string) {
+func (mv *move) whileRefused(r refusal) (waiting string) {
 	mv.refusals++
 	switch {
 	case mv.plan.Pinned != "" && mv.plan.Method != Stay && !r.mayPass:

@@ -28,7 +28,7 @@ func (mv *move) evict(p pass) (string, error) {
 			return mv.stay("it keeps crashing, and "+by+" does not let it go", ""), nil
 		}
 		if by != "" || err != nil {
-			return mv.whileRefused(p, refusal{by: by, waiting: by, mayPass: true}), err
+			return mv.whileRefused(refusal{by: by, waiting: by, mayPass: true}), err
 		}
 		mv.evicted, mv.evictedAt = true, time.Now()
 		mv.Log.Info("evicted a pod", "pod", mv.name)

@@ -94,8 +94,7 @@ func (mv *move) evidence() ledger.Pod {
 		facts.Cut = 0
 	}
 	if mv.poolClosed != nil {
-		closed, _ := mv.poolClosed()
-		facts.Cut += closed
+		facts.Reset, _ = mv.poolClosed()
 	}
 	if reach := mv.Balancers.Reach(mv.target()); reach.Unseen != "" && mv.wasReady && len(mv.services) > 0 {
 		facts.Unseen, facts.UnseenFix = reach.Unseen, "see what the log says of the balancers"

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/test/lab"
 	"github.com/nodeagent/nodeagent/test/load"
@@ -71,7 +72,8 @@ func TestWorkloadConnectionsEndBetweenRequests(t *testing.T) {
 		if s.control {
 			return
 		}
-		s.wantOutcomeOf(s.lastDrain(n), report.Drained)
+		// The agent cannot see whether a request crossed a reset.
+		s.wantOnlyProblemsOf(n, ledger.ConnectionsCut, "hooked", "pooled")
 		for name, held := range busy {
 			if closed := endedBefore(held, fates.of(pods[name]).stopping); closed < len(held) {
 				s.t.Errorf("%s: only %d of %d connections were closed before the pod was stopped", name, closed, len(held))

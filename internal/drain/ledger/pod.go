@@ -1,6 +1,10 @@
 package ledger
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/nodeagent/nodeagent/internal/step"
+)
 
 // Pod is what a drain saw of one pod. Each text that has a fix beside it completes "as ...".
 type Pod struct {
@@ -22,6 +26,8 @@ type Pod struct {
 	Data string
 	// Dialled means that clients were still connecting to it, though no Service selects it.
 	Dialled bool
+	// Reset counts the pooled connections that were closed between two requests, as the pod asked.
+	Reset int
 	// Sessions means that clients were still bound to it.
 	Sessions bool
 	Traffic
@@ -53,6 +59,8 @@ func (p Pod) Entry() Entry {
 	add(p.Protected != "", WorkKilled, "was stopped before it had finished, though "+p.Protected, ProtectedFix)
 	add(p.Data != "", DataLost, "was stopped by somebody else, and lost "+p.Data, "keep that data on a persistent volume")
 	add(p.Dialled, StillArriving, "still got new connections when it stopped, and no Service selects it", "put it behind a Service that selects it, or move its clients first")
+	add(p.Reset > 0, ConnectionsCut, "had "+step.Count(p.Reset, "pooled connection")+" reset between two requests, which a request can have crossed",
+		"have the application or its clients limit how long a connection lives")
 	add(p.Sessions, ConnectionsCut, "may still have had bound clients", moreTime+", or raise nodeagent/sticky-limit")
 	// Traffic that was never turned away cannot have stopped, and that has been said.
 	p.Quiet = p.Quiet || len(p.Unserved)+len(p.InServices) > 0
