@@ -218,7 +218,7 @@ func (mv *move) gate() traffic.Gate {
 		return gate
 	}
 	gate.Settle = mv.settle()
-	if mv.exit.unused && gate.Settle == traffic.KubeProxySettle {
+	if mv.exit.unused {
 		gate.Settle = unusedSettle
 	}
 	return gate

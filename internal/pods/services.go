@@ -8,6 +8,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
 // exit is how far a pod has been taken away from its clients. takeBack clears it.
@@ -19,7 +20,7 @@ type exit struct {
 	// markedHere means that this run of the agent marked it.
 	markedHere                  bool
 	leftServices, leftBalancers time.Time
-	// unused means that it stays, and that the table showed no client of it when it left its Services.
+	// unused means that it stays, and had no client left when it left its Services.
 	unused bool
 	// keptBy are the Services that go on sending to it.
 	keptBy []*kubeproxy.Service
@@ -203,7 +204,8 @@ func (mv *move) follow(ctx context.Context, r route) error {
 	if r.leaves() {
 		mv.turnAwayNewClients()
 		mv.exit.leftServices = time.Now()
-		mv.exit.unused = mv.plan.Method == Stay && mv.verdict.Read && mv.verdict.LastUsed.IsZero() && mv.verdict.Unseen == ""
+		neverUsed := mv.verdict.Read && mv.verdict.LastUsed.IsZero() && mv.settle() == traffic.KubeProxySettle
+		mv.exit.unused = mv.plan.Method == Stay && mv.verdict.Unseen == "" && (neverUsed || mv.verdict.Drained)
 		mv.Log.Info("took a pod out of its Services", "pod", mv.name, "labels", r.drop)
 	}
 	return nil

@@ -259,3 +259,18 @@ func TestServiceForMetricsNeedsNoOtherEndpoint(t *testing.T) {
 		w.wantProblems()
 	})
 }
+
+func TestStayingTargetDoesNotWaitForItsBalancerTwice(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deployWeb(0)
+		w.add("daemon", here, ownedBy("DaemonSet"))
+		w.add("peer", there, ownedBy("DaemonSet"))
+		w.add("job", here, ownedBy("Task"), unlabelled)
+		w.balancers.reach = lbderegister.Reach{Direct: true, Settle: 20 * time.Second}
+		w.move(25 * time.Second)
+		w.remove("job")
+		w.move(5 * time.Second)
+		w.wantDone()
+		w.wantProblems()
+	})
+}
