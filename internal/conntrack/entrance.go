@@ -48,6 +48,8 @@ type Watch struct {
 	SettledAt time.Time
 	// IgnoreFrom are sources whose flows count for nothing, and are never closed.
 	IgnoreFrom []netip.Addr
+	// Checkers are sources whose flows count for nothing if they start after SettledAt.
+	Checkers []netip.Addr
 	// Insiders, if set, are such sources too, and so are the machine's own addresses.
 	Insiders *Networks
 	// ProbePorts has a port for each check that the machine itself makes. Untranslated flows from one

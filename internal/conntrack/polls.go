@@ -89,7 +89,7 @@ const (
 )
 
 func (w *Watch) hasRoles() bool {
-	return w.Insiders != nil || len(w.IgnoreFrom)+len(w.ProbePorts)+len(w.ScrapePorts)+len(w.SidePorts) > 0
+	return w.Insiders != nil || len(w.IgnoreFrom)+len(w.Checkers)+len(w.ProbePorts)+len(w.ScrapePorts)+len(w.SidePorts) > 0
 }
 
 func (m *matcher) roleOf(f *flow, w *Watch) role {
@@ -99,6 +99,8 @@ func (m *matcher) roleOf(f *flow, w *Watch) role {
 	}
 	switch {
 	case slices.Contains(w.IgnoreFrom, source), w.Insiders != nil && (m.everOwn[source] || w.Insiders.has(source)):
+		return ignored
+	case !w.SettledAt.IsZero() && f.start > w.SettledAt.UnixNano() && !f.pickedUp() && slices.Contains(w.Checkers, source):
 		return ignored
 	case m.isProbe(f, w):
 		return probe

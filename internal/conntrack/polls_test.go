@@ -112,3 +112,16 @@ func TestAScrapeThatEndsWithTheClientsFrameHoldsNothing(t *testing.T) {
 	follow(t, m, w, ongoingAfter+2*time.Second)
 	want(t, m, w, counts{})
 }
+
+func TestACheckersFlowsCountUntilTheSettleTime(t *testing.T) {
+	n := newNetwork(t, ipv4)
+	m, w := NewMeter(time.Minute), front(clusterPort)
+	n.connect(at(n.node, clusterPort)).ask()
+	w.Checkers, w.SettledAt = []netip.Addr{n.client}, time.Now()
+	for range 3 {
+		n.connect(at(n.node, clusterPort)).exchange().finish()
+	}
+	if s := want(t, m, w, counts{1, 0, 1}); s.Late != 0 {
+		t.Errorf("got %+v, want the checks left out", s)
+	}
+}

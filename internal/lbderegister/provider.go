@@ -67,6 +67,8 @@ type Group struct {
 	Members []Member
 	// Settle is the longest that this balancer is known to go on sending after a removal.
 	Settle time.Duration
+	// Checkers are the addresses from which the balancer goes on checking a target that it has let go of.
+	Checkers []netip.Addr
 	// Zonal means that traffic stays in the zone where it arrives, so each zone needs a target.
 	Zonal bool
 	// Recheck, if set, is how often to read the group again because it can forget a removal.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -34,6 +35,7 @@ type Balancers interface {
 	AwaitHealthy(pod lbderegister.Pod, others []lbderegister.Pod, need int) (group string)
 	CheckPod(pod lbderegister.Pod, budget step.Budget) (waiting string)
 	RemovePod(pod lbderegister.Pod) (at time.Time, waiting string)
+	PodCheckers(pod lbderegister.Pod) []netip.Addr
 	RestorePod(pod lbderegister.Pod)
 	ForgetPod(pod lbderegister.Pod)
 }

@@ -217,7 +217,7 @@ func (mv *move) gate() traffic.Gate {
 	if gate.RemovedAt.IsZero() {
 		return gate
 	}
-	gate.Settle = mv.settle()
+	gate.Settle, gate.Checkers = mv.settle(), mv.Balancers.PodCheckers(mv.target())
 	if mv.exit.unused {
 		gate.Settle = unusedSettle
 	}

@@ -307,6 +307,8 @@ func (*podBalancers) AwaitHealthy(lbderegister.Pod, []lbderegister.Pod, int) str
 func (*podBalancers) CheckPod(lbderegister.Pod, step.Budget) string                 { return "" }
 func (*podBalancers) ForgetPod(lbderegister.Pod)                                    {}
 
+func (*podBalancers) PodCheckers(lbderegister.Pod) []netip.Addr { return nil }
+
 func (b *podBalancers) RestorePod(pod lbderegister.Pod) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

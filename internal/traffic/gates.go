@@ -92,7 +92,7 @@ func (n *Node) gatesOf(entrances []kubeproxy.Entrance) []Gate {
 
 func (n *Node) gateOf(entrance kubeproxy.Entrance) Gate {
 	at, settle, leaves := n.Balancers.NodeRemoval(entrance.Port)
-	gate := Gate{Name: entrance.Name, RemovedAt: at, Settle: settle, port: entrance.Port, stays: !leaves}
+	gate := Gate{Name: entrance.Name, RemovedAt: at, Settle: settle, port: entrance.Port, stays: !leaves, Checkers: n.Balancers.NodeCheckers(entrance.Port)}
 	for _, flows := range entrance.Flows {
 		gate.Flows = append(gate.Flows, conntrack.Watch{Entrance: flows})
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -22,6 +23,8 @@ type Balancers interface {
 	NodePorts() []uint16
 	// NodeRemoval gives Gate's RemovedAt and Settle. leaves is false for a port that stays in service.
 	NodeRemoval(port uint16) (at time.Time, settle time.Duration, leaves bool)
+	// NodeCheckers gives Gate's Checkers.
+	NodeCheckers(port uint16) []netip.Addr
 	// Recheck has the balancers of a port read again.
 	Recheck(port uint16)
 }

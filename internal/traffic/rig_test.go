@@ -205,3 +205,5 @@ func (r *rig) wantLedger(want ...ledger.Reason) string {
 	}
 	return strings.Join(entries[0].Lines(), "\n")
 }
+
+func (*rig) NodeCheckers(uint16) []netip.Addr { return nil }

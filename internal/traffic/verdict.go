@@ -43,6 +43,8 @@ type Gate struct {
 	DrainedAt time.Time
 	// IgnoreFrom are sources whose flows are neither arrivals nor in use.
 	IgnoreFrom []netip.Addr
+	// Checkers are balancers that have let go of it, so that what they send after Settle is a health check.
+	Checkers []netip.Addr
 
 	// port is the node's own, for one of its entrances.
 	port uint16

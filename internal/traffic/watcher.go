@@ -215,7 +215,7 @@ func watchesOf(gates []Gate) []conntrack.Watch {
 				// Counting from now gives the moment as the kernel will stamp it, even if the time has been set.
 				watch.SettledAt = now.Add(gate.settledAt().Sub(now))
 			}
-			watch.IgnoreFrom = gate.IgnoreFrom
+			watch.IgnoreFrom, watch.Checkers = gate.IgnoreFrom, gate.Checkers
 			watch.Pool, watch.Closed = gate.pool, gate.closed
 			watches = append(watches, watch)
 		}

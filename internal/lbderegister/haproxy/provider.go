@@ -67,7 +67,9 @@ func (p *Provider) Find(ctx context.Context, subject lbderegister.Subject, found
 				if errs[n] != nil && try < findTries && step.Pause(ctx, nil, recheck) {
 					continue
 				}
+				checkers := instance(address).addrs(ctx, subject.NodeAddrs)
 				for _, group := range groups {
+					group.Checkers = checkers
 					found(group)
 				}
 				return

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"regexp"
 	"strings"
 	"time"
@@ -29,6 +30,23 @@ func checkName(name string) error {
 
 // instance is the address of one HAProxy's runtime API: host:port, or the path of a Unix socket.
 type instance string
+
+// addrs are those from which it is taken to reach its servers. With a Unix socket it runs on this node.
+func (i instance) addrs(ctx context.Context, node []netip.Addr) []netip.Addr {
+	host, _, err := net.SplitHostPort(string(i))
+	if err != nil {
+		return node
+	}
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	addrs, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host) // with none, its checks count as clients
+	for n := range addrs {
+		if addrs[n] = addrs[n].Unmap(); addrs[n].IsLoopback() {
+			return node
+		}
+	}
+	return addrs
+}
 
 // ask sends one command and returns the whole reply.
 func (i instance) ask(ctx context.Context, command string) (string, error) {
