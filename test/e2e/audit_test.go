@@ -22,8 +22,6 @@ type audit struct {
 
 	mu    sync.Mutex
 	nodes []*nodeHistory
-	// faults are the times in which the scenario itself made requests fail.
-	faults []*span
 }
 
 // A span is a stretch of time. One that has no end yet goes on.
@@ -95,23 +93,6 @@ func (s *stage) AddNode() *lab.Node {
 	return n
 }
 
-// beginFault says that the scenario is about to break what no drain could protect, such as a pod on
-// a node that stays. Until end is called, no loss counts against a drain. A power cut needs no call.
-func (s *stage) beginFault() (end func()) {
-	a, fault := s.audit, &span{from: time.Now()}
-	if a == nil {
-		return func() {}
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.faults = append(a.faults, fault)
-	return func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		fault.to = time.Now()
-	}
-}
-
 func (a *audit) readNodes() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -167,14 +148,14 @@ func (a *audit) departures() (all []departure) {
 // wantDrainedEarned blames a loss on each drain that it fell into. A client cannot tell which node
 // failed it, so it is enough that one of the nodes that were away at the time does not claim drained.
 func (s *stage) wantDrainedEarned(departures []departure) {
-	innocent := s.audit.faults
+	var innocent []span
 	for _, d := range departures {
 		if d.drain.Outcome != report.Drained {
-			innocent = append(innocent, &d.span)
+			innocent = append(innocent, d.span)
 		}
 	}
 	losses := slices.DeleteFunc(load.LossesSince(s.audit.began), func(l load.Loss) bool {
-		return slices.ContainsFunc(innocent, func(s *span) bool { return s.overlaps(l.Start, l.End) })
+		return slices.ContainsFunc(innocent, func(s span) bool { return s.overlaps(l.Start, l.End) })
 	})
 	for _, d := range departures {
 		own := slices.DeleteFunc(slices.Clone(losses), func(l load.Loss) bool { return !d.overlaps(l.Start, l.End) })
