@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/control"
-	"github.com/nodeagent/nodeagent/internal/journal"
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
 )
 
 // operate runs a command on a machine that has no kubeconfig and no agent, and has dir for both of the agent's.
@@ -89,7 +89,7 @@ func TestKubectlFlagsBecomeARequest(t *testing.T) {
 func TestReportReadsTheJournalWhenNoAgentRuns(t *testing.T) {
 	dir := t.TempDir()
 	journal.Open(dir, slog.New(slog.DiscardHandler)).Update(func(r *journal.Record) {
-		r.Last = &report.Drain{Trigger: "shutdown", Outcome: report.Incomplete, Notes: []string{"cut 2 connections"}}
+		r.Last = &api.Drain{Trigger: "shutdown", Outcome: api.Incomplete, Notes: []string{"cut 2 connections"}}
 	})
 	if output, code := operate(t, dir, "report"); code != 0 || !strings.Contains(output, "cut 2 connections") {
 		t.Errorf("report exited with %d: %s", code, output)

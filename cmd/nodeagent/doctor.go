@@ -8,10 +8,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/cli"
 	"github.com/nodeagent/nodeagent/internal/control"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
-	"github.com/nodeagent/nodeagent/internal/view"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // Each question costs a few writes of a Node, which reach every watcher of Nodes.
@@ -41,13 +41,13 @@ Without NODE it checks this node, or from a workstation every node.`,
 				failed = append(failed, visit.Node)
 			}
 			if t.json {
-				err = errors.Join(err, view.JSON(command.OutOrStdout(), visit, true))
+				err = errors.Join(err, cli.JSON(command.OutOrStdout(), visit, true))
 				continue
 			}
 			if i > 0 {
 				fmt.Fprintln(command.OutOrStdout())
 			}
-			view.Doctor(command.OutOrStdout(), visit)
+			cli.Doctor(command.OutOrStdout(), visit)
 		}
 		if len(failed) > 0 {
 			return badResult("a check has failed on " + step.List(failed))
@@ -56,7 +56,7 @@ Without NODE it checks this node, or from a workstation every node.`,
 	})
 }
 
-func (t *target) visit(ctx context.Context, node string) ([]report.Doctor, error) {
+func (t *target) visit(ctx context.Context, node string) ([]api.Doctor, error) {
 	if node == "" && !t.mayBeLocal() {
 		return t.visitAll(ctx)
 	}
@@ -68,10 +68,10 @@ func (t *target) visit(ctx context.Context, node string) ([]report.Doctor, error
 	if err != nil {
 		return nil, err
 	}
-	return []report.Doctor{*answer.Doctor}, nil
+	return []api.Doctor{*answer.Doctor}, nil
 }
 
-func (t *target) visitAll(ctx context.Context) ([]report.Doctor, error) {
+func (t *target) visitAll(ctx context.Context) ([]api.Doctor, error) {
 	cluster, err := t.cluster()
 	if err != nil {
 		return nil, err
@@ -83,7 +83,7 @@ func (t *target) visitAll(ctx context.Context) ([]report.Doctor, error) {
 	if len(names) > mostNodesToCheck {
 		return nil, fmt.Errorf("the cluster has more than %d nodes: name one, such as one that `%s status` shows as not protected", mostNodesToCheck, programName())
 	}
-	visits := make([]report.Doctor, len(names))
+	visits := make([]api.Doctor, len(names))
 	all, ctx := errgroup.WithContext(ctx)
 	all.SetLimit(checksAtOnce)
 	for i, name := range names {
@@ -95,8 +95,8 @@ func (t *target) visitAll(ctx context.Context) ([]report.Doctor, error) {
 			case errors.Is(err, control.ErrDenied) || ctx.Err() != nil:
 				return err
 			default:
-				visits[i] = report.Doctor{Node: name, Checks: []report.Check{{
-					Name: "agent", Result: report.CheckFailed, Message: err.Error(), Fix: "see that the agent runs on this node, and read its log",
+				visits[i] = api.Doctor{Node: name, Checks: []api.Check{{
+					Name: "agent", Result: api.CheckFailed, Message: err.Error(), Fix: "see that the agent runs on this node, and read its log",
 				}}}
 			}
 			return nil

@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/control"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/pods"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 func newDrainCommand() *cobra.Command {
@@ -40,7 +40,7 @@ The exit code is 2 if the drain does not end cleanly. Run it again to retry.`,
 		if err != nil {
 			return err
 		}
-		if reason := status.Protection.Reason; !flags.isDryRun() && (reason == report.ReasonObserveOnly || reason == report.ReasonControlPlane || reason == report.ReasonBadSettings) {
+		if reason := status.Protection.Reason; !flags.isDryRun() && (reason == api.ReasonObserveOnly || reason == api.ReasonControlPlane || reason == api.ReasonBadSettings) {
 			return fmt.Errorf("%s is not drained, as %s", agent.Node(), status.Protection.Message)
 		}
 		concerns, err := flags.checkConsent(command, agent, request)
@@ -88,31 +88,31 @@ func (t *target) rehearse(command *cobra.Command, agent control.Agent, request c
 	if request.TimeoutSeconds > 0 {
 		plan.TimeoutSeconds = request.TimeoutSeconds
 	}
-	var going, staying []report.PlannedPod
+	var going, staying []api.PlannedPod
 	for _, pod := range plan.Pods {
 		switch {
 		case slices.Contains(concerns.NotSelected, pod.Key()):
-			pod.Method, pod.Why, pod.Order, pod.LeavesServices, pod.Risks = report.MethodStay, pods.NotSelected, 0, false, nil
+			pod.Method, pod.Why, pod.Order, pod.LeavesServices, pod.Risks = api.MethodStay, pods.NotSelected, 0, false, nil
 		case slices.Contains(concerns.NoController, pod.Key()) && plan.Cordon:
-			pod.Method, pod.Why, pod.Order, pod.Risks = report.MethodEvict, "--force is given", 1, []string{ledger.WithFix("has no controller to bring it back", "give it one, or leave out --force")}
+			pod.Method, pod.Why, pod.Order, pod.Risks = api.MethodEvict, "--force is given", 1, []string{ledger.WithFix("has no controller to bring it back", "give it one, or leave out --force")}
 		}
-		if pod.Method == report.MethodStay {
+		if pod.Method == api.MethodStay {
 			staying = append(staying, pod)
 		} else {
 			going = append(going, pod)
 		}
 	}
-	slices.SortStableFunc(going, func(a, b report.PlannedPod) int { return a.Order - b.Order })
+	slices.SortStableFunc(going, func(a, b api.PlannedPod) int { return a.Order - b.Order })
 	plan.Pods = append(append(plan.Pods[:0], going...), staying...)
 	return t.printPlan(command, plan)
 }
 
-func (t *target) drain(command *cobra.Command, agent control.Agent, request control.Request, before report.Status) error {
+func (t *target) drain(command *cobra.Command, agent control.Agent, request control.Request, before api.Status) error {
 	// The same command again, as after Ctrl-C, only follows the drain that is running.
-	if running, _ := control.ParseRequest(before.Request); before.State == report.Draining && before.Request != "" && running != nil {
+	if running, _ := control.ParseRequest(before.Request); before.State == api.Draining && before.Request != "" && running != nil {
 		request.ID = running.ID
 	}
-	if before.State != report.Draining || *request.Value() != before.Request {
+	if before.State != api.Draining || *request.Value() != before.Request {
 		request.ID = control.NewID()
 		if err := agent.SetRequest(command.Context(), &request); err != nil {
 			return unsure(command, agent, err)
@@ -121,20 +121,20 @@ func (t *target) drain(command *cobra.Command, agent control.Agent, request cont
 	ours := *request.Value()
 	status, err := t.follow(command, agent, wait{
 		// Somebody else's request may take the place of this one, and drains the node as well.
-		begun: func(s report.Status) bool { return s.Request == ours || s.Request != before.Request },
-		ended: func(s report.Status) bool {
-			return s.State == report.Out || s.State != report.Draining && !isRequested(s)
+		begun: func(s api.Status) bool { return s.Request == ours || s.Request != before.Request },
+		ended: func(s api.Status) bool {
+			return s.State == api.Out || s.State != api.Draining && !isRequested(s)
 		},
 		goesOn: fmt.Sprintf("the drain goes on: %s shows it, and %s stops it", hint("status --watch", agent), hint("undo", agent)),
 	})
 	switch {
 	case err != nil:
 		return err
-	case status.State != report.Out:
+	case status.State != api.Out:
 		return badResult(fmt.Sprintf("the drain of %s was undone by somebody else", agent.Node()))
-	case status.Outcome == report.Skipped:
+	case status.Outcome == api.Skipped:
 		return badResult(fmt.Sprintf("the settings exempt %s from drains: %s withdraws the request", agent.Node(), hint("undo", agent)))
-	case status.Outcome != report.Drained:
+	case status.Outcome != api.Drained:
 		return badResult(fmt.Sprintf("the drain ended as %s, and the node stays out: run it again, or %s", status.Outcome, hint("undo", agent)))
 	}
 	tell(command, fmt.Sprintf("%s puts it back.", hint("undo", agent)))

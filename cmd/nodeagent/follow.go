@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/cli"
 	"github.com/nodeagent/nodeagent/internal/control"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/view"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // silencePatience outlasts a restart of the agent.
@@ -21,18 +21,18 @@ const silencePatience = time.Minute
 // wait is a command's following of what it has set going.
 type wait struct {
 	// begun is false for a status from before the agent took the command in, which is not shown.
-	begun, ended func(report.Status) bool
+	begun, ended func(api.Status) bool
 	// goesOn says what still happens if the command stops following.
 	goesOn string
 }
 
 // follow shows the node until the wait has ended, and returns the last status.
-func (t *target) follow(command *cobra.Command, agent control.Agent, w wait) (report.Status, error) {
-	screen := view.NewScreen(command.OutOrStdout())
-	var last report.Status
+func (t *target) follow(command *cobra.Command, agent control.Agent, w wait) (api.Status, error) {
+	screen := cli.NewScreen(command.OutOrStdout())
+	var last api.Status
 	var begun, ended bool
 	heard := time.Now()
-	err := agent.Watch(command.Context(), func(status report.Status) bool {
+	err := agent.Watch(command.Context(), func(status api.Status) bool {
 		last, begun = status, begun || w.begun(status)
 		if begun && status.Stale == "" {
 			heard = time.Now()
@@ -55,23 +55,23 @@ func (t *target) follow(command *cobra.Command, agent control.Agent, w wait) (re
 }
 
 // printResult is all that a command that changes something prints with --json.
-func (t *target) printResult(command *cobra.Command, status report.Status) error {
+func (t *target) printResult(command *cobra.Command, status api.Status) error {
 	if t.json {
-		return view.JSON(command.OutOrStdout(), status, true)
+		return cli.JSON(command.OutOrStdout(), status, true)
 	}
 	return nil
 }
 
 // tell writes a remark that is no part of the output.
 func tell(command *cobra.Command, text string) {
-	fmt.Fprintln(command.ErrOrStderr(), view.Harmless(text))
+	fmt.Fprintln(command.ErrOrStderr(), cli.Harmless(text))
 }
 
-func isRequested(status report.Status) bool {
-	return status.Request != "" || slices.ContainsFunc(status.HeldBy, func(h report.Hold) bool { return h.Trigger == notice.Request })
+func isRequested(status api.Status) bool {
+	return status.Request != "" || slices.ContainsFunc(status.HeldBy, func(h api.Hold) bool { return h.Trigger == trigger.Request })
 }
 
-func reasonsOf(holds []report.Hold) string {
+func reasonsOf(holds []api.Hold) string {
 	var reasons []string
 	for _, hold := range holds {
 		reasons = append(reasons, fmt.Sprintf("%s (trigger %s)", hold.Reason, hold.Trigger))

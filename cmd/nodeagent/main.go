@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodeagent/nodeagent/internal/view"
+	"github.com/nodeagent/nodeagent/internal/cli"
 )
 
 // version is set by the build.
@@ -77,7 +77,7 @@ func exitCode(err error, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(stderr, "nodeagent:", view.HarmlessLines(err.Error()))
+	fmt.Fprintln(stderr, "nodeagent:", cli.HarmlessLines(err.Error()))
 	if own, ok := errors.AsType[exit](err); ok {
 		return own.code
 	}

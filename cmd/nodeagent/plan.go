@@ -3,9 +3,9 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/cli"
 	"github.com/nodeagent/nodeagent/internal/control"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/view"
 )
 
 func newPlanCommand() *cobra.Command {
@@ -29,10 +29,10 @@ each pod and in what order, the risks, and how long a drain should take.`,
 	})
 }
 
-func (t *target) printPlan(command *cobra.Command, plan report.Plan) error {
+func (t *target) printPlan(command *cobra.Command, plan api.Plan) error {
 	if t.json {
-		return view.JSON(command.OutOrStdout(), plan, true)
+		return cli.JSON(command.OutOrStdout(), plan, true)
 	}
-	view.Plan(command.OutOrStdout(), plan)
+	cli.Plan(command.OutOrStdout(), plan)
 	return nil
 }

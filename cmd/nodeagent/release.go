@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/cli"
 	"github.com/nodeagent/nodeagent/internal/control"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
-	"github.com/nodeagent/nodeagent/internal/view"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // releasePatience is short because a machine that is released goes off.
@@ -52,13 +52,13 @@ On a node that has no nodeagent binary: sudo touch /run/nodeagent/release`,
 }
 
 // awaitRelease reads the stored report, which outlives the machine. Not seeing one is no failure.
-func (t *target) awaitRelease(command *cobra.Command, agent control.Agent, status report.Status) error {
+func (t *target) awaitRelease(command *cobra.Command, agent control.Agent, status api.Status) error {
 	ctx := command.Context()
 	for end := time.Now().Add(releasePatience); time.Now().Before(end) && step.Pause(ctx, nil, 200*time.Millisecond); {
 		if last, _ := agent.Last(ctx); last != nil && last.Ended.After(status.Time) {
 			status.EndWith(last)
 			if !t.json {
-				view.Report(command.OutOrStdout(), agent.Node(), *last)
+				cli.Report(command.OutOrStdout(), agent.Node(), *last)
 			}
 			break
 		}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodeagent/nodeagent/internal/cli"
 	"github.com/nodeagent/nodeagent/internal/control"
-	"github.com/nodeagent/nodeagent/internal/view"
 )
 
 func newReportCommand() *cobra.Command {
@@ -35,9 +35,9 @@ works while the node is off, and on the node it reads the journal.`,
 		case last == nil:
 			return fmt.Errorf("no drain of %s is on record", agent.Node())
 		case t.json:
-			return view.JSON(command.OutOrStdout(), last, true)
+			return cli.JSON(command.OutOrStdout(), last, true)
 		}
-		view.Report(command.OutOrStdout(), agent.Node(), *last)
+		cli.Report(command.OutOrStdout(), agent.Node(), *last)
 		return nil
 	})
 }

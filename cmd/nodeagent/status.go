@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/cli"
 	"github.com/nodeagent/nodeagent/internal/control"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/view"
 )
 
 func newStatusCommand() *cobra.Command {
@@ -47,10 +47,10 @@ are protected, which are draining, and why any is not.`,
 	return command
 }
 
-func askStatus(ctx context.Context, agent control.Agent) (report.Status, error) {
+func askStatus(ctx context.Context, agent control.Agent) (api.Status, error) {
 	answer, err := agent.Ask(ctx, control.Question{Kind: control.AskStatus})
 	if err != nil {
-		return report.Status{}, err
+		return api.Status{}, err
 	}
 	return *answer.Status, nil
 }
@@ -64,21 +64,21 @@ func (t *target) showNode(command *cobra.Command, agent control.Agent) error {
 	case err != nil:
 		return err
 	case t.json:
-		return view.JSON(command.OutOrStdout(), status, true)
+		return cli.JSON(command.OutOrStdout(), status, true)
 	}
-	view.NewScreen(command.OutOrStdout()).Status(status)
+	cli.NewScreen(command.OutOrStdout()).Status(status)
 	return nil
 }
 
 func (t *target) watchNode(command *cobra.Command, agent control.Agent) error {
-	screen := view.NewScreen(command.OutOrStdout())
-	var last report.Status
+	screen := cli.NewScreen(command.OutOrStdout())
+	var last api.Status
 	var writeErr error
-	err := agent.Watch(command.Context(), func(status report.Status) bool {
+	err := agent.Watch(command.Context(), func(status api.Status) bool {
 		if last.Time = status.Time; !t.json {
 			screen.Follow(status)
 		} else if !reflect.DeepEqual(status, last) {
-			writeErr = view.JSON(command.OutOrStdout(), status, false)
+			writeErr = cli.JSON(command.OutOrStdout(), status, false)
 		}
 		last = status
 		return writeErr == nil
@@ -86,7 +86,7 @@ func (t *target) watchNode(command *cobra.Command, agent control.Agent) error {
 	switch {
 	case command.Context().Err() == nil:
 		return errors.Join(err, writeErr)
-	case last.State == report.Draining:
+	case last.State == api.Draining:
 		return exit{exitInterrupted, fmt.Sprintf("stopped watching; the drain goes on, and %s cuts it short", hint("release", agent))}
 	}
 	return exit{exitInterrupted, "stopped watching"}
@@ -98,21 +98,21 @@ func (t *target) showCluster(command *cobra.Command, watch bool) error {
 		return err
 	}
 	ctx, out := command.Context(), command.OutOrStdout()
-	screen := view.NewScreen(out)
+	screen := cli.NewScreen(out)
 	if !watch {
 		nodes, err := cluster.Statuses(ctx)
 		switch {
 		case err != nil:
 			return err
 		case t.json:
-			return view.JSON(out, nodes, true)
+			return cli.JSON(out, nodes, true)
 		}
 		screen.Cluster(nodes)
 		return nil
 	}
-	err = cluster.WatchStatuses(ctx, time.Second, func(nodes []report.Status) error {
+	err = cluster.WatchStatuses(ctx, time.Second, func(nodes []api.Status) error {
 		if t.json {
-			return view.JSON(out, nodes, false)
+			return cli.JSON(out, nodes, false)
 		}
 		screen.FollowCluster(nodes)
 		return nil

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 )
 
 func newUndoCommand() *cobra.Command {
@@ -27,8 +27,8 @@ The exit code is 2 if another trigger, such as a shutdown, still holds it out.`,
 			return unsure(command, agent, err)
 		}
 		status, err := t.follow(command, agent, wait{
-			begun:  func(s report.Status) bool { return !isRequested(s) },
-			ended:  func(s report.Status) bool { return s.State == report.InService || len(s.HeldBy) > 0 },
+			begun:  func(s api.Status) bool { return !isRequested(s) },
+			ended:  func(s api.Status) bool { return s.State == api.InService || len(s.HeldBy) > 0 },
 			goesOn: fmt.Sprintf("no drain is requested now, and an agent on %s puts back what it changed", agent.Node()),
 		})
 		if err == nil && len(status.HeldBy) > 0 {

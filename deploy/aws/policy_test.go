@@ -13,12 +13,12 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/awsclient"
+	"github.com/nodeagent/nodeagent/internal/cloud/aws"
+	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/lbderegister/elb"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/notice/ec2"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 )
 
@@ -39,8 +39,8 @@ func (emptyCluster) Store(context.Context, []byte, string) error     { return ni
 
 type slowDrain struct{}
 
-func (slowDrain) Notify(n notice.Notice) { time.AfterFunc(time.Minute, n.Release) }
-func (slowDrain) Withdraw(notice.Source) {}
+func (slowDrain) Notify(n trigger.Notice) { time.AfterFunc(time.Minute, n.Release) }
+func (slowDrain) Withdraw(trigger.Source) {}
 
 func TestADrainUsesExactlyWhatThePolicyAllows(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -73,7 +73,7 @@ func TestADrainUsesExactlyWhatThePolicyAllows(t *testing.T) {
 		if err != nil {
 			t.Error(err)
 		}
-		for _, trigger := range ec2.Triggers(client, settings, log) {
+		for _, trigger := range aws.Triggers(client, settings, log) {
 			go trigger.Watch(ctx, slowDrain{})
 		}
 		asg.Terminate(node)

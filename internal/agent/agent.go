@@ -13,13 +13,13 @@ import (
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/drain"
-	"github.com/nodeagent/nodeagent/internal/duty"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/host"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
-	"github.com/nodeagent/nodeagent/internal/journal"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // Options say where the agent runs.
@@ -97,7 +97,7 @@ func (a *agent) connect(ctx context.Context) {
 
 // Run returns once stop has ended and no shutdown is being held.
 func Run(stop context.Context, options Options) error {
-	a, post := newAgent(options), duty.At(options.RunDir)
+	a, post := newAgent(options), host.NewInstanceLock(options.RunDir)
 	defer post.Leave() // last, so that the next agent finds the ports free
 	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
 	cover, endCover := context.WithCancel(ctx)
@@ -129,7 +129,7 @@ func Run(stop context.Context, options Options) error {
 		hurry()
 		a.drainer.Recheck(a.self.Lifted) // a notice must not rest on a drain that no longer stands
 	}}}
-	var inbox, shutdownInbox notice.Inbox = held.Inbox, held
+	var inbox, shutdownInbox trigger.Inbox = held.Inbox, held
 	switch {
 	case a.Source.UndoOnly:
 		inbox, shutdownInbox = deaf{}, deaf{}

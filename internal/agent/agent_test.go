@@ -13,22 +13,22 @@ import (
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/notice"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 func TestACloudShortensOnlyTheDefaultTimeoutOfAPowerOff(t *testing.T) {
 	const aws, gce = "aws:///us-east-1a/i-1", "gce://project/zone/name"
 	for name, c := range map[string]struct {
 		providerID, annotation string
-		source                 notice.Source
+		source                 trigger.Source
 		setting, want          time.Duration
 	}{
-		"no cloud":   {"", "", notice.Shutdown, 5 * time.Minute, 5 * time.Minute},
-		"EC2":        {aws, "", notice.Shutdown, 5 * time.Minute, 170 * time.Second},
-		"GCE":        {gce, "", notice.Shutdown, 5 * time.Minute, 110 * time.Second},
-		"a hook":     {aws, "", notice.LifecycleHook, 5 * time.Minute, 5 * time.Minute},
-		"a setting":  {aws, "", notice.Shutdown, time.Hour, time.Hour},
-		"the Node's": {gce, "9m", notice.Shutdown, time.Hour, 9 * time.Minute},
+		"no cloud":   {"", "", trigger.Shutdown, 5 * time.Minute, 5 * time.Minute},
+		"EC2":        {aws, "", trigger.Shutdown, 5 * time.Minute, 170 * time.Second},
+		"GCE":        {gce, "", trigger.Shutdown, 5 * time.Minute, 110 * time.Second},
+		"a hook":     {aws, "", trigger.LifecycleHook, 5 * time.Minute, 5 * time.Minute},
+		"a setting":  {aws, "", trigger.Shutdown, time.Hour, time.Hour},
+		"the Node's": {gce, "9m", trigger.Shutdown, time.Hour, 9 * time.Minute},
 	} {
 		self, settings := &corev1.Node{Spec: corev1.NodeSpec{ProviderID: c.providerID}}, config.Default()
 		if settings.Timeout = c.setting; c.annotation != "" {
@@ -52,16 +52,16 @@ func TestNotReadyWithoutTheLock(t *testing.T) {
 }
 
 // slowInbox releases each notice after a minute.
-type slowInbox struct{ notice.Inbox }
+type slowInbox struct{ trigger.Inbox }
 
-func (slowInbox) Notify(n notice.Notice) { time.AfterFunc(time.Minute, n.Release) }
+func (slowInbox) Notify(n trigger.Notice) { time.AfterFunc(time.Minute, n.Release) }
 
 func TestSIGTERMWaitsOnlyForAShutdownThatIsBeingHeld(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began, hold, log := time.Now(), &shutdownHold{Inbox: slowInbox{}}, slog.New(slog.DiscardHandler)
 		hold.outlast(log)
 		released := false
-		hold.Notify(notice.Notice{Release: func() { released = true }})
+		hold.Notify(trigger.Notice{Release: func() { released = true }})
 		if hold.outlast(log); !released || time.Since(began) != time.Minute {
 			t.Errorf("stopped after %s; released: %t", time.Since(began), released)
 		}

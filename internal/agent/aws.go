@@ -7,13 +7,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/nodeagent/nodeagent/internal/awsclient"
+	"github.com/nodeagent/nodeagent/internal/cloud/aws"
+	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
 	"github.com/nodeagent/nodeagent/internal/doctor"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/lbderegister/elb"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/notice/ec2"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 func (a *agent) onAWS(ctx context.Context, self *corev1.Node) (platform, error) {
@@ -26,29 +26,29 @@ func (a *agent) onAWS(ctx context.Context, self *corev1.Node) (platform, error) 
 		return platform{}, err
 	}
 	settings := a.Config.AWS
-	aws := platform{triggers: ec2.Triggers(client, settings, a.Log)}
+	found := platform{triggers: aws.Triggers(client, settings, a.Log)}
 	checks := doctor.AWS{Client: client, Settings: settings, ObserveOnly: a.Config.ObserveOnly}
-	for source, on := range map[notice.Source]bool{
-		notice.LifecycleHook:  settings.AutoScaling,
-		notice.Spot:           settings.Spot,
-		notice.ScheduledEvent: settings.ScheduledEvents.Enabled,
-		notice.Rebalance:      settings.Rebalance.Enabled,
+	for source, on := range map[trigger.Source]bool{
+		trigger.LifecycleHook:  settings.AutoScaling,
+		trigger.Spot:           settings.Spot,
+		trigger.ScheduledEvent: settings.ScheduledEvents.Enabled,
+		trigger.Rebalance:      settings.Rebalance.Enabled,
 	} {
 		if on {
-			aws.sources = append(aws.sources, source)
+			found.sources = append(found.sources, source)
 		}
 	}
 	if settings.LoadBalancers {
 		provider := elb.New(client, settings, awsCluster{a.Client, a.Namespace}, a.Log)
-		aws.providers, aws.learn = []lbderegister.Provider{provider}, provider.Learn
+		found.providers, found.learn = []lbderegister.Provider{provider}, provider.Learn
 		checks.Balancers = provider
 	}
 	if a.Config.ObserveOnly {
 		// Learning writes the shared record, and the hook's trigger sends heartbeats.
-		aws.triggers, aws.learn = ec2.Listeners(client, settings, a.Log), nil
+		found.triggers, found.learn = aws.Listeners(client, settings, a.Log), nil
 	}
-	aws.checks = []doctor.Checker{checks.Metadata, checks.IAM, checks.Hook}
-	return aws, nil
+	found.checks = []doctor.Checker{checks.Metadata, checks.IAM, checks.Hook}
+	return found, nil
 }
 
 // awsCluster implements elb.Cluster.

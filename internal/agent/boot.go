@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/control"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // proxyPatience is how long a node with no kube-proxy stays out of service after a boot.
@@ -21,12 +21,12 @@ type urgentInbox struct {
 	hurry func()
 }
 
-func (i urgentInbox) Notify(n notice.Notice) {
+func (i urgentInbox) Notify(n trigger.Notice) {
 	i.hurry()
 	i.Drains.Notify(n)
 }
 
-func (i urgentInbox) Renew(ctx context.Context, n notice.Notice) {
+func (i urgentInbox) Renew(ctx context.Context, n trigger.Notice) {
 	i.hurry()
 	i.Drains.Renew(ctx, n)
 }

@@ -4,12 +4,12 @@ import (
 	"context"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 type drainView interface {
-	Current() (drain report.Drain, running bool)
+	Current() (drain api.Drain, running bool)
 	Changed() <-chan struct{}
 }
 

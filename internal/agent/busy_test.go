@@ -5,8 +5,8 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 type switchedDrain struct {
@@ -14,8 +14,8 @@ type switchedDrain struct {
 	changed step.Signal
 }
 
-func (d *switchedDrain) Current() (report.Drain, bool) { return report.Drain{}, d.running.Load() }
-func (d *switchedDrain) Changed() <-chan struct{}      { return d.changed.Next() }
+func (d *switchedDrain) Current() (api.Drain, bool) { return api.Drain{}, d.running.Load() }
+func (d *switchedDrain) Changed() <-chan struct{}   { return d.changed.Next() }
 
 func TestEachDrainIsOneJobWhileItRuns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

@@ -10,18 +10,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/doctor"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // platform is what a cloud or a balancer adds to the agent.
 type platform struct {
 	providers []lbderegister.Provider
-	triggers  []notice.Trigger
+	triggers  []trigger.Trigger
 	// sources are those that the triggers answer for.
-	sources []notice.Source
+	sources []trigger.Source
 	// learn runs in the background until its ctx ends.
 	learn func(context.Context)
 	// checks are the doctor's.
@@ -34,8 +34,8 @@ var clouds = []func(*agent, context.Context, *corev1.Node) (platform, error){
 	(*agent).onGCP,
 }
 
-var cloudSources = []notice.Source{
-	notice.LifecycleHook, notice.Spot, notice.ScheduledEvent, notice.Rebalance, notice.Preemption, notice.Maintenance,
+var cloudSources = []trigger.Source{
+	trigger.LifecycleHook, trigger.Spot, trigger.ScheduledEvent, trigger.Rebalance, trigger.Preemption, trigger.Maintenance,
 }
 
 // providerList holds the providers, which are known only once the Node has been read.
@@ -66,7 +66,7 @@ func (l *providerList) get(ctx context.Context) ([]lbderegister.Provider, error)
 }
 
 // watchCloud starts the cloud that the Node names. A cloud controller can set that name late.
-func (a *agent) watchCloud(ctx context.Context, inbox notice.Inbox) {
+func (a *agent) watchCloud(ctx context.Context, inbox trigger.Inbox) {
 	var background sync.WaitGroup
 	defer background.Wait()
 	providers := a.haproxyProviders()
@@ -78,7 +78,7 @@ func (a *agent) watchCloud(ctx context.Context, inbox notice.Inbox) {
 		a.providers.changed.Wake()
 	}
 	a.self.Follow(ctx, func(self *corev1.Node) bool {
-		var watched []notice.Source
+		var watched []trigger.Source
 		var checks []doctor.Checker
 		for _, cloud := range clouds {
 			found, err := cloud(a, ctx, self)

@@ -7,9 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 const (
@@ -74,13 +74,13 @@ func (a *agent) conditionsDue(ctx context.Context, self *corev1.Node) (due []cor
 		heldBack = true
 	}
 
-	if drained.Reason == report.ReasonInService {
+	if drained.Reason == api.ReasonInService {
 		due, err = a.self.WithoutForeign(ctx, due...)
 	}
 
 	switch protection := a.protectionIn(standing); {
 	case standing.Forced && standing.Running && !protection.Protected: // a resumed drain has only the keeper's lock
-	case protection.Protected, protection.Reason == report.ReasonMachineLeaving, a.Source.UndoOnly:
+	case protection.Protected, protection.Reason == api.ReasonMachineLeaving, a.Source.UndoOnly:
 		state.unprotectedSince = time.Time{}
 		due = append(due, node.ProtectionCondition(protection, a.inPod()))
 	case state.unprotectedSince.IsZero():
@@ -108,12 +108,12 @@ func (a *agent) awaitConditions(ctx context.Context) {
 // publishStop keeps a node whose agent was removed from looking protected.
 func (a *agent) publishStop(ctx context.Context) {
 	self, err := a.self.Live()
-	if err != nil || node.Condition(self, report.ConditionProtected).Status != corev1.ConditionTrue {
+	if err != nil || node.Condition(self, api.ConditionProtected).Status != corev1.ConditionTrue {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	stopped := node.ProtectionCondition(report.Protection{Reason: report.ReasonAgentStopped, Message: "the agent was stopped"}, a.inPod())
+	stopped := node.ProtectionCondition(api.Protection{Reason: api.ReasonAgentStopped, Message: "the agent was stopped"}, a.inPod())
 	stopped.Status = corev1.ConditionUnknown
 	_ = a.self.SetConditions(ctx, stopped) // its permissions may have gone first
 }

@@ -11,11 +11,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/control"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 type controlState struct {
@@ -30,7 +30,7 @@ type controlState struct {
 }
 
 // serveControl serves the commands until ctx ends.
-func (a *agent) serveControl(ctx context.Context, inbox notice.Inbox) {
+func (a *agent) serveControl(ctx context.Context, inbox trigger.Inbox) {
 	a.control.studyTurn, a.control.studyRate = semaphore.NewWeighted(1), rate.NewLimiter(rate.Every(2*time.Second), 20)
 	drains, ok := inbox.(control.Drains)
 	if !ok {
@@ -98,7 +98,7 @@ func (a *agent) study(ctx context.Context, kind control.Kind) (control.Answer, e
 
 // publishReport starts to put the report on the Node, where it can be read while the node is off.
 // It runs beside the drain's other last words, which share its second.
-func (a *agent) publishReport(ctx context.Context, drain report.Drain) (wait func()) {
+func (a *agent) publishReport(ctx context.Context, drain api.Drain) (wait func()) {
 	var writing sync.WaitGroup
 	writing.Go(func() {
 		if a.writeReport(ctx, drain) != nil {
@@ -108,7 +108,7 @@ func (a *agent) publishReport(ctx context.Context, drain report.Drain) (wait fun
 	return writing.Wait
 }
 
-func (a *agent) writeReport(ctx context.Context, drain report.Drain) error {
+func (a *agent) writeReport(ctx context.Context, drain api.Drain) error {
 	value := control.LastDrainValue(drain)
 	if self, err := a.self.Get(); err == nil && self.Annotations[control.LastDrainAnnotation] == value {
 		return nil

@@ -4,19 +4,19 @@ import (
 	"context"
 	"slices"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/doctor"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/lbderegister/elb"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // doctor checks what a drain depends on, and changes nothing.
-func (a *agent) doctor(ctx context.Context) report.Doctor {
+func (a *agent) doctor(ctx context.Context) api.Doctor {
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
 	self, _ := a.self.Get() // the check of RBAC says why not
-	shutdown := doctor.Shutdown{Settings: a.Config, Status: a.shutdown.Status(), Timeout: a.timeout(notice.Shutdown), Exempt: a.exempt(), Node: self}
+	shutdown := doctor.Shutdown{Settings: a.Config, Status: a.shutdown.Status(), Timeout: a.timeout(trigger.Shutdown), Exempt: a.exempt(), Node: self}
 	shutdown.UndoOnly = a.Source.UndoOnly
 	traffic := doctor.Traffic{Settings: a.Config}
 	rbac := doctor.RBAC{Client: a.Client, Settings: a.Config, Node: a.Node, Namespace: a.Namespace}

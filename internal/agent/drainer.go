@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain"
-	"github.com/nodeagent/nodeagent/internal/journal"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 func (a *agent) newDrainer() *drain.Drainer {
@@ -29,7 +29,7 @@ func (a *agent) newDrainer() *drain.Drainer {
 func (a *agent) partsToDrain(ctx context.Context, notes *step.Notes, changed func()) drain.Parts {
 	parts := a.newParts(ctx, notes, changed)
 	a.latest.Store(parts)
-	if a.drainer.Standing().Drain.Outcome != report.Drained {
+	if a.drainer.Standing().Drain.Outcome != api.Drained {
 		go a.noteKubeletsShutdown(ctx, notes)
 	}
 	forDrain := drain.Parts{Node: a.self, Turns: a.newTurns(ctx), Balancers: parts.balancers, Entrances: parts.entrances, PodLedger: parts.mover}

@@ -5,11 +5,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/cloud/gcp"
+	"github.com/nodeagent/nodeagent/internal/cloud/gcp/gcpclient"
 	"github.com/nodeagent/nodeagent/internal/doctor"
-	"github.com/nodeagent/nodeagent/internal/gcpclient"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/lbderegister/neg"
-	"github.com/nodeagent/nodeagent/internal/notice/gce"
 )
 
 func (a *agent) onGCP(_ context.Context, self *corev1.Node) (platform, error) {
@@ -18,15 +18,15 @@ func (a *agent) onGCP(_ context.Context, self *corev1.Node) (platform, error) {
 		return platform{}, nil
 	}
 	client := gcpclient.New(instance)
-	var gcp platform
-	gcp.triggers, gcp.sources = gce.Triggers(client, a.Config.GCP, a.nodeHasGPU, a.Log)
-	if len(gcp.triggers) > 0 {
-		gcp.checks = []doctor.Checker{doctor.GCP{Client: client}.Metadata}
+	var found platform
+	found.triggers, found.sources = gcp.Triggers(client, a.Config.GCP, a.nodeHasGPU, a.Log)
+	if len(found.triggers) > 0 {
+		found.checks = []doctor.Checker{doctor.GCP{Client: client}.Metadata}
 	}
 	if a.Config.GCP.EndpointGroups {
-		gcp.providers = []lbderegister.Provider{neg.New(client)}
+		found.providers = []lbderegister.Provider{neg.New(client)}
 	}
-	return gcp, nil
+	return found, nil
 }
 
 func (a *agent) nodeHasGPU() bool {

@@ -7,10 +7,10 @@ import (
 	"net/netip"
 	"sync"
 
-	"github.com/nodeagent/nodeagent/internal/agentcheck"
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/lbderegister/haproxy"
+	"github.com/nodeagent/nodeagent/internal/lbderegister/haproxy/agentcheck"
 )
 
 func (a *agent) haproxyProviders() []lbderegister.Provider {

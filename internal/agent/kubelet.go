@@ -7,14 +7,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeagent/nodeagent/internal/kubelet"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/host"
 )
 
 // kubeletWarning names the problem, and the fix for this node's platform.
 func (a *agent) kubeletWarning() string {
 	self, _ := a.self.Get() // Fix does without
-	return kubelet.Problem + ": " + kubelet.Fix(self)
+	return host.KubeletProblem + ": " + host.KubeletFix(self)
 }
 
 // kubeletStopsPods is true in a shutdown that kubelet answers too.
@@ -55,13 +55,13 @@ func (a *agent) watchKubelet(ctx context.Context) {
 func (a *agent) fixKubelet(ctx context.Context) {
 	err := errors.New("kubelet's --config-dir is not known: set the chart's value kubelet.configDir, or KUBELET_CONFIG_DIR in host mode")
 	if a.KubeletConfigDir != "" {
-		err = kubelet.TurnOff(ctx, a.KubeletConfigDir)
+		err = host.TurnOff(ctx, a.KubeletConfigDir)
 	}
 	if err != nil {
 		a.warn("KubeletNotChanged", "kubelet's graceful node shutdown cannot be turned off: "+err.Error())
 		return
 	}
-	const done = "restarted kubelet with its graceful node shutdown turned off by the drop-in " + kubelet.DropInName
+	const done = "restarted kubelet with its graceful node shutdown turned off by the drop-in " + host.DropInName
 	a.Log.Info(done)
 	a.events.OnNode(corev1.EventTypeNormal, "KubeletRestarted", done)
 }

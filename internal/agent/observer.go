@@ -8,13 +8,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 )
 
 // observer implements drain.Observer.
 type observer struct{ *agent }
 
-func (o observer) Planned(drain report.Drain) {
+func (o observer) Planned(drain api.Drain) {
 	o.draining.Store(o.exempt() == "")
 	o.shutdown.PublishDeadline(drain.Deadline)
 	o.signalPlanned(drain)
@@ -22,10 +22,10 @@ func (o observer) Planned(drain report.Drain) {
 		fmt.Sprintf("Draining within %s, as %s", time.Until(drain.Deadline).Round(time.Second), drain.Reason))
 }
 
-func (o observer) Ended(ctx context.Context, drain report.Drain) {
+func (o observer) Ended(ctx context.Context, drain api.Drain) {
 	o.shutdown.PublishDeadline(time.Time{})
 	kind := corev1.EventTypeNormal
-	if drain.Outcome == report.Incomplete || drain.Outcome == report.Failed {
+	if drain.Outcome == api.Incomplete || drain.Outcome == api.Failed {
 		kind = corev1.EventTypeWarning
 	}
 	o.events.OnNode(kind, "DrainEnded", "The drain has ended: "+drain.Summary())

@@ -10,7 +10,7 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
-	"github.com/nodeagent/nodeagent/internal/prestop"
+	"github.com/nodeagent/nodeagent/internal/pods/hook"
 )
 
 func (a *agent) servePreStop(ctx context.Context, background *sync.WaitGroup) error {
@@ -23,7 +23,7 @@ func (a *agent) servePreStop(ctx context.Context, background *sync.WaitGroup) er
 		return fmt.Errorf("%w: choose another port with the setting preStop.port", err)
 	}
 	local := a.localPods()
-	hooks := prestop.Start(ctx, prestop.Options{
+	hooks := hook.Start(ctx, hook.Options{
 		Settings:    settings,
 		StreamGrace: a.Config.Pods.StreamGrace,
 		Pods:        local.Items,

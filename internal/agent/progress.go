@@ -6,9 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/control"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
@@ -25,7 +25,7 @@ type progressLog struct {
 	parts  *drainParts
 	due    step.Pace
 	trends map[string]trend
-	last   atomic.Pointer[report.Progress]
+	last   atomic.Pointer[api.Progress]
 }
 
 type trend struct {
@@ -33,11 +33,11 @@ type trend struct {
 	lastUsed time.Time
 }
 
-func (p *progressLog) latest() report.Progress {
+func (p *progressLog) latest() api.Progress {
 	if last := p.last.Load(); last != nil {
 		return *last
 	}
-	return report.Progress{}
+	return api.Progress{}
 }
 
 // sample takes nil between drains.
@@ -50,19 +50,19 @@ func (p *progressLog) sample(parts *drainParts) {
 		return
 	}
 	next := p.latest()
-	next.Balancers, next.MoreBalancers = foremost(parts.balancers.Progress(), func(a, b report.BalancerProgress) int {
+	next.Balancers, next.MoreBalancers = foremost(parts.balancers.Progress(), func(a, b api.BalancerProgress) int {
 		return cmp.Or(trueFirst(a.Left < a.Targets, b.Left < b.Targets), cmp.Compare(a.Name, b.Name))
 	})
 	for i := range next.Balancers {
 		next.Balancers[i].Error = control.Clip(next.Balancers[i].Error, longestWait)
 	}
 	if p.due.Due(time.Second) || len(next.Entrances) == 0 {
-		next.Entrances, next.MoreEntrances = foremost(p.entrances(parts.watcher.Verdicts()), func(a, b report.EntranceProgress) int {
+		next.Entrances, next.MoreEntrances = foremost(p.entrances(parts.watcher.Verdicts()), func(a, b api.EntranceProgress) int {
 			return cmp.Or(trueFirst(a.Waiting != "", b.Waiting != ""), trueFirst(a.Trend != nil, b.Trend != nil), cmp.Compare(a.Name, b.Name))
 		})
 	}
 	if pods, ok := parts.mover.Progress(); ok {
-		next.Pods, next.MorePods = foremost(pods, func(a, b report.PodProgress) int {
+		next.Pods, next.MorePods = foremost(pods, func(a, b api.PodProgress) int {
 			return cmp.Or(trueFirst(a.Waiting != "", b.Waiting != ""), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 		})
 		for i := range next.Pods {
@@ -73,8 +73,8 @@ func (p *progressLog) sample(parts *drainParts) {
 }
 
 // entrances keeps a trend only for those that have had traffic, as most of a large cluster's have none.
-func (p *progressLog) entrances(verdicts map[string]traffic.Verdict) []report.EntranceProgress {
-	var all []report.EntranceProgress
+func (p *progressLog) entrances(verdicts map[string]traffic.Verdict) []api.EntranceProgress {
+	var all []api.EntranceProgress
 	trends := map[string]trend{}
 	for name, verdict := range verdicts {
 		t, flows := p.trends[name], verdict.InUse
@@ -86,7 +86,7 @@ func (p *progressLog) entrances(verdicts map[string]traffic.Verdict) []report.En
 			t = trend{inUse: slices.Concat(t.inUse[max(len(t.inUse)-trendLength+1, 0):], []int{flows}), lastUsed: verdict.LastUsed}
 			trends[name] = t
 		}
-		entrance := report.EntranceProgress{Name: name, InUse: verdict.InUse, Trend: t.inUse}
+		entrance := api.EntranceProgress{Name: name, InUse: verdict.InUse, Trend: t.inUse}
 		if !verdict.Drained {
 			entrance.Waiting = cmp.Or(verdict.Waiting, "a second reading")
 		}

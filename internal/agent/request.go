@@ -11,8 +11,8 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/control"
 	"github.com/nodeagent/nodeagent/internal/kube"
-	"github.com/nodeagent/nodeagent/internal/notice"
 	"github.com/nodeagent/nodeagent/internal/pods"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // requests is made on first use, as a drain that is resumed can need it before serveControl runs.
@@ -27,17 +27,17 @@ func (a *agent) requests() *control.Requests {
 }
 
 // onlyNotified is the inbox of an agent that does not drain.
-type onlyNotified struct{ notice.Inbox }
+type onlyNotified struct{ trigger.Inbox }
 
-func (o onlyNotified) Renew(_ context.Context, n notice.Notice) { o.Notify(n) }
+func (o onlyNotified) Renew(_ context.Context, n trigger.Notice) { o.Notify(n) }
 
 // requestedTimeout is zero unless the request in force has a timeout of its own.
 func (a *agent) requestedTimeout() time.Duration {
 	return time.Duration(a.requests().InForce().TimeoutSeconds) * time.Second
 }
 
-func (a *agent) drainTimeout(source notice.Source) time.Duration {
-	if source == notice.Request {
+func (a *agent) drainTimeout(source trigger.Source) time.Duration {
+	if source == trigger.Request {
 		if timeout := a.requestedTimeout(); timeout > 0 {
 			return timeout
 		}
@@ -55,7 +55,7 @@ func (a *agent) podChoices() pods.Choices {
 
 func (a *agent) heldByOthers() bool {
 	drain := a.journal.Record().Drain
-	return drain != nil && slices.ContainsFunc(drain.Notices, func(n notice.Notice) bool { return n.Source != notice.Request })
+	return drain != nil && slices.ContainsFunc(drain.Notices, func(n trigger.Notice) bool { return n.Source != trigger.Request })
 }
 
 func choicesOf(request control.Request) pods.Choices {

@@ -18,11 +18,11 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/control"
-	"github.com/nodeagent/nodeagent/internal/duty"
-	"github.com/nodeagent/nodeagent/internal/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/host"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 const (
@@ -148,7 +148,7 @@ func (a *agent) failOneStart() error {
 // giveWay keeps an agent with bad settings off duty while another has it, or may be about to restart.
 // It is false if stop ends first.
 func (a *agent) giveWay(stop context.Context) bool {
-	if _, alive := duty.Peek(a.RunDir); !alive {
+	if _, alive := host.Peek(a.RunDir); !alive {
 		return true
 	}
 	a.announceStart()
@@ -160,7 +160,7 @@ func (a *agent) giveWay(stop context.Context) bool {
 		if !step.Pause(stop, nil, time.Second) {
 			return false
 		}
-		if _, alive := duty.Peek(a.RunDir); alive {
+		if _, alive := host.Peek(a.RunDir); alive {
 			lastAlive = time.Now()
 		}
 	}
@@ -171,7 +171,7 @@ func (a *agent) giveWay(stop context.Context) bool {
 // this boot that cannot be watched without settings.
 func (a *agent) onlyUndo(ctx context.Context) {
 	earlier := a.journal.Record().Drain
-	if earlier != nil && earlier.Boot == a.boot && slices.ContainsFunc(earlier.Notices, func(n notice.Notice) bool { return n.Source != notice.Request }) {
+	if earlier != nil && earlier.Boot == a.boot && slices.ContainsFunc(earlier.Notices, func(n trigger.Notice) bool { return n.Source != trigger.Request }) {
 		return
 	}
 	for changed := a.self.Changed.Next(); a.mayBeRequested(); changed = a.self.Changed.Next() {

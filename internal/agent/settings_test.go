@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/config"
-	"github.com/nodeagent/nodeagent/internal/duty"
+	"github.com/nodeagent/nodeagent/internal/host"
 )
 
 func withSettings(t *testing.T, options Options, text string) *agent {
@@ -68,7 +68,7 @@ func TestBadSettingsNeverPassTheProbe(t *testing.T) {
 		settings := options.Config
 		options = withSettings(t, options, "timout: 1m").Options
 		options.Config.Listen = settings.Listen
-		if old := duty.At(options.RunDir); !alone {
+		if old := host.NewInstanceLock(options.RunDir); !alone {
 			t.Cleanup(old.Leave)
 			if err := old.Take(); err != nil {
 				t.Fatal(err)
@@ -78,7 +78,7 @@ func TestBadSettingsNeverPassTheProbe(t *testing.T) {
 		go func() { ended <- Run(t.Context(), options) }()
 		t.Cleanup(func() { <-ended })
 		awaitProbe(t, options.ProbeFile, "timout")
-		if holder, _ := duty.Peek(options.RunDir); alone != (holder.Listen != "") || holder.Drains {
+		if holder, _ := host.Peek(options.RunDir); alone != (holder.Listen != "") || holder.Drains {
 			t.Errorf("alone: %t; on duty is %+v", alone, holder)
 		}
 	}

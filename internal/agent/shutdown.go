@@ -6,19 +6,19 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // shutdownHold passes the shutdown trigger's notices on, and knows whether one is being held.
 type shutdownHold struct {
-	notice.Inbox
+	trigger.Inbox
 	holding atomic.Bool
 	changed step.Signal
 }
 
-func (h *shutdownHold) Notify(n notice.Notice) {
+func (h *shutdownHold) Notify(n trigger.Notice) {
 	release := n.Release
 	n.Release = func() {
 		release()
@@ -28,7 +28,7 @@ func (h *shutdownHold) Notify(n notice.Notice) {
 	h.Inbox.Notify(n)
 }
 
-func (h *shutdownHold) Withdraw(source notice.Source) {
+func (h *shutdownHold) Withdraw(source trigger.Source) {
 	h.set(false)
 	h.Inbox.Withdraw(source)
 }
@@ -49,16 +49,16 @@ func (h *shutdownHold) outlast(log *slog.Logger) {
 	}
 }
 
-func (a *agent) watchShutdown(ctx context.Context, inbox notice.Inbox) {
+func (a *agent) watchShutdown(ctx context.Context, inbox trigger.Inbox) {
 	if a.holdsShutdowns() {
-		a.shutdown.SetTimeout(a.timeout(notice.Shutdown))
+		a.shutdown.SetTimeout(a.timeout(trigger.Shutdown))
 	} else if err := inhibit.StandDown(a.RunDir); err != nil {
 		a.Log.Warn("the keeper may still hold a shutdown", "cause", err)
 	}
 	if a.Config.Triggers.Shutdown {
 		a.shutdown.Watch(ctx, inbox)
 	} else {
-		inbox.Withdraw(notice.Shutdown)
+		inbox.Withdraw(trigger.Shutdown)
 	}
 }
 

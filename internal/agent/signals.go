@@ -8,13 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/metrics"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/outcome"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
-	"github.com/nodeagent/nodeagent/internal/wall"
-	"github.com/nodeagent/nodeagent/internal/webhook"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/telemetry/metrics"
+	"github.com/nodeagent/nodeagent/internal/telemetry/outcome"
+	"github.com/nodeagent/nodeagent/internal/telemetry/wall"
+	"github.com/nodeagent/nodeagent/internal/telemetry/webhook"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // remindEvery separates the lines to terminals in one shutdown.
@@ -81,7 +81,7 @@ func (a *agent) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 	_, _ = w.Write(state.Page())
 }
 
-func (a *agent) signalPlanned(drain report.Drain) {
+func (a *agent) signalPlanned(drain api.Drain) {
 	s := a.signalling()
 	if s.announced.Swap(true) {
 		return
@@ -91,7 +91,7 @@ func (a *agent) signalPlanned(drain report.Drain) {
 	s.webhook.Send(webhook.Started(a.Node, drain))
 }
 
-func (a *agent) signalEnded(ctx context.Context, drain report.Drain) {
+func (a *agent) signalEnded(ctx context.Context, drain api.Drain) {
 	s := a.signalling()
 	s.announced.Store(false)
 	s.drains.Add(string(drain.Outcome))
@@ -106,7 +106,7 @@ func (a *agent) signalEnded(ctx context.Context, drain report.Drain) {
 	}
 }
 
-func (a *agent) postOutcome(ctx context.Context, drain report.Drain, tried func()) {
+func (a *agent) postOutcome(ctx context.Context, drain api.Drain, tried func()) {
 	s := a.signalling()
 	if err := s.board.Post(ctx, outcome.Of(a.Node, drain), tried); err != nil && ctx.Err() == nil {
 		s.failures.Add(metrics.SignalOutcome)
@@ -145,10 +145,10 @@ func (a *agent) tellTerminalsOfDrain(ctx context.Context) {
 	}
 }
 
-func (a *agent) drainHoldsShutdown(drain report.Drain) bool {
-	if drain.Trigger == notice.Shutdown {
+func (a *agent) drainHoldsShutdown(drain api.Drain) bool {
+	if drain.Trigger == trigger.Shutdown {
 		return true
 	}
 	state := a.journal.Record().Drain
-	return state != nil && slices.ContainsFunc(state.Notices, func(n notice.Notice) bool { return n.Source == notice.Shutdown })
+	return state != nil && slices.ContainsFunc(state.Notices, func(n trigger.Notice) bool { return n.Source == trigger.Shutdown })
 }

@@ -13,12 +13,12 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/config"
-	"github.com/nodeagent/nodeagent/internal/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
 	"github.com/nodeagent/nodeagent/internal/kube"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/webhook"
+	"github.com/nodeagent/nodeagent/internal/telemetry/webhook"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 func TestADrainIsAnnouncedOnce(t *testing.T) {
@@ -33,14 +33,14 @@ func TestADrainIsAnnouncedOnce(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, events := agentWithWebhook(t)
-			earlier := &journal.Drain{Boot: journal.BootID(a.RunDir), Notices: []notice.Notice{{Source: notice.Shutdown}}}
+			earlier := &journal.Drain{Boot: journal.BootID(a.RunDir), Notices: []trigger.Notice{{Source: trigger.Shutdown}}}
 			c.earlier(earlier)
 			a.journal.Update(func(r *journal.Record) { r.Drain = earlier })
 			for range 2 {
-				drain := report.Drain{Trigger: notice.Shutdown, Started: time.Now(), Deadline: time.Now().Add(time.Minute)}
+				drain := api.Drain{Trigger: trigger.Shutdown, Started: time.Now(), Deadline: time.Now().Add(time.Minute)}
 				a.signalPlanned(drain)
 				a.signalPlanned(drain) // a nearer deadline
-				drain.Ended, drain.Outcome = time.Now(), report.Drained
+				drain.Ended, drain.Outcome = time.Now(), api.Drained
 				a.signalEnded(t.Context(), drain)
 			}
 			for limit := time.Now().Add(20 * time.Second); len(events()) < len(c.want) && time.Now().Before(limit); {

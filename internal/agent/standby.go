@@ -11,9 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/duty"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/host"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 // dutyPoll is about how long a node is without an acting agent in an update. A lock is held meanwhile.
@@ -24,13 +24,13 @@ func (a *agent) holdsShutdowns() bool { return a.Config.Triggers.Shutdown && !a.
 
 // awaitDuty returns once no other agent acts on this node, or false if stop ends first.
 // The lock that it takes meanwhile lasts until cover ends, and through a shutdown that is pending then.
-func (a *agent) awaitDuty(stop, cover context.Context, post *duty.Post, background *sync.WaitGroup) bool {
+func (a *agent) awaitDuty(stop, cover context.Context, post *host.InstanceLock, background *sync.WaitGroup) bool {
 	if a.Source.Problem != nil && !a.giveWay(stop) {
 		return false
 	}
 	err := post.Take()
-	if errors.Is(err, duty.ErrTaken) {
-		holder, _ := duty.Peek(a.RunDir)
+	if errors.Is(err, host.ErrTaken) {
+		holder, _ := host.Peek(a.RunDir)
 		a.Log.Info("standing by until the agent on duty stops", "itsVersion", holder.Version)
 		if err = a.standBy(stop, cover, post, background); stop.Err() != nil {
 			return false
@@ -44,7 +44,7 @@ func (a *agent) awaitDuty(stop, cover context.Context, post *duty.Post, backgrou
 	return true
 }
 
-func (a *agent) standBy(stop, cover context.Context, post *duty.Post, background *sync.WaitGroup) error {
+func (a *agent) standBy(stop, cover context.Context, post *host.InstanceLock, background *sync.WaitGroup) error {
 	var unfit atomic.Pointer[error]
 	if a.holdsShutdowns() {
 		unfit.Store(new(errNoLockYet))
@@ -64,11 +64,11 @@ func (a *agent) standBy(stop, cover context.Context, post *duty.Post, background
 	}
 	var health *http.Server
 	for step.Pause(stop, nil, dutyPoll) {
-		if err := post.Take(); !errors.Is(err, duty.ErrTaken) {
+		if err := post.Take(); !errors.Is(err, host.ErrTaken) {
 			return err
 		}
 		// An update waits for this agent's lock only where it would otherwise lose one.
-		holder, _ := duty.Peek(a.RunDir)
+		holder, _ := host.Peek(a.RunDir)
 		if problem := unfit.Load(); a.Source.Problem != nil {
 			a.probe.set(a.Source.Problem)
 		} else if problem != nil && holder.Locked {
@@ -103,12 +103,12 @@ func (a *agent) serveStandby(ctx context.Context) *http.Server {
 	return server
 }
 
-func (a *agent) publishDuty(post *duty.Post) {
-	post.Publish(duty.Holder{Version: a.Version, Listen: a.Config.Listen, Drains: a.holdsShutdowns(), Locked: a.shutdown.Status().Held})
+func (a *agent) publishDuty(post *host.InstanceLock) {
+	post.Publish(host.Holder{Version: a.Version, Listen: a.Config.Listen, Drains: a.holdsShutdowns(), Locked: a.shutdown.Status().Held})
 }
 
 // followLock keeps the next agent informed, and calls locked once the standby's lock is not needed.
-func (a *agent) followLock(ctx context.Context, post *duty.Post, locked func()) {
+func (a *agent) followLock(ctx context.Context, post *host.InstanceLock, locked func()) {
 	for {
 		changed := a.shutdownChanged.Next()
 		if a.publishDuty(post); a.shutdown.Status().Held {

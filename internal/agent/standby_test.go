@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/config"
-	"github.com/nodeagent/nodeagent/internal/duty"
+	"github.com/nodeagent/nodeagent/internal/host"
 )
 
 // busless are the options of an agent that cannot reach logind.
@@ -50,18 +50,18 @@ func TestAStandbyHoldsUpAnUpdateOnlyIfALockWouldBeLost(t *testing.T) {
 	}
 	options.Config.Listen = free.Addr().String()
 	_ = free.Close()
-	old, post := duty.At(options.RunDir), duty.At(options.RunDir)
+	old, post := host.NewInstanceLock(options.RunDir), host.NewInstanceLock(options.RunDir)
 	if err := old.Take(); err != nil {
 		t.Fatal(err)
 	}
-	old.Publish(duty.Holder{Locked: true, Listen: "127.0.0.1:1"})
+	old.Publish(host.Holder{Locked: true, Listen: "127.0.0.1:1"})
 	var background sync.WaitGroup
 	t.Cleanup(background.Wait)
 	onDuty := make(chan bool, 1)
 	background.Go(func() { onDuty <- newAgent(options).awaitDuty(t.Context(), t.Context(), post, &background) })
 
 	awaitProbe(t, options.ProbeFile, "cannot reach the system bus")
-	old.Publish(duty.Holder{Listen: "127.0.0.1:1"})
+	old.Publish(host.Holder{Listen: "127.0.0.1:1"})
 	awaitProbe(t, options.ProbeFile, "<nil>")
 	request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+options.Config.Listen+"/readyz", nil)
 	reply, err := http.DefaultClient.Do(request)
@@ -89,7 +89,7 @@ func TestUninstallRefusesAndDestroysNothing(t *testing.T) {
 		"its name does not show": func(o *Options) string { o.StateDir = filepath.Dir(o.StateDir); return `{"version": 1}` },
 		"from a newer nodeagent": func(*Options) string { return `{"version": 99}` },
 		"an agent still runs": func(o *Options) string {
-			post := duty.At(o.RunDir)
+			post := host.NewInstanceLock(o.RunDir)
 			t.Cleanup(post.Leave)
 			_ = post.Take() // the uninstall shows whether it worked
 			return `{"version": 1}`

@@ -6,26 +6,26 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 // standing is the drainer's, except that a drain counts as clean only while it stands. The report stays as it was.
 func (a *agent) standing() drain.Standing {
 	standing := a.drainer.Standing()
-	amend := func(outcome report.Outcome, name, why string) {
+	amend := func(outcome api.Outcome, name, why string) {
 		standing.Drain.Outcome, standing.Running = outcome, false
 		standing.Drain.Steps = append(slices.Clone(standing.Drain.Steps),
-			report.Step{Name: name, State: step.StateFailed, Text: why, Started: standing.Drain.Ended, Ended: standing.Drain.Ended})
+			api.Step{Name: name, State: step.StateFailed, Text: why, Started: standing.Drain.Ended, Ended: standing.Drain.Ended})
 	}
 	if state := a.journal.Record().Drain; state != nil && a.leftAsItIs.Load() {
-		standing = drain.Standing{Drain: report.Drain{Reason: "the settings cannot be used", Started: state.Started, Ended: state.Started}}
-		amend(report.Failed, "settings", "the node stays as it is while its drain may be wanted")
-	} else if standing.Drain.Outcome == report.Drained && state != nil && state.Ended && state.DrainedAt.IsZero() {
+		standing = drain.Standing{Drain: api.Drain{Reason: "the settings cannot be used", Started: state.Started, Ended: state.Started}}
+		amend(api.Failed, "settings", "the node stays as it is while its drain may be wanted")
+	} else if standing.Drain.Outcome == api.Drained && state != nil && state.Ended && state.DrainedAt.IsZero() {
 		standing.Drain.Reason = cmp.Or(a.self.Lifted(standing.Drain), "somebody has lifted the cordon or the label")
-		amend(report.Incomplete, "since", standing.Drain.Reason+": drain it again, or withdraw the trigger")
+		amend(api.Incomplete, "since", standing.Drain.Reason+": drain it again, or withdraw the trigger")
 	}
 	return standing
 }
@@ -64,8 +64,8 @@ func (a *agent) followMarks(ctx context.Context) {
 }
 
 // liftedSince adds to what the Node shows a mark that was lifted and set again, which voids a drain that has ended.
-func (a *agent) liftedSince(own string) func(report.Drain) string {
-	return func(last report.Drain) string {
+func (a *agent) liftedSince(own string) func(api.Drain) string {
+	return func(last api.Drain) string {
 		if last.Outcome == "" {
 			return a.self.Lifted(last)
 		}

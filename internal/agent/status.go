@@ -5,23 +5,23 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/control"
-	"github.com/nodeagent/nodeagent/internal/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 // status makes no call.
-func (a *agent) status() report.Status {
+func (a *agent) status() api.Status {
 	// The request is read first, so that the drain beside it is never an older one.
-	status := report.Status{Node: a.Node, Time: time.Now(), Version: a.Version, Request: a.requests().ActedOn()}
+	status := api.Status{Node: a.Node, Time: time.Now(), Version: a.Version, Request: a.requests().ActedOn()}
 	standing := a.standing()
 	status.Protection = a.protectionIn(standing)
 	record := a.journal.Record()
 	if record.Drain != nil && record.Drain.Boot == a.boot {
 		for _, n := range record.Drain.Notices {
-			status.HeldBy = append(status.HeldBy, report.Hold{Trigger: n.Source, Reason: n.Reason})
+			status.HeldBy = append(status.HeldBy, api.Hold{Trigger: n.Source, Reason: n.Reason})
 		}
 	}
 	switch {
@@ -30,15 +30,15 @@ func (a *agent) status() report.Status {
 		if !running {
 			drain = standing.Drain
 		}
-		status.State, status.Drain, status.Progress = report.Draining, control.Abridged(drain), a.control.progress.latest()
+		status.State, status.Drain, status.Progress = api.Draining, control.Abridged(drain), a.control.progress.latest()
 		return status
-	case standing.Drain.Outcome != "" && standing.Drain.Outcome != report.Cancelled:
-		status.State, status.Outcome, status.Last = report.Out, standing.Drain.Outcome, control.Abridged(standing.Drain)
+	case standing.Drain.Outcome != "" && standing.Drain.Outcome != api.Cancelled:
+		status.State, status.Outcome, status.Last = api.Out, standing.Drain.Outcome, control.Abridged(standing.Drain)
 		return status
 	case record.Drain != nil && !a.Config.ObserveOnly:
-		status.State, status.Message = report.Returning, a.leftToUndo(record)
+		status.State, status.Message = api.Returning, a.leftToUndo(record)
 	default:
-		status.State = report.InService
+		status.State = api.InService
 		if self, err := a.self.Get(); err == nil && self.Spec.Unschedulable && self.Annotations[node.CordonedAnnotation] == "" {
 			status.Message = "somebody else has cordoned it: `kubectl uncordon " + a.Node + "` takes that back"
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/notice"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // powerOffLimits are by the scheme of the provider ID. Each fits inside the time after which that
@@ -19,7 +19,7 @@ var powerOffLimits = map[string]time.Duration{
 	"gce": 110 * time.Second,
 }
 
-func (a *agent) timeout(source notice.Source) time.Duration {
+func (a *agent) timeout(source trigger.Source) time.Duration {
 	self, err := a.self.Get()
 	if err != nil {
 		return a.Config.Timeout
@@ -28,13 +28,13 @@ func (a *agent) timeout(source notice.Source) time.Duration {
 	return timeout
 }
 
-func timeoutOf(self *corev1.Node, settings config.Config, source notice.Source) (time.Duration, error) {
+func timeoutOf(self *corev1.Node, settings config.Config, source trigger.Source) (time.Duration, error) {
 	own, err := node.OwnTimeout(self, settings.NodeGroups)
 	if own > 0 {
 		return own, err
 	}
 	cloud, _, _ := strings.Cut(self.Spec.ProviderID, "://")
-	if limit, ok := powerOffLimits[cloud]; ok && source == notice.Shutdown && settings.Timeout == config.Default().Timeout {
+	if limit, ok := powerOffLimits[cloud]; ok && source == trigger.Shutdown && settings.Timeout == config.Default().Timeout {
 		return limit, err
 	}
 	return settings.Timeout, err
@@ -45,7 +45,7 @@ func (a *agent) followTimeout(ctx context.Context) {
 	var last time.Duration
 	var lastProblem string
 	a.self.Follow(ctx, func(self *corev1.Node) bool {
-		timeout, err := timeoutOf(self, a.Config, notice.Shutdown)
+		timeout, err := timeoutOf(self, a.Config, trigger.Shutdown)
 		if timeout != last && a.holdsShutdowns() {
 			a.shutdown.SetTimeout(timeout)
 			a.Log.Info("a shutdown will be held for up to " + timeout.String())

@@ -3,8 +3,8 @@ package agent
 import (
 	"context"
 
+	"github.com/nodeagent/nodeagent/internal/drain/turn"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/turn"
 )
 
 // turns implements drain.Turns.

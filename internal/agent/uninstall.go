@@ -10,15 +10,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/agentcheck"
 	"github.com/nodeagent/nodeagent/internal/conntrack"
-	"github.com/nodeagent/nodeagent/internal/duty"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/host"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
-	"github.com/nodeagent/nodeagent/internal/journal"
-	"github.com/nodeagent/nodeagent/internal/kubelet"
+	"github.com/nodeagent/nodeagent/internal/lbderegister/haproxy/agentcheck"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // dutyPatience is how long an uninstall waits for an agent that has been told to stop.
@@ -34,13 +33,13 @@ func Uninstall(ctx context.Context, options Options) error {
 			return fmt.Errorf("%q would be removed whole, and its name does not show that it is nodeagent's own", dir)
 		}
 	}
-	post := duty.At(a.RunDir)
+	post := host.NewInstanceLock(a.RunDir)
 	defer post.Leave()
 	err := post.Take()
-	for end := time.Now().Add(dutyPatience); errors.Is(err, duty.ErrTaken) && !step.Passed(end) && step.Pause(ctx, nil, dutyPoll); {
+	for end := time.Now().Add(dutyPatience); errors.Is(err, host.ErrTaken) && !step.Passed(end) && step.Pause(ctx, nil, dutyPoll); {
 		err = post.Take()
 	}
-	if errors.Is(err, duty.ErrTaken) {
+	if errors.Is(err, host.ErrTaken) {
 		return errors.New("an agent still runs on this node: stop its unit or its pod first")
 	}
 	if err != nil {
@@ -69,8 +68,8 @@ func Uninstall(ctx context.Context, options Options) error {
 // deaf is the inbox of an agent that only undoes, which wants a cloud's balancers but not its notices.
 type deaf struct{}
 
-func (deaf) Notify(notice.Notice)   {}
-func (deaf) Withdraw(notice.Source) {}
+func (deaf) Notify(trigger.Notice)   {}
+func (deaf) Withdraw(trigger.Source) {}
 
 // putBack runs the drainer until it has undone whatever there was.
 func (a *agent) putBack(ctx context.Context) error {
@@ -108,7 +107,7 @@ func (a *agent) cleanHost(ctx context.Context) error {
 		return fmt.Errorf("cannot restore logind's delay cap: %w", err)
 	}
 	if a.KubeletConfigDir != "" {
-		if err := kubelet.Restore(ctx, a.KubeletConfigDir); err != nil {
+		if err := host.Restore(ctx, a.KubeletConfigDir); err != nil {
 			return err
 		}
 	}

@@ -13,7 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 )
 
 const (
@@ -78,18 +78,18 @@ func unpack(packed string) (Answer, error) {
 }
 
 // LastDrainValue is the report as LastDrainAnnotation holds it.
-func LastDrainValue(drain report.Drain) string {
+func LastDrainValue(drain api.Drain) string {
 	_, value := abridge(drain)
 	return value
 }
 
 // Abridged cuts a report's texts, and then its notes, until it fits on a Node.
-func Abridged(drain report.Drain) *report.Drain {
+func Abridged(drain api.Drain) *api.Drain {
 	short, _ := abridge(drain)
 	return &short
 }
 
-func abridge(whole report.Drain) (report.Drain, string) {
+func abridge(whole api.Drain) (api.Drain, string) {
 	for longest, notes, entries := maxLastDrain, len(whole.Notes), len(whole.Ledger); ; {
 		drain := whole
 		// The notes have the ledger's problems too, so it gives way to them.
@@ -126,12 +126,12 @@ func Clip(text string, limit int) string {
 	return strings.ToValidUTF8(text[:limit], "") + "..."
 }
 
-func lastDrainOf(node *corev1.Node) (*report.Drain, error) {
+func lastDrainOf(node *corev1.Node) (*api.Drain, error) {
 	value, kept := node.Annotations[LastDrainAnnotation]
 	if !kept {
 		return nil, nil
 	}
-	drain := new(report.Drain)
+	drain := new(api.Drain)
 	if err := json.Unmarshal([]byte(value), drain); err != nil {
 		return nil, fmt.Errorf("the annotation %s on %s cannot be read: %w", LastDrainAnnotation, node.Name, err)
 	}

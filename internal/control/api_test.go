@@ -16,13 +16,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
-// api holds one Node in memory, so that tests can run on a simulated clock.
-type api struct {
+// fakeAPI holds one Node in memory, so that tests can run on a simulated clock.
+type fakeAPI struct {
 	changed step.Signal
 
 	mu   sync.Mutex
@@ -30,35 +30,35 @@ type api struct {
 	down bool
 	// agentWrites counts the agent's patches, and largest is the most that the annotations ever held.
 	agentWrites, largest int
-	state                report.State
+	state                api.State
 }
 
-func newAPI() *api {
-	return &api{node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", ResourceVersion: "1", Annotations: map[string]string{}}}}
+func newAPI() *fakeAPI {
+	return &fakeAPI{node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", ResourceVersion: "1", Annotations: map[string]string{}}}}
 }
 
-func (a *api) locked(do func()) {
+func (a *fakeAPI) locked(do func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	do()
 }
 
-func (a *api) get() (node *corev1.Node, _ error) {
+func (a *fakeAPI) get() (node *corev1.Node, _ error) {
 	a.locked(func() { node = a.node })
 	return node, nil
 }
 
-func (a *api) annotations() map[string]string {
+func (a *fakeAPI) annotations() map[string]string {
 	node, _ := a.get()
 	return node.Annotations
 }
 
-func (a *api) writes() (count int) {
+func (a *fakeAPI) writes() (count int) {
 	a.locked(func() { count = a.agentWrites })
 	return count
 }
 
-func (a *api) patch(changes Annotations) *corev1.Node {
+func (a *fakeAPI) patch(changes Annotations) *corev1.Node {
 	defer a.changed.Wake()
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -77,7 +77,7 @@ func (a *api) patch(changes Annotations) *corev1.Node {
 	return a.node
 }
 
-func (a *api) self() Self {
+func (a *fakeAPI) self() Self {
 	return Self{Get: a.get, Changed: a.changed.Next, Annotate: func(_ context.Context, changes Annotations) (*corev1.Node, error) {
 		var down bool
 		if a.locked(func() { down, a.agentWrites = a.down, a.agentWrites+1 }); down {
@@ -87,7 +87,7 @@ func (a *api) self() Self {
 	}}
 }
 
-func (a *api) RoundTrip(request *http.Request) (*http.Response, error) {
+func (a *fakeAPI) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err := request.Context().Err(); err != nil {
 		return nil, err
 	}
@@ -108,7 +108,7 @@ func (a *api) RoundTrip(request *http.Request) (*http.Response, error) {
 	return reply.Result(), err
 }
 
-func (a *api) remote(t *testing.T) Remote {
+func (a *fakeAPI) remote(t *testing.T) Remote {
 	t.Helper()
 	client, err := kube.New(&rest.Config{Host: "http://127.0.0.1", Transport: a})
 	if err != nil {
@@ -117,12 +117,12 @@ func (a *api) remote(t *testing.T) Remote {
 	return Remote{Cluster: Cluster{Client: client}, Name: "n1"}
 }
 
-func (a *api) status() (status report.Status) {
-	a.locked(func() { status = report.Status{Node: "n1", Time: time.Now(), State: a.state} })
+func (a *fakeAPI) status() (status api.Status) {
+	a.locked(func() { status = api.Status{Node: "n1", Time: time.Now(), State: a.state} })
 	return status
 }
 
-func (a *api) startBoard(t *testing.T, handle Handler) (stop func()) {
+func (a *fakeAPI) startBoard(t *testing.T, handle Handler) (stop func()) {
 	ctx, stop := context.WithCancel(t.Context())
 	go (&Board{Self: a.self(), Handle: handle, Status: a.status, Log: slog.New(slog.DiscardHandler)}).Run(ctx)
 	return stop

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // Every write of a Node reaches every watcher of Nodes, so the board's are paced.
@@ -44,7 +44,7 @@ type Self struct {
 type Board struct {
 	Self   Self
 	Handle Handler
-	Status func() report.Status
+	Status func() api.Status
 	Log    *slog.Logger
 
 	// seen times each short-lived annotation by the agent's own clock, as the writer's may be wrong.
@@ -52,7 +52,7 @@ type Board struct {
 	open    map[string]*openQuestion
 	limiter *rate.Limiter
 	// shown is the status on the Node, without its time.
-	shown   *report.Status
+	shown   *api.Status
 	shownAt time.Time
 	// owed means that a watcher has come or renewed since then.
 	owed bool
@@ -211,7 +211,7 @@ func isClosed(channel <-chan struct{}) bool {
 }
 
 // show adds the one status that all watchers share, if it has changed or one of them is owed it.
-func (b *Board) show(node *corev1.Node, watched bool, changes Annotations) *report.Status {
+func (b *Board) show(node *corev1.Node, watched bool, changes Annotations) *api.Status {
 	if !watched {
 		if _, there := node.Annotations[statusAnnotation]; there {
 			changes[statusAnnotation] = nil

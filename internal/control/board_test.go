@@ -12,8 +12,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 func planAfter(delay time.Duration, risks ...string) Handler {
@@ -22,18 +22,18 @@ func planAfter(delay time.Duration, risks ...string) Handler {
 			return Answer{Released: true}
 		}
 		step.Pause(ctx, nil, delay)
-		return Answer{Plan: &report.Plan{Node: "n1", Risks: risks}}
+		return Answer{Plan: &api.Plan{Node: "n1", Risks: risks}}
 	}
 }
 
-func (a *api) wantBare(t *testing.T) {
+func (a *fakeAPI) wantBare(t *testing.T) {
 	t.Helper()
 	for key := range a.annotations() {
 		t.Errorf("%s is left on the Node", key)
 	}
 }
 
-func (a *api) wantIdle(t *testing.T) {
+func (a *fakeAPI) wantIdle(t *testing.T) {
 	t.Helper()
 	time.Sleep(2 * time.Second)
 	a.wantBare(t)
@@ -63,7 +63,7 @@ func TestWithNoAgentNothingIsLeftOrBelieved(t *testing.T) {
 		a := newAPI()
 		a.patch(Annotations{statusAnnotation: new(pack(Answer{Status: new(a.status())}, maxPacked))})
 		_, askErr := a.remote(t).Ask(t.Context(), Question{Kind: AskRelease})
-		watchErr := a.remote(t).Watch(t.Context(), func(report.Status) bool { return false })
+		watchErr := a.remote(t).Watch(t.Context(), func(api.Status) bool { return false })
 		if !errors.Is(askErr, ErrNoAgent) || !errors.Is(watchErr, ErrNoAgent) {
 			t.Errorf("got %v and %v, want both to say that no agent runs", askErr, watchErr)
 		}
@@ -76,11 +76,11 @@ func TestTwoWatchersShareOneStatus(t *testing.T) {
 		a := newAPI()
 		a.startBoard(t, nil)
 		var watchers sync.WaitGroup
-		for _, until := range []report.State{report.Draining, report.Out} {
+		for _, until := range []api.State{api.Draining, api.Out} {
 			watchers.Go(func() {
 				ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 				defer cancel()
-				if err := a.remote(t).Watch(ctx, func(s report.Status) bool {
+				if err := a.remote(t).Watch(ctx, func(s api.Status) bool {
 					if s.Stale != "" {
 						t.Errorf("stale: %s", s.Stale)
 					}
@@ -90,7 +90,7 @@ func TestTwoWatchersShareOneStatus(t *testing.T) {
 				}
 			})
 		}
-		for _, state := range []report.State{report.Draining, report.Out} {
+		for _, state := range []api.State{api.Draining, api.Out} {
 			time.Sleep(time.Minute)
 			a.locked(func() { a.state = state })
 		}
@@ -104,17 +104,17 @@ func TestTwoWatchersShareOneStatus(t *testing.T) {
 func TestAWatcherOutlivesTheMachine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := newAPI()
-		a.state = report.Draining
+		a.state = api.Draining
 		stop := a.startBoard(t, nil)
 		time.AfterFunc(5*time.Second, func() {
 			stop()
-			a.patch(Annotations{LastDrainAnnotation: new(LastDrainValue(report.Drain{Ended: time.Now(), Outcome: report.Drained}))})
+			a.patch(Annotations{LastDrainAnnotation: new(LastDrainValue(api.Drain{Ended: time.Now(), Outcome: api.Drained}))})
 		})
-		var last report.Status
+		var last api.Status
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		err := a.remote(t).Watch(ctx, func(s report.Status) bool { last = s; return s.Stale == "" })
-		if err != nil || last.Outcome != report.Drained {
+		err := a.remote(t).Watch(ctx, func(s api.Status) bool { last = s; return s.Stale == "" })
+		if err != nil || last.Outcome != api.Drained {
 			t.Errorf("got %+v, %v; want a stale status of a drained node", last, err)
 		}
 	})

@@ -13,10 +13,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	ownnode "github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 // The reasons for a node being unprotected that no agent can give for itself.
@@ -29,9 +29,9 @@ const (
 type Cluster struct{ Client *kube.Client }
 
 // Statuses reads every node's from its conditions, in the order of their names.
-func (c Cluster) Statuses(ctx context.Context) ([]report.Status, error) {
+func (c Cluster) Statuses(ctx context.Context) ([]api.Status, error) {
 	pods := c.agentPods(ctx, "")
-	statuses := []report.Status{}
+	statuses := []api.Status{}
 	err := c.Client.Nodes.Each(ctx, kube.Query{}, func(node *corev1.Node) bool {
 		statuses = append(statuses, statusOf(node, pods.on(node.Name)))
 		return true
@@ -40,7 +40,7 @@ func (c Cluster) Statuses(ctx context.Context) ([]report.Status, error) {
 }
 
 // WatchStatuses calls visit with every node's status when one has changed, at most once in each interval.
-func (c Cluster) WatchStatuses(ctx context.Context, interval time.Duration, visit func([]report.Status) error) error {
+func (c Cluster) WatchStatuses(ctx context.Context, interval time.Duration, visit func([]api.Status) error) error {
 	last, err := c.Statuses(ctx)
 	if err == nil {
 		err = visit(last)
@@ -62,7 +62,7 @@ func (c Cluster) WatchStatuses(ctx context.Context, interval time.Duration, visi
 		if notListed != nil || errors.Is(podsErr, kube.ErrNotListed) {
 			continue
 		}
-		agents, statuses := agentPodsOf(known, podsErr), []report.Status{}
+		agents, statuses := agentPodsOf(known, podsErr), []api.Status{}
 		for _, node := range all {
 			statuses = append(statuses, statusOf(node, agents.on(node.Name)))
 		}
@@ -139,47 +139,47 @@ func conditionOf(node *corev1.Node, kind corev1.NodeConditionType) corev1.NodeCo
 	return corev1.NodeCondition{}
 }
 
-func statusOf(node *corev1.Node, pod agentPod) report.Status {
-	status := report.Status{Node: node.Name, Protection: protectionOf(node, pod), State: report.InService}
-	draining := conditionOf(node, report.ConditionDraining)
-	switch outcome := report.Outcome(strings.ToLower(draining.Reason)); {
+func statusOf(node *corev1.Node, pod agentPod) api.Status {
+	status := api.Status{Node: node.Name, Protection: protectionOf(node, pod), State: api.InService}
+	draining := conditionOf(node, api.ConditionDraining)
+	switch outcome := api.Outcome(strings.ToLower(draining.Reason)); {
 	case draining.Status == corev1.ConditionTrue:
-		status.State, status.Message = report.Draining, draining.Message
-	case outcome == report.Drained || outcome == report.Incomplete || outcome == report.Failed || outcome == report.Skipped:
-		status.State, status.Outcome, status.Message = report.Out, outcome, draining.Message
-	case outcome == report.Cancelled:
-		status.State = report.Returning
+		status.State, status.Message = api.Draining, draining.Message
+	case outcome == api.Drained || outcome == api.Incomplete || outcome == api.Failed || outcome == api.Skipped:
+		status.State, status.Outcome, status.Message = api.Out, outcome, draining.Message
+	case outcome == api.Cancelled:
+		status.State = api.Returning
 	}
 	// The agent may not be there to say so.
-	if why := ownnode.LiftedOwn(node); why != "" && status.Outcome == report.Drained {
-		status.Outcome, status.Message = report.Incomplete, why
+	if why := ownnode.LiftedOwn(node); why != "" && status.Outcome == api.Drained {
+		status.Outcome, status.Message = api.Incomplete, why
 	}
 	return status
 }
 
 // protectionOf does not believe a condition whose writer may have gone.
-func protectionOf(node *corev1.Node, pod agentPod) report.Protection {
-	condition := conditionOf(node, report.ConditionProtected)
+func protectionOf(node *corev1.Node, pod agentPod) api.Protection {
+	condition := conditionOf(node, api.ConditionProtected)
 	claim, ready := ownnode.ProtectionOf(condition), conditionOf(node, corev1.NodeReady).Status
 	switch age := time.Since(condition.LastHeartbeatTime.Time); {
 	case condition.Type == "" && pod.name == "":
-		return report.Protection{Reason: ReasonNoAgent, Message: "no agent has reported from this node"}
+		return api.Protection{Reason: ReasonNoAgent, Message: "no agent has reported from this node"}
 	case ready == corev1.ConditionUnknown:
-		return report.Protection{Reason: ReasonNotReady, Message: "the node is off or out of reach"}
+		return api.Protection{Reason: ReasonNotReady, Message: "the node is off or out of reach"}
 	case claim.Protected && ready == corev1.ConditionFalse:
-		return report.Protection{Reason: ReasonNotReady, Message: "the node is not Ready, so its agent may not be running"}
+		return api.Protection{Reason: ReasonNotReady, Message: "the node is not Ready, so its agent may not be running"}
 	case ownnode.IsRenewed(condition) && age > heartbeatLife:
 		since := condition.LastHeartbeatTime.UTC().Format(time.RFC3339)
-		return report.Protection{Reason: report.ReasonAgentStopped, Message: "the agent on the host has not reported since " + since}
+		return api.Protection{Reason: api.ReasonAgentStopped, Message: "the agent on the host has not reported since " + since}
 	case ownnode.IsRenewed(condition):
 	case pod.name != "" && !pod.running:
-		return report.Protection{Reason: report.ReasonAgentStopped, Message: "the agent in the pod " + pod.name + " is not running"}
+		return api.Protection{Reason: api.ReasonAgentStopped, Message: "the agent in the pod " + pod.name + " is not running"}
 	case condition.Type == "":
-		return report.Protection{Reason: ReasonNoAgent, Message: "the agent in the pod " + pod.name + " has not reported"}
+		return api.Protection{Reason: ReasonNoAgent, Message: "the agent in the pod " + pod.name + " has not reported"}
 	case claim.Protected && pod.unlisted:
-		return report.Protection{Reason: report.ReasonUnknown, Message: "the agent last said protected, and only the permission to list pods would show that it still runs"}
+		return api.Protection{Reason: api.ReasonUnknown, Message: "the agent last said protected, and only the permission to list pods would show that it still runs"}
 	case claim.Protected && pod.name == "":
-		return report.Protection{Reason: report.ReasonAgentStopped, Message: "the agent's pod is gone"}
+		return api.Protection{Reason: api.ReasonAgentStopped, Message: "the agent's pod is gone"}
 	}
 	return claim
 }
@@ -193,7 +193,7 @@ func (c Cluster) whySilent(ctx context.Context, node *corev1.Node) error {
 	switch protection := protectionOf(node, pod); {
 	case protection.Reason == ReasonNoAgent && pod.name == "":
 		text = fmt.Sprintf("no agent runs on %s: install nodeagent there", node.Name)
-	case protection.Reason == ReasonNotReady || protection.Reason == report.ReasonAgentStopped:
+	case protection.Reason == ReasonNotReady || protection.Reason == api.ReasonAgentStopped:
 		text = fmt.Sprintf("no agent answers on %s: %s", node.Name, protection.Message)
 	}
 	return sentence{ErrNoAgent, text}

@@ -6,12 +6,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/report"
 )
 
 func TestAConditionIsBelievedOnlyWhileItsWriterMayRun(t *testing.T) {
-	claim := report.Protection{Protected: true, Reason: report.ReasonLockHeld}
+	claim := api.Protection{Protected: true, Reason: api.ReasonLockHeld}
 	protected, renewed := node.ProtectionCondition(claim, true), node.ProtectionCondition(claim, false)
 	lapsed := renewed
 	renewed.LastHeartbeatTime.Time, lapsed.LastHeartbeatTime.Time = time.Now().Add(-node.RenewEvery), time.Now().Add(-2*node.RenewEvery)
@@ -23,28 +23,28 @@ func TestAConditionIsBelievedOnlyWhileItsWriterMayRun(t *testing.T) {
 		pod        agentPod
 		want       string
 	}{
-		"a running pod": {[]corev1.NodeCondition{protected}, running, report.ReasonLockHeld},
-		"host mode":     {[]corev1.NodeCondition{renewed}, agentPod{}, report.ReasonLockHeld},
-		"a silent host": {[]corev1.NodeCondition{lapsed}, agentPod{}, report.ReasonAgentStopped},
-		"a deleted pod": {[]corev1.NodeCondition{protected}, agentPod{}, report.ReasonAgentStopped},
-		"pods unlisted": {[]corev1.NodeCondition{protected}, agentPod{unlisted: true}, report.ReasonUnknown},
+		"a running pod": {[]corev1.NodeCondition{protected}, running, api.ReasonLockHeld},
+		"host mode":     {[]corev1.NodeCondition{renewed}, agentPod{}, api.ReasonLockHeld},
+		"a silent host": {[]corev1.NodeCondition{lapsed}, agentPod{}, api.ReasonAgentStopped},
+		"a deleted pod": {[]corev1.NodeCondition{protected}, agentPod{}, api.ReasonAgentStopped},
+		"pods unlisted": {[]corev1.NodeCondition{protected}, agentPod{unlisted: true}, api.ReasonUnknown},
 		"not Ready":     {[]corev1.NodeCondition{protected, notReady}, running, ReasonNotReady},
-		"a crashed pod": {[]corev1.NodeCondition{protected}, agentPod{name: "p"}, report.ReasonAgentStopped},
+		"a crashed pod": {[]corev1.NodeCondition{protected}, agentPod{name: "p"}, api.ReasonAgentStopped},
 		"a node gone":   {[]corev1.NodeCondition{protected, off}, running, ReasonNotReady},
 		"no agent":      {nil, agentPod{}, ReasonNoAgent},
 	} {
 		got := statusOf(&corev1.Node{Status: corev1.NodeStatus{Conditions: c.conditions}}, c.pod).Protection
-		if got.Reason != c.want || got.Protected != (c.want == report.ReasonLockHeld) {
+		if got.Reason != c.want || got.Protected != (c.want == api.ReasonLockHeld) {
 			t.Errorf("%s: got %+v, want %s", name, got, c.want)
 		}
 	}
 }
 
 func TestANodeUncordonedBehindItsAgentIsNotDrained(t *testing.T) {
-	for cordoned, want := range map[bool]report.Outcome{true: report.Drained, false: report.Incomplete} {
+	for cordoned, want := range map[bool]api.Outcome{true: api.Drained, false: api.Incomplete} {
 		seen := &corev1.Node{Spec: corev1.NodeSpec{Unschedulable: cordoned}}
 		seen.Annotations = map[string]string{node.CordonedAnnotation: "then"}
-		seen.Status.Conditions = []corev1.NodeCondition{{Type: report.ConditionDraining, Status: corev1.ConditionFalse, Reason: "Drained"}}
+		seen.Status.Conditions = []corev1.NodeCondition{{Type: api.ConditionDraining, Status: corev1.ConditionFalse, Reason: "Drained"}}
 		if got := statusOf(seen, agentPod{}).Outcome; got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
@@ -52,8 +52,8 @@ func TestANodeUncordonedBehindItsAgentIsNotDrained(t *testing.T) {
 }
 
 func TestAWatchDoesNotVouchForASilentAgent(t *testing.T) {
-	last := heard{Status: report.Status{Protection: report.Protection{Protected: true}, Stale: "no answer"}}
-	if got := last.now().Protection; got.Protected || got.Reason != report.ReasonUnknown {
+	last := heard{Status: api.Status{Protection: api.Protection{Protected: true}, Stale: "no answer"}}
+	if got := last.now().Protection; got.Protected || got.Reason != api.ReasonUnknown {
 		t.Errorf("got %+v", got)
 	}
 }

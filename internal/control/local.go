@@ -12,9 +12,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/journal"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // Local is the agent on this machine. It needs no API server.
@@ -66,7 +66,7 @@ func (l *Local) SetRequest(ctx context.Context, request *Request) error {
 }
 
 // Watch implements Agent.
-func (l *Local) Watch(ctx context.Context, visit func(report.Status) bool) error {
+func (l *Local) Watch(ctx context.Context, visit func(api.Status) bool) error {
 	var last heard
 	for {
 		answer, err := l.Ask(ctx, Question{Kind: AskStatus})
@@ -90,7 +90,7 @@ func (l *Local) Watch(ctx context.Context, visit func(report.Status) bool) error
 }
 
 // Last implements Agent. The journal has the report whole, with or without an agent.
-func (l *Local) Last(context.Context) (*report.Drain, error) {
+func (l *Local) Last(context.Context) (*api.Drain, error) {
 	record, err := journal.Read(l.StateDir)
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, sentence{ErrDenied, "only root may read the agent's journal: use sudo"}
@@ -103,23 +103,23 @@ func (l *Local) Last(context.Context) (*report.Drain, error) {
 
 // heard is an agent's latest word, and when it came.
 type heard struct {
-	report.Status
+	api.Status
 	at time.Time
 }
 
 // now keeps the agent's clock running between its words, and does not vouch for one that is silent.
-func (h heard) now() report.Status {
+func (h heard) now() api.Status {
 	status := h.Status
 	status.Time = status.Time.Add(time.Since(h.at))
 	if status.Stale != "" && status.Protection.Protected {
-		status.Protection = report.Protection{Reason: report.ReasonUnknown, Message: "the agent cannot be heard"}
+		status.Protection = api.Protection{Reason: api.ReasonUnknown, Message: "the agent cannot be heard"}
 	}
 	return status
 }
 
 // takeIn ends the running drain by its stored report, as a machine goes off before it can say more.
-func (h *heard) takeIn(last *report.Drain) {
-	if h.State == report.Draining && last != nil && last.Outcome != report.Cancelled && last.Ended.After(h.Time) {
+func (h *heard) takeIn(last *api.Drain) {
+	if h.State == api.Draining && last != nil && last.Outcome != api.Cancelled && last.Ended.After(h.Time) {
 		h.EndWith(last)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 )
 
 func TestTheSocket(t *testing.T) {
@@ -23,7 +23,7 @@ func TestTheSocket(t *testing.T) {
 	}
 	served := make(chan error, 1)
 	go func() {
-		served <- ServeSocket(t.Context(), local.RunDir, func(context.Context, Question) Answer { return Answer{Status: &report.Status{Node: "n1"}} })
+		served <- ServeSocket(t.Context(), local.RunDir, func(context.Context, Question) Answer { return Answer{Status: &api.Status{Node: "n1"}} })
 	}()
 	for local.Find(t.Context()) != nil {
 		select {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 )
 
 func TestParseRequest(t *testing.T) {
@@ -66,14 +66,14 @@ func TestAnyReportFitsOnTheNode(t *testing.T) {
 		return strings.Repeat([]string{"a", "é", "\x00", "<"}[random.IntN(4)], random.IntN(1<<random.IntN(13)))
 	}
 	for range 30 {
-		drain := report.Drain{Reason: text(), Outcome: report.Incomplete, Steps: make([]report.Step, 10)}
+		drain := api.Drain{Reason: text(), Outcome: api.Incomplete, Steps: make([]api.Step, 10)}
 		for i := range drain.Steps {
-			drain.Steps[i] = report.Step{Name: "step", Text: text(), Detail: text()}
+			drain.Steps[i] = api.Step{Name: "step", Text: text(), Detail: text()}
 		}
 		for range random.IntN(200) {
 			drain.Notes = append(drain.Notes, text())
 		}
-		var stored report.Drain
+		var stored api.Drain
 		value := LastDrainValue(drain)
 		if err := json.Unmarshal([]byte(value), &stored); err != nil || len(value) > maxLastDrain || len(stored.Steps) != 10 || stored.Outcome != drain.Outcome {
 			t.Fatalf("%d bytes, %d steps, %v", len(value), len(stored.Steps), err)

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 )
 
 // Kind is what a question asks for.
@@ -35,12 +35,12 @@ type Question struct {
 
 // Answer has an Error, or the field that belongs to the question's kind.
 type Answer struct {
-	Error    string         `json:"error,omitempty"`
-	Status   *report.Status `json:"status,omitempty"`
-	Plan     *report.Plan   `json:"plan,omitempty"`
-	Doctor   *report.Doctor `json:"doctor,omitempty"`
-	Concerns *Concerns      `json:"concerns,omitempty"`
-	Released bool           `json:"released,omitempty"`
+	Error    string      `json:"error,omitempty"`
+	Status   *api.Status `json:"status,omitempty"`
+	Plan     *api.Plan   `json:"plan,omitempty"`
+	Doctor   *api.Doctor `json:"doctor,omitempty"`
+	Concerns *Concerns   `json:"concerns,omitempty"`
+	Released bool        `json:"released,omitempty"`
 }
 
 // Concerns names pods as namespace/name.
@@ -62,9 +62,9 @@ type Agent interface {
 	SetRequest(ctx context.Context, request *Request) error
 	// Watch calls visit a few times a second until it returns false. Once the agent has been
 	// reached, losing it makes the status stale and is no error.
-	Watch(ctx context.Context, visit func(report.Status) bool) error
+	Watch(ctx context.Context, visit func(api.Status) bool) error
 	// Last returns the last drain that ended, or nil. It needs no running agent.
-	Last(ctx context.Context) (*report.Drain, error)
+	Last(ctx context.Context) (*api.Drain, error)
 }
 
 const (

@@ -12,10 +12,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	ownnode "github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 // Remote is an agent that is reached through its Node. It needs only get and patch on that Node.
@@ -90,7 +90,7 @@ func (r Remote) SetRequest(ctx context.Context, request *Request) error {
 }
 
 // Last implements Agent.
-func (r Remote) Last(ctx context.Context) (*report.Drain, error) {
+func (r Remote) Last(ctx context.Context) (*api.Drain, error) {
 	node, err := r.get(ctx)
 	if err != nil {
 		return nil, err
@@ -99,7 +99,7 @@ func (r Remote) Last(ctx context.Context) (*report.Drain, error) {
 }
 
 // Watch implements Agent. Somebody who may only read the Node gets what its conditions say.
-func (r Remote) Watch(ctx context.Context, visit func(report.Status) bool) error {
+func (r Remote) Watch(ctx context.Context, visit func(api.Status) bool) error {
 	w := remoteWatch{Remote: r, key: watchPrefix + NewID(), node: new(corev1.Node)}
 	node, err := w.renew(ctx)
 	if errors.Is(err, ErrDenied) {
@@ -198,7 +198,7 @@ func (w *remoteWatch) leave(ctx context.Context) {
 	w.remove(ctx, w.key, statusAnnotation)
 }
 
-func (r Remote) watchConditions(ctx context.Context, visit func(report.Status) bool) error {
+func (r Remote) watchConditions(ctx context.Context, visit func(api.Status) bool) error {
 	for {
 		status, err := r.FromConditions(ctx)
 		if err != nil || !visit(status) {
@@ -213,10 +213,10 @@ func (r Remote) watchConditions(ctx context.Context, visit func(report.Status) b
 const conditionsInterval = 2 * time.Second
 
 // FromConditions is the status for somebody who may not ask the agent.
-func (r Remote) FromConditions(ctx context.Context) (report.Status, error) {
+func (r Remote) FromConditions(ctx context.Context) (api.Status, error) {
 	node, err := r.get(ctx)
 	if err != nil {
-		return report.Status{}, err
+		return api.Status{}, err
 	}
 	status := statusOf(node, r.agentPods(ctx, r.Name).on(r.Name))
 	status.Stale = "this is from the Node's conditions, as the live view needs the permission to patch the Node"

@@ -14,15 +14,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // Drains is what requests are passed to.
 type Drains interface {
-	notice.Inbox
+	trigger.Inbox
 	// Renew is Notify for a notice that starts anew. It returns once the notice has been taken in.
-	Renew(context.Context, notice.Notice)
+	Renew(context.Context, trigger.Notice)
 }
 
 // Requests is the trigger that follows DrainAnnotation. A request that root makes on the node is
@@ -119,7 +119,7 @@ func (r *Requests) wanted() (value string, known bool) {
 	return withdrawn, true
 }
 
-// Watch reports levels, as a notice.Trigger does, until ctx ends.
+// Watch reports levels, as a trigger.Trigger does, until ctx ends.
 func (r *Requests) Watch(ctx context.Context, drains Drains) {
 	var sender sync.WaitGroup
 	defer sender.Wait()
@@ -152,10 +152,10 @@ func (r *Requests) apply(ctx context.Context, drains Drains, value string, first
 	r.mu.Unlock()
 	actedOn := ""
 	if request == nil {
-		drains.Withdraw(notice.Request)
+		drains.Withdraw(trigger.Request)
 	} else {
 		actedOn = *request.Value()
-		n := notice.Notice{Source: notice.Request, Reason: "a drain was requested", ForGood: request.Force}
+		n := trigger.Notice{Source: trigger.Request, Reason: "a drain was requested", ForGood: request.Force}
 		if first {
 			drains.Notify(n) // a drain that is resumed keeps its deadline
 		} else {

@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/notice"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // calls records what the trigger does.
@@ -24,9 +24,9 @@ func (c *calls) add(call string) {
 	c.made = append(c.made, call)
 }
 
-func (c *calls) Notify(notice.Notice)                 { c.add("notify") }
-func (c *calls) Renew(context.Context, notice.Notice) { c.add("renew") }
-func (c *calls) Withdraw(notice.Source)               { c.add("withdraw") }
+func (c *calls) Notify(trigger.Notice)                 { c.add("notify") }
+func (c *calls) Renew(context.Context, trigger.Notice) { c.add("renew") }
+func (c *calls) Withdraw(trigger.Source)               { c.add("withdraw") }
 
 func (c *calls) want(t *testing.T, want string) {
 	t.Helper()
@@ -39,7 +39,7 @@ func (c *calls) want(t *testing.T, want string) {
 	c.made = nil
 }
 
-func (a *api) startTrigger(t *testing.T, stateDir string, c *calls) (r *Requests, stop func()) {
+func (a *fakeAPI) startTrigger(t *testing.T, stateDir string, c *calls) (r *Requests, stop func()) {
 	r = &Requests{Self: a.self(), StateDir: stateDir, Warn: func(string) { c.add("warn") }, Log: slog.New(slog.DiscardHandler)}
 	r.Load()
 	ctx, stop := context.WithCancel(t.Context())

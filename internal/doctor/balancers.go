@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 // listedFaults keeps the answer short on a node with many balancers that share one fault.
@@ -26,7 +26,7 @@ type Balancers struct {
 }
 
 // Check looks for balancers that lose requests however well a drain goes.
-func (b Balancers) Check(ctx context.Context) (checks []report.Check) {
+func (b Balancers) Check(ctx context.Context) (checks []api.Check) {
 	groups, err := b.Search(ctx)
 	if err != nil {
 		checks = balancers.fail(fmt.Sprint("not every balancer could be found, so a drain relies on the label: ", err),

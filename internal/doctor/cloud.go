@@ -7,16 +7,16 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodeagent/nodeagent/internal/awsclient"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/cloud/aws"
+	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
+	"github.com/nodeagent/nodeagent/internal/cloud/gcp/gcpclient"
 	"github.com/nodeagent/nodeagent/internal/config"
-	"github.com/nodeagent/nodeagent/internal/gcpclient"
 	"github.com/nodeagent/nodeagent/internal/lbderegister/elb"
-	"github.com/nodeagent/nodeagent/internal/notice/ec2"
-	"github.com/nodeagent/nodeagent/internal/report"
 )
 
 // NoCloud is for a node whose cloud's client could not be made.
-func NoCloud(err error) []report.Check {
+func NoCloud(err error) []api.Check {
 	return iam.fail(fmt.Sprint("the agent runs without the cloud's notices and balancers: ", err), "correct the agent's environment, and restart it")
 }
 
@@ -24,12 +24,12 @@ func NoCloud(err error) []report.Check {
 type GCP struct{ Client *gcpclient.Client }
 
 // Metadata reads a key that a notice would come by.
-func (g GCP) Metadata(ctx context.Context) []report.Check {
+func (g GCP) Metadata(ctx context.Context) []api.Check {
 	_, err := g.Client.Metadata(ctx, "preempted", "")
 	return judgeMetadata(err, "see that no firewall or proxy keeps the node's own network from the metadata server")
 }
 
-func judgeMetadata(err error, fix string) []report.Check {
+func judgeMetadata(err error, fix string) []api.Check {
 	if err != nil {
 		return metadata.fail(fmt.Sprint("the cloud's notices cannot be seen: ", err), fix)
 	}
@@ -46,7 +46,7 @@ type AWS struct {
 }
 
 // Metadata reads a path that a notice would come by.
-func (a AWS) Metadata(ctx context.Context) []report.Check {
+func (a AWS) Metadata(ctx context.Context) []api.Check {
 	_, err := a.Client.Metadata(ctx, "spot/instance-action")
 	if errors.Is(err, awsclient.ErrNoMetadata) {
 		err = nil
@@ -56,7 +56,7 @@ func (a AWS) Metadata(ctx context.Context) []report.Check {
 }
 
 // IAM makes each read once. AWS has no way to try the writes without making them.
-func (a AWS) IAM(ctx context.Context) []report.Check {
+func (a AWS) IAM(ctx context.Context) []api.Check {
 	if a.Balancers == nil && !a.Settings.AutoScaling {
 		return iam.skip("the settings call for no AWS API")
 	}
@@ -93,7 +93,7 @@ func (a AWS) probe(ctx context.Context) []error {
 	member, err := a.Client.Membership(ctx)
 	errs := []error{err}
 	if member.Group != "" && a.Settings.AutoScaling {
-		_, _, err := ec2.DescribeHook(ctx, a.Client, member.Group, a.Settings.LifecycleHook)
+		_, _, err := aws.DescribeHook(ctx, a.Client, member.Group, a.Settings.LifecycleHook)
 		errs = append(errs, err)
 	}
 	if a.Balancers == nil {
@@ -107,11 +107,11 @@ func (a AWS) probe(ctx context.Context) []error {
 }
 
 // Hook looks for the agent's termination hook in the instance's Auto Scaling group.
-func (a AWS) Hook(ctx context.Context) []report.Check {
+func (a AWS) Hook(ctx context.Context) []api.Check {
 	if !a.Settings.AutoScaling {
 		return hook.skip("the setting aws.autoScaling is off")
 	}
-	unknown := func(err error) []report.Check {
+	unknown := func(err error) []api.Check {
 		return hook.warn(fmt.Sprint("the hook cannot be looked for: ", err), "mend what the check iam names")
 	}
 	member, err := a.Client.Membership(ctx)
@@ -122,7 +122,7 @@ func (a AWS) Hook(ctx context.Context) []report.Check {
 		return hook.skip("the instance is in no Auto Scaling group")
 	}
 	name := a.Settings.LifecycleHook
-	times, exists, err := ec2.DescribeHook(ctx, a.Client, member.Group, name)
+	times, exists, err := aws.DescribeHook(ctx, a.Client, member.Group, name)
 	missing := fmt.Sprintf("the group %s has no termination hook named %s", member.Group, name)
 	switch {
 	case err != nil:

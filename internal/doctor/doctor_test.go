@@ -9,21 +9,21 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
-	"github.com/nodeagent/nodeagent/internal/report"
 )
 
 // expect compares the results, and wants each text in a message or a fix. Every problem needs a fix.
-func expect(t *testing.T, checks []report.Check, results string, texts ...string) {
+func expect(t *testing.T, checks []api.Check, results string, texts ...string) {
 	t.Helper()
 	var got []string
 	var said strings.Builder
 	for _, check := range checks {
 		got = append(got, string(check.Result))
 		said.WriteString(check.Message + " | " + check.Fix + "\n")
-		if problem := check.Result == report.CheckFailed || check.Result == report.CheckWarned; problem != (check.Fix != "") {
+		if problem := check.Result == api.CheckFailed || check.Result == api.CheckWarned; problem != (check.Fix != "") {
 			t.Errorf("only a problem has a fix, and each does: %+v", check)
 		}
 	}
@@ -38,7 +38,7 @@ func expect(t *testing.T, checks []report.Check, results string, texts ...string
 }
 
 func TestShutdown(t *testing.T) {
-	check := func(edit func(*Shutdown)) []report.Check {
+	check := func(edit func(*Shutdown)) []api.Check {
 		s := Shutdown{Settings: config.Default(), Status: inhibit.Status{Held: true, Cap: 310 * time.Second}, Timeout: 5 * time.Minute}
 		edit(&s)
 		return s.Check(t.Context())

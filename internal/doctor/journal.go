@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/nodeagent/nodeagent/internal/journal"
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
 )
 
 // Journal is where a drain records what it must undo.
@@ -22,7 +22,7 @@ type Journal struct {
 }
 
 // Check reads the file, and asks the kernel whether it could be written.
-func (j Journal) Check(context.Context) []report.Check {
+func (j Journal) Check(context.Context) []api.Check {
 	const lost = ", so targets are not restored after a reboot: "
 	makeWritable := "make " + j.Dir + " on the node a writable directory, on a disk with free space"
 	if err := writable(j.Dir); err != nil {

@@ -7,10 +7,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/pods"
-	"github.com/nodeagent/nodeagent/internal/report"
 )
 
 // RBAC is the agent's standing with the API server.
@@ -104,7 +104,7 @@ func (r RBAC) needs() (all []access) {
 }
 
 // Check asks the API server about each permission.
-func (r RBAC) Check(ctx context.Context) []report.Check {
+func (r RBAC) Check(ctx context.Context) []api.Check {
 	const apiVersion = "authorization.k8s.io/v1"
 	reviews, needs := kube.For[accessReview](r.Client, apiVersion, "selfsubjectaccessreviews"), r.needs()
 	allowed := make([]bool, len(needs))

@@ -9,10 +9,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/config"
+	"github.com/nodeagent/nodeagent/internal/host"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
-	"github.com/nodeagent/nodeagent/internal/kubelet"
-	"github.com/nodeagent/nodeagent/internal/report"
 )
 
 // Shutdown is what stands between a power-off and the pods.
@@ -30,7 +30,7 @@ type Shutdown struct {
 }
 
 // Check covers the lock, logind's delay cap and kubelet's own graceful shutdown.
-func (s Shutdown) Check(context.Context) []report.Check {
+func (s Shutdown) Check(context.Context) []api.Check {
 	if !s.Settings.Triggers.Shutdown {
 		off := "the setting triggers.shutdown is off"
 		if s.UndoOnly {
@@ -44,7 +44,7 @@ func (s Shutdown) Check(context.Context) []report.Check {
 // heard reports whether the status comes from logind as it is now.
 func (s Shutdown) heard() bool { return s.Status.Held || s.Settings.ObserveOnly && s.Status.Cap > 0 }
 
-func (s Shutdown) lock() []report.Check {
+func (s Shutdown) lock() []api.Check {
 	switch {
 	case !s.heard():
 		return lock.fail(cmp.Or(s.Status.Problem, "the shutdown lock is not held"),
@@ -59,7 +59,7 @@ func (s Shutdown) lock() []report.Check {
 	return lock.pass("the agent holds logind's delay lock")
 }
 
-func (s Shutdown) delayCap() []report.Check {
+func (s Shutdown) delayCap() []api.Check {
 	switch message := fmt.Sprintf("logind holds a shutdown for up to %s, and a drain may take %s", s.Status.Cap, s.Timeout); {
 	case !s.heard():
 		return delayCap.skip("not known without logind")
@@ -76,10 +76,10 @@ func (s Shutdown) delayCap() []report.Check {
 	}
 }
 
-func (s Shutdown) kubelet() []report.Check {
+func (s Shutdown) kubelet() []api.Check {
 	switch {
 	case s.Status.KubeletInhibits:
-		return kubeletOn.fail(kubelet.Problem, kubelet.Fix(s.Node))
+		return kubeletOn.fail(host.KubeletProblem, host.KubeletFix(s.Node))
 	case !s.heard():
 		return kubeletOn.skip("not known without logind")
 	}

@@ -7,17 +7,17 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
-	"github.com/nodeagent/nodeagent/internal/report"
 )
 
 // Traffic is what the agent sees connections by.
 type Traffic struct{ Settings config.Config }
 
 // Conntrack reads the whole table once.
-func (t Traffic) Conntrack(ctx context.Context) []report.Check {
+func (t Traffic) Conntrack(ctx context.Context) []api.Check {
 	reading, err := conntrack.NewMeter(t.Settings.Traffic.IdleAfter).Read(ctx, nil)
 	return t.judgeTable(reading, err, func(setting string) bool {
 		value, _ := os.ReadFile("/proc/sys/net/netfilter/" + setting)
@@ -25,7 +25,7 @@ func (t Traffic) Conntrack(ctx context.Context) []report.Check {
 	})
 }
 
-func (t Traffic) judgeTable(reading conntrack.Reading, err error, isOn func(setting string) bool) []report.Check {
+func (t Traffic) judgeTable(reading conntrack.Reading, err error, isOn func(setting string) bool) []api.Check {
 	if err != nil {
 		return table.fail(fmt.Sprint("the connection table cannot be read, so drains wait by the clock: ", err),
 			"run the agent privileged and on the host's network, and `modprobe nf_conntrack_netlink` on the node")
@@ -49,7 +49,7 @@ func (t Traffic) judgeTable(reading conntrack.Reading, err error, isOn func(sett
 }
 
 // Proxy asks kube-proxy for its mode.
-func (t Traffic) Proxy(ctx context.Context) []report.Check {
+func (t Traffic) Proxy(ctx context.Context) []api.Check {
 	mode, err := kubeproxy.Mode(ctx, t.Settings.Traffic.KubeProxy)
 	if err != nil {
 		return proxy.fail(fmt.Sprint("the table is not trusted, so drains wait by the clock and end as incomplete: ", err),

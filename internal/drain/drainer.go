@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/journal"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // Options are what a Drainer works with.
@@ -17,7 +17,7 @@ type Options struct {
 	// NewParts makes no call that blocks. The parts call changed to wake the steps, and stop with ctx.
 	NewParts func(ctx context.Context, notes *step.Notes, changed func()) Parts
 	// Timeout is the longest that a drain for this trigger may take.
-	Timeout func(notice.Source) time.Duration
+	Timeout func(trigger.Source) time.Duration
 	// Exempt says why this node is not to be drained, or returns nothing.
 	Exempt  func() string
 	Journal *journal.Journal
@@ -31,13 +31,13 @@ type Options struct {
 // Observer hears of a drain's life. Only Ended may block, and only until its ctx ends.
 type Observer interface {
 	// Planned is called at the start, and whenever the deadline changes.
-	Planned(drain report.Drain)
+	Planned(drain api.Drain)
 	// Ended is called before the machine is released.
-	Ended(ctx context.Context, drain report.Drain)
+	Ended(ctx context.Context, drain api.Drain)
 	Undone()
 }
 
-// Drainer turns notices into one drain at a time. It is a notice.Inbox.
+// Drainer turns notices into one drain at a time. It is a trigger.Inbox.
 type Drainer struct {
 	options Options
 	inbox   chan func(context.Context)
@@ -68,13 +68,13 @@ func New(options Options) *Drainer {
 	return d
 }
 
-// Notify implements notice.Inbox.
-func (d *Drainer) Notify(n notice.Notice) {
+// Notify implements trigger.Inbox.
+func (d *Drainer) Notify(n trigger.Notice) {
 	d.post(func(ctx context.Context) { d.join(ctx, n) })
 }
 
-// Withdraw implements notice.Inbox.
-func (d *Drainer) Withdraw(source notice.Source) {
+// Withdraw implements trigger.Inbox.
+func (d *Drainer) Withdraw(source trigger.Source) {
 	d.post(func(ctx context.Context) { d.withdraw(ctx, source) })
 }
 
@@ -93,7 +93,7 @@ func (d *Drainer) Release(why string) bool {
 }
 
 // Current returns the running drain as it stands.
-func (d *Drainer) Current() (drain report.Drain, running bool) { return d.view.current() }
+func (d *Drainer) Current() (drain api.Drain, running bool) { return d.view.current() }
 
 // Standing says where the node stands.
 func (d *Drainer) Standing() Standing { return d.view.standing() }
@@ -113,7 +113,7 @@ func (d *Drainer) Run(ctx context.Context) {
 	defer close(d.exited)
 	d.resume(ctx)
 	for ctx.Err() == nil {
-		var ended <-chan []report.Step
+		var ended <-chan []api.Step
 		if d.job != nil {
 			ended = d.job.ended
 		}
@@ -174,7 +174,7 @@ func (d *Drainer) resume(ctx context.Context) {
 	}
 }
 
-func (d *Drainer) join(ctx context.Context, n notice.Notice) {
+func (d *Drainer) join(ctx context.Context, n trigger.Notice) {
 	if j := d.job; n.Forced && (d.closing() || d.queueing() || d.tentative()) && !d.notices.anyForced() {
 		// Too late to join: the machine would go with the pods that a budget kept here still running,
 		// or with its time spent on waiting for a turn or for another tool.
@@ -189,7 +189,7 @@ func (d *Drainer) join(ctx context.Context, n notice.Notice) {
 		d.notices.renewTentative(d.options.Timeout)
 		d.drain(ctx)
 	case d.draining() && d.notices[n.Source].answered:
-		release([]notice.Notice{n}) // its own drain ended while it could not be reached
+		release([]trigger.Notice{n}) // its own drain ended while it could not be reached
 	case d.draining():
 		if isNew {
 			d.options.Log.Info("another trigger joins the drain", "trigger", n.Source, "reason", n.Reason)
@@ -201,14 +201,14 @@ func (d *Drainer) join(ctx context.Context, n notice.Notice) {
 		}
 		d.notices.markAnswered()
 		d.save()
-		release([]notice.Notice{n})
+		release([]trigger.Notice{n})
 	default:
 		d.state = journal.Drain{Boot: d.options.Boot, Started: time.Now(), DrainedAt: d.state.DrainedAt}
 		d.drain(ctx)
 	}
 }
 
-func (d *Drainer) withdraw(ctx context.Context, source notice.Source) {
+func (d *Drainer) withdraw(ctx context.Context, source trigger.Source) {
 	if _, ok := d.notices[source]; !ok {
 		return
 	}
@@ -227,7 +227,7 @@ func (d *Drainer) withdraw(ctx context.Context, source notice.Source) {
 	if d.draining() {
 		d.stopFailSafe()
 		cancelled := d.job.report
-		cancelled.Steps, cancelled.Outcome = d.stopJob(), report.Cancelled
+		cancelled.Steps, cancelled.Outcome = d.stopJob(), api.Cancelled
 		d.conclude(ctx, cancelled)
 	}
 	d.save()

@@ -4,13 +4,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 func TestSecondTriggerCanOnlyBringTheDeadlineCloser(t *testing.T) {
 	for name, c := range map[string]struct {
-		second        notice.Notice
+		second        trigger.Notice
 		allows, wants float64
 	}{
 		"nearer": {hook, 30, 30}, "further": {hook, 600, 40},
@@ -24,7 +24,7 @@ func TestSecondTriggerCanOnlyBringTheDeadlineCloser(t *testing.T) {
 				r.notify(r.by(c.allows, c.second))
 				r.wantReleased(shutdown, c.wants-3, c.wants)
 				r.wantReleased(c.second, c.wants-3, c.wants)
-				r.wantOutcomes(report.Incomplete)
+				r.wantOutcomes(api.Incomplete)
 				if published := r.plans[len(r.plans)-1].Deadline; !published.Equal(r.at(c.wants)) {
 					r.t.Errorf("the observer last heard of %s", published)
 				}
@@ -34,19 +34,19 @@ func TestSecondTriggerCanOnlyBringTheDeadlineCloser(t *testing.T) {
 }
 
 func TestWithdrawUndoesAndALaterShutdownDrainsAgain(t *testing.T) {
-	for when, outcome := range map[float64]report.Outcome{3: report.Cancelled, 20: report.Drained} {
+	for when, outcome := range map[float64]api.Outcome{3: api.Cancelled, 20: api.Drained} {
 		scenario(t, func(r *rig) {
 			r.notify(shutdown)
 			r.until(when)
 			r.withdraw(shutdown)
 			r.wantInService()
 			r.until(100)
-			if _, released := r.released[notice.Shutdown]; released != (outcome == report.Drained) || r.calls["undone"] != 1 {
+			if _, released := r.released[trigger.Shutdown]; released != (outcome == api.Drained) || r.calls["undone"] != 1 {
 				r.t.Errorf("released %t, calls %v", released, r.calls)
 			}
 			r.notify(shutdown)
 			r.wantReleased(shutdown, 110, 110.5)
-			r.wantOutcomes(outcome, report.Drained)
+			r.wantOutcomes(outcome, api.Drained)
 		})
 	}
 }
@@ -62,7 +62,7 @@ func TestWithdrawalOfTheNearerTriggerGivesTheOtherItsTime(t *testing.T) {
 			r.until(when)
 			r.withdraw(shutdown)
 			r.wantReleased(hook, 30, 32)
-			r.wantOutcomes(report.Drained)
+			r.wantOutcomes(api.Drained)
 		})
 	}
 }
@@ -93,7 +93,7 @@ func TestRestartAfterTheDrainReleasesAtOnce(t *testing.T) {
 		r.start()
 		r.notify(hook)
 		r.wantReleased(hook, 20, 20)
-		r.wantOutcomes(report.Drained)
+		r.wantOutcomes(api.Drained)
 		r.wantMarks(outOfService)
 	})
 }
@@ -113,7 +113,7 @@ func TestNewBootUndoesHoweverLongItTakes(t *testing.T) {
 }
 
 func TestShutdownAfterAForcedDrainIsReleasedAtOnce(t *testing.T) {
-	for lag, outcome := range map[time.Duration]report.Outcome{time.Second: report.Drained, forEver: report.Incomplete} {
+	for lag, outcome := range map[time.Duration]api.Outcome{time.Second: api.Drained, forEver: api.Incomplete} {
 		scenario(t, func(r *rig) {
 			r.lag = lag
 			r.notify(hook)
@@ -138,9 +138,9 @@ func TestCancelledShutdownDoesNotAnswerForALaterOne(t *testing.T) {
 }
 
 func TestForcedNoticeAfterAFailedRequestDrainsAgain(t *testing.T) {
-	nowForced := notice.Notice{Source: notice.Cordon, Forced: true}
+	nowForced := trigger.Notice{Source: trigger.Cordon, Forced: true}
 	for name, c := range map[string]struct {
-		forced notice.Notice
+		forced trigger.Notice
 		when   float64
 	}{"later": {shutdown, 100}, "from the same trigger": {nowForced, 100}, "while the request is closing": {shutdown, 58}} {
 		t.Run(name, func(t *testing.T) {
@@ -154,7 +154,7 @@ func TestForcedNoticeAfterAFailedRequestDrainsAgain(t *testing.T) {
 				}
 				r.notify(c.forced)
 				r.wantReleased(c.forced, c.when+51, c.when+54)
-				r.wantOutcomes(report.Failed, report.Incomplete)
+				r.wantOutcomes(api.Failed, api.Incomplete)
 				r.wantSaid("in spite of a budget")
 			})
 		})
@@ -174,7 +174,7 @@ func TestNoticeDuringAnUndo(t *testing.T) {
 				r.until(21)
 				r.notify(shutdown)
 				r.wantReleased(shutdown, 31, 33.5)
-				r.wantOutcomes(report.Drained, report.Drained)
+				r.wantOutcomes(api.Drained, api.Drained)
 				r.wantMarks(outOfService)
 			})
 		})
@@ -196,11 +196,11 @@ func TestPastDeadlineReleasesAtOnceAndCostsTheNextTriggerNothing(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.notify(r.by(-5, hook))
 		r.wantReleased(hook, 0, 0)
-		r.wantOutcomes(report.Incomplete)
+		r.wantOutcomes(api.Incomplete)
 		r.wantSaid("no time is left")
 		r.notify(shutdown)
 		r.wantReleased(shutdown, 10, 10.5)
-		r.wantOutcomes(report.Incomplete, report.Drained)
+		r.wantOutcomes(api.Incomplete, api.Drained)
 	})
 }
 

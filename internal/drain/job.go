@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/journal"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 const (
@@ -25,9 +25,9 @@ const (
 // job is a run of one of the two sequences.
 type job struct {
 	undoing bool
-	report  report.Drain
+	report  api.Drain
 	cancel  context.CancelFunc
-	ended   chan []report.Step
+	ended   chan []api.Step
 	// stopped is closed once no step is running.
 	stopped chan struct{}
 }
@@ -54,7 +54,7 @@ func (d *Drainer) closeSession() {
 // can land on top of the other's. It waits for them no longer than patience.
 func (d *Drainer) start(ctx context.Context, j *job, r *runner, patience time.Duration) {
 	ctx, j.cancel = context.WithCancel(ctx)
-	j.ended, j.stopped = make(chan []report.Step, 1), make(chan struct{})
+	j.ended, j.stopped = make(chan []api.Step, 1), make(chan struct{})
 	previous := d.lastStopped
 	d.job, d.lastStopped = j, j.stopped
 	go func() {
@@ -68,7 +68,7 @@ func (d *Drainer) start(ctx context.Context, j *job, r *runner, patience time.Du
 	}()
 }
 
-func (d *Drainer) stopJob() []report.Step {
+func (d *Drainer) stopJob() []api.Step {
 	j := d.job
 	if j == nil {
 		return nil
@@ -81,7 +81,7 @@ func (d *Drainer) stopJob() []report.Step {
 func (d *Drainer) drain(ctx context.Context) {
 	d.stopJob()
 	d.openSession(ctx)
-	j := &job{report: report.Drain{Started: d.state.Started}}
+	j := &job{report: api.Drain{Started: d.state.Started}}
 	d.job = j
 	go d.session.askForPeers(ctx) // the first steps need them, and the journal takes as long
 	d.replan()
@@ -126,7 +126,7 @@ func (d *Drainer) stopFailSafe() {
 
 func (d *Drainer) undo(ctx context.Context) {
 	d.stopFailSafe()
-	d.view.end(report.Drain{})
+	d.view.end(api.Drain{})
 	d.view.setForced(false)
 	d.state.Ended, d.state.Final, d.state.DrainedAt, d.state.Problems = false, false, time.Time{}, nil
 	if d.session == nil {
@@ -143,7 +143,7 @@ func (d *Drainer) undo(ctx context.Context) {
 	d.start(ctx, &job{undoing: true}, r, settleTimeout)
 }
 
-func (d *Drainer) finish(ctx context.Context, j *job, steps []report.Step) {
+func (d *Drainer) finish(ctx context.Context, j *job, steps []api.Step) {
 	if j.undoing {
 		d.closeSession()
 		if d.options.Journal.Record().Drain != nil {
@@ -159,7 +159,7 @@ func (d *Drainer) finish(ctx context.Context, j *job, steps []report.Step) {
 	// A drain with no time for its first step or its last is no reason to refuse the next trigger one.
 	cutShort := len(steps) > 0 && (steps[0].Started.IsZero() || steps[len(steps)-1].Started.IsZero())
 	d.state.Ended, d.state.Final = true, forced && !cutShort
-	if j.report.Outcome == report.Drained {
+	if j.report.Outcome == api.Drained {
 		d.state.DrainedAt = time.Now()
 	}
 	d.notices.markAnswered()
@@ -169,12 +169,12 @@ func (d *Drainer) finish(ctx context.Context, j *job, steps []report.Step) {
 	d.stopFailSafe()
 }
 
-func (d *Drainer) conclude(ctx context.Context, result report.Drain) {
+func (d *Drainer) conclude(ctx context.Context, result api.Drain) {
 	result.Ended, result.Notes = time.Now(), append(d.logProblems(result.Ledger), d.session.notes.Lines()...)
 	d.options.Journal.Update(func(r *journal.Record) { r.Last = &result })
 	d.view.end(result)
 	level := slog.LevelInfo
-	if result.Outcome == report.Incomplete || result.Outcome == report.Failed {
+	if result.Outcome == api.Incomplete || result.Outcome == api.Failed {
 		level = slog.LevelWarn
 	}
 	d.options.Log.Log(ctx, level, "the drain has ended: "+result.Summary(), "outcome", result.Outcome)

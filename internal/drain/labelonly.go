@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // podsStay is the Pods of an agent that may not write to them. Its drain has no step for pods.

@@ -6,21 +6,21 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // notices are the triggers that want the node to leave.
-type notices map[notice.Source]held
+type notices map[trigger.Source]held
 
 type held struct {
-	notice.Notice
+	trigger.Notice
 	// answered means that a drain has ended since it came, so its deadline binds no later one.
 	answered bool
 }
 
 // add fixes the notice's deadline. A repeat can only bring it closer.
-func (all notices) add(n notice.Notice, timeout time.Duration) (isNew bool) {
+func (all notices) add(n trigger.Notice, timeout time.Duration) (isNew bool) {
 	old, repeat := all[n.Source]
 	if old.answered && n.Forced && !old.Forced || old.Tentative && !n.Tentative {
 		old, repeat = held{}, false // the drain that it had did less
@@ -47,7 +47,7 @@ func (all notices) byDeadline() []held {
 		switch {
 		case n.answered:
 			return 2
-		case forced && n.Source == notice.Request:
+		case forced && n.Source == trigger.Request:
 			return 1
 		}
 		return 0
@@ -61,13 +61,13 @@ func (all notices) byDeadline() []held {
 func (all notices) budget(start time.Time) step.Budget {
 	budget := step.Budget{Start: start, Deadline: all.byDeadline()[0].Deadline, Tainted: true, Tentative: true}
 	for _, n := range all {
-		budget.Tainted, budget.Tentative = budget.Tainted && n.Source == notice.Taint, budget.Tentative && n.Tentative
-		budget.Held = budget.Held || n.Source == notice.Shutdown || n.Source == notice.LifecycleHook
+		budget.Tainted, budget.Tentative = budget.Tainted && n.Source == trigger.Taint, budget.Tentative && n.Tentative
+		budget.Held = budget.Held || n.Source == trigger.Shutdown || n.Source == trigger.LifecycleHook
 		budget.Forced = budget.Forced || n.Forced
 		// A request's --force was given for the pods that it selects, and another trigger moves them all.
-		budget.ForGood = budget.ForGood || n.ForGood && (n.Source != notice.Request || len(all) == 1)
+		budget.ForGood = budget.ForGood || n.ForGood && (n.Source != trigger.Request || len(all) == 1)
 		budget.Replaced = budget.Replaced || n.Replaced
-		budget.Contested = budget.Contested || n.Source == notice.Cordon || n.Source == notice.Taint || n.Source == notice.LifecycleHook
+		budget.Contested = budget.Contested || n.Source == trigger.Cordon || n.Source == trigger.Taint || n.Source == trigger.LifecycleHook
 	}
 	if budget.Deadline.Before(start) {
 		budget.Deadline = start
@@ -75,8 +75,8 @@ func (all notices) budget(start time.Time) step.Budget {
 	return budget
 }
 
-func (all notices) list() []notice.Notice {
-	var list []notice.Notice
+func (all notices) list() []trigger.Notice {
+	var list []trigger.Notice
 	for _, n := range all.byDeadline() {
 		list = append(list, n.Notice)
 	}
@@ -84,11 +84,11 @@ func (all notices) list() []notice.Notice {
 }
 
 func (all notices) anyForced() bool {
-	return slices.ContainsFunc(all.list(), func(n notice.Notice) bool { return n.Forced })
+	return slices.ContainsFunc(all.list(), func(n trigger.Notice) bool { return n.Forced })
 }
 
 // renewIfAllAnswered gives notices that had their drain the time for another, if no other sets it.
-func (all notices) renewIfAllAnswered(timeout func(notice.Source) time.Duration) {
+func (all notices) renewIfAllAnswered(timeout func(trigger.Source) time.Duration) {
 	if !all.byDeadline()[0].answered {
 		return
 	}
@@ -114,7 +114,7 @@ func (all notices) markAnswered() {
 	}
 }
 
-func release(list []notice.Notice) {
+func release(list []trigger.Notice) {
 	for _, n := range list {
 		if n.Release != nil {
 			n.Release()
@@ -123,7 +123,7 @@ func release(list []notice.Notice) {
 }
 
 // renewTentative keeps the time that was spent waiting for a tool from counting against another trigger.
-func (all notices) renewTentative(timeout func(notice.Source) time.Duration) {
+func (all notices) renewTentative(timeout func(trigger.Source) time.Duration) {
 	for source, n := range all {
 		if n.Tentative {
 			n.Deadline = time.Now().Add(timeout(source))

@@ -4,30 +4,30 @@ import (
 	"context"
 	"slices"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // reportedEntries bounds the report, which is kept in the journal. Those with a problem come first.
 const reportedEntries = 500
 
 // outcome is the only place that decides how a drain ended.
-func outcome(steps []report.Step, entries []ledger.Entry, forced bool) report.Outcome {
-	unfinished := slices.ContainsFunc(steps, func(s report.Step) bool { return s.State != step.StateDone })
+func outcome(steps []api.Step, entries []ledger.Entry, forced bool) api.Outcome {
+	unfinished := slices.ContainsFunc(steps, func(s api.Step) bool { return s.State != step.StateDone })
 	switch {
 	case len(steps) == 0:
-		return report.Skipped
+		return api.Skipped
 	case unfinished && !forced:
-		return report.Failed
+		return api.Failed
 	case unfinished || !ledger.Clean(entries):
-		return report.Incomplete
+		return api.Incomplete
 	}
-	return report.Drained
+	return api.Drained
 }
 
 // closeLedger gathers the entries, with those of the pods that an earlier run of this drain stopped.
-func (d *Drainer) closeLedger(steps []report.Step) []ledger.Entry {
+func (d *Drainer) closeLedger(steps []api.Step) []ledger.Entry {
 	if len(steps) == 0 {
 		return nil
 	}
@@ -52,9 +52,9 @@ func merged(earlier, later []ledger.Entry) []ledger.Entry {
 }
 
 // onProgress publishes the steps, and keeps in the journal each pod that has stopped with a problem.
-func (d *Drainer) onProgress(s *session) func([]report.Step) {
+func (d *Drainer) onProgress(s *session) func([]api.Step) {
 	known := 0
-	return func(steps []report.Step) {
+	return func(steps []api.Step) {
 		d.view.setSteps(steps)
 		stopped := slices.DeleteFunc(slices.Clone(s.PodLedger.Stopped()), ledger.Entry.Clean)
 		if len(stopped) <= known {

@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 func TestAProblemOutlastsARestart(t *testing.T) {
@@ -17,7 +17,7 @@ func TestAProblemOutlastsARestart(t *testing.T) {
 		r.start()
 		r.notify(shutdown)
 		r.until(60)
-		r.wantOutcomes(report.Incomplete)
+		r.wantOutcomes(api.Incomplete)
 		r.wantSaid("default/web went down in spite of a budget. Fix: ")
 	})
 }
@@ -37,12 +37,12 @@ func TestMarksAreKeptByAnAgentThatStartsAfterAForcedDrain(t *testing.T) {
 func TestTentativeNoticeLeavesNoBalancerUntilItIsConfirmed(t *testing.T) {
 	for _, confirmedAt := range []float64{55, 70} {
 		scenario(t, func(r *rig) {
-			r.notify(notice.Notice{Source: notice.Taint, Tentative: true})
+			r.notify(trigger.Notice{Source: trigger.Taint, Tentative: true})
 			r.until(confirmedAt)
 			r.wantMarks(marks{cordoned: true})
-			r.notify(notice.Notice{Source: notice.Taint})
+			r.notify(trigger.Notice{Source: trigger.Taint})
 			r.until(confirmedAt + 15)
-			if last := r.results[len(r.results)-1]; last.Outcome != report.Drained {
+			if last := r.results[len(r.results)-1]; last.Outcome != api.Drained {
 				t.Errorf("confirmed after %g s: %s", confirmedAt, last.Summary())
 			}
 		})

@@ -5,8 +5,8 @@ import (
 	"net/netip"
 
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 // Parts do a drain's work. They are made afresh for each drain, and serve for undoing it too.

@@ -4,14 +4,14 @@ import (
 	"context"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
-	"github.com/nodeagent/nodeagent/internal/report"
 )
 
 // Recheck asks lifted whether somebody has taken away a mark that the drain rests on. If so, no later
 // trigger relies on that drain. One that still runs is not clean, and stops unless it is forced: setting
 // the mark again would undo somebody's change.
-func (d *Drainer) Recheck(lifted func(report.Drain) (why string)) {
+func (d *Drainer) Recheck(lifted func(api.Drain) (why string)) {
 	d.post(func(context.Context) {
 		switch why := lifted(d.view.standing().Drain); {
 		case why == "":

@@ -4,18 +4,18 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 func (r *rig) lift() {
-	r.drainer.Recheck(func(report.Drain) string { return "somebody has uncordoned the node" })
+	r.drainer.Recheck(func(api.Drain) string { return "somebody has uncordoned the node" })
 	synctest.Wait()
 }
 
 func TestAPowerOffDoesNotRelyOnADrainWhoseMarkWasLifted(t *testing.T) {
 	scenario(t, func(r *rig) {
-		r.notify(notice.Notice{Source: notice.ScheduledEvent, Forced: true})
+		r.notify(trigger.Notice{Source: trigger.ScheduledEvent, Forced: true})
 		r.until(100)
 		r.with(func() { r.cordoned = false })
 		r.lift()
@@ -24,13 +24,13 @@ func TestAPowerOffDoesNotRelyOnADrainWhoseMarkWasLifted(t *testing.T) {
 		}
 		r.notify(shutdown)
 		r.until(200)
-		r.wantOutcomes(report.Drained, report.Drained)
+		r.wantOutcomes(api.Drained, api.Drained)
 		r.wantMarks(outOfService)
 	})
 }
 
 func TestADrainWhoseMarkIsLiftedMidwayIsNotClean(t *testing.T) {
-	for want, n := range map[report.Outcome]notice.Notice{report.Failed: {Source: notice.Request}, report.Incomplete: shutdown} {
+	for want, n := range map[api.Outcome]trigger.Notice{api.Failed: {Source: trigger.Request}, api.Incomplete: shutdown} {
 		scenario(t, func(r *rig) {
 			r.notify(n)
 			r.until(1)

@@ -3,12 +3,12 @@ package drain
 import (
 	"context"
 
-	"github.com/nodeagent/nodeagent/internal/notice"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // Renew is Notify for a trigger that asks anew: it gets a new deadline, and another drain if its
 // last has ended, with no undo between. Renew returns once the notice has been taken in.
-func (d *Drainer) Renew(ctx context.Context, n notice.Notice) {
+func (d *Drainer) Renew(ctx context.Context, n trigger.Notice) {
 	taken := make(chan struct{})
 	d.post(func(ctx context.Context) {
 		defer close(taken)

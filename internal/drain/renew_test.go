@@ -4,17 +4,17 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 func (r *rig) renew(timeout time.Duration) {
 	r.with(func() { r.timeout = timeout })
-	r.drainer.Renew(r.t.Context(), notice.Notice{Source: notice.Request})
+	r.drainer.Renew(r.t.Context(), trigger.Notice{Source: trigger.Request})
 }
 
 func TestRenewLengthensADrainAndRetriesWithNoUndo(t *testing.T) {
-	for when, want := range map[float64][]report.Outcome{5: {report.Drained}, 30: {report.Failed, report.Drained}} {
+	for when, want := range map[float64][]api.Outcome{5: {api.Drained}, 30: {api.Failed, api.Drained}} {
 		scenario(t, func(r *rig) {
 			r.lag = 50 * time.Second
 			r.renew(20 * time.Second)
@@ -55,15 +55,15 @@ func TestRequestsTimeoutDoesNotCutAShutdownShort(t *testing.T) {
 				r.renew(10 * time.Second)
 			}
 			r.wantReleased(shutdown, 40, 41)
-			r.wantOutcomes(report.Drained)
+			r.wantOutcomes(api.Drained)
 		})
 	}
 }
 
 func TestForceOfARequestIsNotLentToAnotherTrigger(t *testing.T) {
-	for _, other := range []notice.Notice{shutdown, cordon} {
+	for _, other := range []trigger.Notice{shutdown, cordon} {
 		all := notices{}
-		all.add(notice.Notice{Source: notice.Request, ForGood: true}, time.Minute)
+		all.add(trigger.Notice{Source: trigger.Request, ForGood: true}, time.Minute)
 		alone := all.budget(time.Now()).ForGood
 		all.add(other, time.Minute)
 		if joined := all.budget(time.Now()).ForGood; !alone || joined {
@@ -80,7 +80,7 @@ func TestRerunRepeatsAStepThatHasEnded(t *testing.T) {
 		r.with(func() { r.moved = false })
 		r.drainer.Rerun()
 		r.wantReleased(shutdown, 30, 31)
-		if r.wantOutcomes(report.Drained); !r.moved {
+		if r.wantOutcomes(api.Drained); !r.moved {
 			r.t.Error("the pods were not moved again")
 		}
 	})

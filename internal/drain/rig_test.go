@@ -9,10 +9,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/journal"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // rig runs agents, one after another, in a world. It is their Observer.
@@ -31,8 +31,8 @@ type rig struct {
 	// crash ends the agent, if one runs.
 	crash func()
 
-	plans, results []report.Drain
-	released       map[notice.Source]time.Duration
+	plans, results []api.Drain
+	released       map[trigger.Source]time.Duration
 }
 
 func newRig(t *testing.T) *rig {
@@ -42,7 +42,7 @@ func newRig(t *testing.T) *rig {
 			lag: 10 * time.Second, moveTakes: 5 * time.Second,
 		},
 		t: t, began: time.Now(), timeout: time.Minute, boot: "first", journal: journal.InMemory(),
-		released: map[notice.Source]time.Duration{},
+		released: map[trigger.Source]time.Duration{},
 	}
 	r.observer = r
 	t.Cleanup(func() { r.crash() })
@@ -68,7 +68,7 @@ func (r *rig) start() {
 			}
 			return Parts{Node: p, Turns: p, Balancers: p, Pods: p, Entrances: p, PodLedger: podLedger{p}}
 		},
-		Timeout: func(notice.Source) time.Duration { return r.timeout },
+		Timeout: func(trigger.Source) time.Duration { return r.timeout },
 		Exempt:  func() string { return r.exempt },
 		Uptime:  func() time.Duration { return time.Hour + time.Since(r.began) },
 		Journal: r.journal, Boot: r.boot, Observer: r.observer, Log: slog.New(slog.DiscardHandler),
@@ -83,9 +83,9 @@ func (r *rig) start() {
 	synctest.Wait()
 }
 
-func (r *rig) Planned(d report.Drain) { r.with(func() { r.plans = append(r.plans, d) }) }
-func (r *rig) Undone()                { r.with(func() { r.calls["undone"]++ }) }
-func (r *rig) Ended(ctx context.Context, d report.Drain) {
+func (r *rig) Planned(d api.Drain) { r.with(func() { r.plans = append(r.plans, d) }) }
+func (r *rig) Undone()             { r.with(func() { r.calls["undone"]++ }) }
+func (r *rig) Ended(ctx context.Context, d api.Drain) {
 	r.with(func() { r.results = append(r.results, d) })
 	if r.reportHangs {
 		<-ctx.Done()
@@ -105,17 +105,17 @@ func (r *rig) at(seconds float64) time.Time {
 func (r *rig) fault(call string, f fault) { r.with(func() { r.faults[call] = f }) }
 
 var (
-	shutdown = notice.Notice{Source: notice.Shutdown, Forced: true}
-	hook     = notice.Notice{Source: notice.LifecycleHook, Forced: true, ForGood: true, Replaced: true}
-	cordon   = notice.Notice{Source: notice.Cordon}
+	shutdown = trigger.Notice{Source: trigger.Shutdown, Forced: true}
+	hook     = trigger.Notice{Source: trigger.LifecycleHook, Forced: true, ForGood: true, Replaced: true}
+	cordon   = trigger.Notice{Source: trigger.Cordon}
 )
 
-func (r *rig) by(seconds float64, n notice.Notice) notice.Notice {
+func (r *rig) by(seconds float64, n trigger.Notice) trigger.Notice {
 	n.Deadline = r.at(seconds)
 	return n
 }
 
-func (r *rig) notify(n notice.Notice) {
+func (r *rig) notify(n trigger.Notice) {
 	r.with(func() { delete(r.released, n.Source) })
 	n.Release = func() {
 		r.with(func() {
@@ -128,12 +128,12 @@ func (r *rig) notify(n notice.Notice) {
 	synctest.Wait()
 }
 
-func (r *rig) withdraw(n notice.Notice) {
+func (r *rig) withdraw(n trigger.Notice) {
 	r.drainer.Withdraw(n.Source)
 	synctest.Wait()
 }
 
-func (r *rig) wantReleased(n notice.Notice, from, to float64) {
+func (r *rig) wantReleased(n trigger.Notice, from, to float64) {
 	r.t.Helper()
 	r.until(to)
 	if at, ok := r.released[n.Source]; !ok || at.Seconds() < from {
@@ -141,9 +141,9 @@ func (r *rig) wantReleased(n notice.Notice, from, to float64) {
 	}
 }
 
-func (r *rig) wantOutcomes(want ...report.Outcome) {
+func (r *rig) wantOutcomes(want ...api.Outcome) {
 	r.t.Helper()
-	var got []report.Outcome
+	var got []api.Outcome
 	for _, result := range r.results {
 		got = append(got, result.Outcome)
 	}

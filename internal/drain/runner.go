@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // tick reruns a waiting step when nothing has woken it, for what depends on the time alone.
@@ -32,9 +32,9 @@ type runner struct {
 	endless        bool
 	longestBackOff time.Duration
 	// progressed, if set, gets a copy of the steps whenever one may have changed.
-	progressed func([]report.Step)
+	progressed func([]api.Step)
 
-	steps   []report.Step
+	steps   []api.Step
 	answers chan answered
 }
 
@@ -45,10 +45,10 @@ type answered struct {
 
 // run returns when every step has ended, at the deadline, or when ctx ends. It waits for no step
 // that is stuck. awaitSteps does.
-func (r *runner) run(ctx context.Context) (steps []report.Step, awaitSteps func()) {
+func (r *runner) run(ctx context.Context) (steps []api.Step, awaitSteps func()) {
 	r.answers = make(chan answered)
 	for _, e := range r.entries {
-		r.steps = append(r.steps, report.Step{Name: e.name, State: step.StatePending})
+		r.steps = append(r.steps, api.Step{Name: e.name, State: step.StatePending})
 	}
 	closingCtx, stopAll := context.WithCancel(ctx)
 	waitingCtx, stopWaiting := context.WithCancel(closingCtx)
@@ -100,10 +100,10 @@ func (r *runner) run(ctx context.Context) (steps []report.Step, awaitSteps func(
 	return r.steps, running.Wait
 }
 
-func isOpen(s report.Step) bool { return s.State == step.StatePending || s.State == step.StateWaiting }
+func isOpen(s api.Step) bool { return s.State == step.StatePending || s.State == step.StateWaiting }
 
 func (r *runner) mayStart(e entry) bool {
-	return !slices.ContainsFunc(r.steps, func(s report.Step) bool { return isOpen(s) && slices.Contains(e.after, s.Name) })
+	return !slices.ContainsFunc(r.steps, func(s api.Step) bool { return isOpen(s) && slices.Contains(e.after, s.Name) })
 }
 
 // repeat runs a step until it has nothing more to wait for.
@@ -154,7 +154,7 @@ func (r *runner) timeOut(which func(entry) bool) {
 	}
 }
 
-func (r *runner) logStep(s report.Step) {
+func (r *runner) logStep(s api.Step) {
 	level, attrs := slog.LevelInfo, []slog.Attr{slog.String("step", s.Name)}
 	if s.Detail != "" {
 		attrs = append(attrs, slog.String("detail", s.Detail))

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // leave is the drain. A step starts when those that it comes after have ended, well or not, so one

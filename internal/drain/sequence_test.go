@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/journal"
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
 )
 
 const forEver = 1000 * time.Hour
@@ -14,9 +14,9 @@ func TestReleasedAsSoonAsTheTrafficHasLeft(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.notify(shutdown)
 		r.wantReleased(shutdown, 10, 10.5)
-		r.wantOutcomes(report.Drained)
+		r.wantOutcomes(api.Drained)
 		r.wantMarks(outOfService)
-		if last := r.journal.Record().Last; last == nil || last.Outcome != report.Drained {
+		if last := r.journal.Record().Last; last == nil || last.Outcome != api.Drained {
 			r.t.Errorf("the journal has %+v", last)
 		}
 	})
@@ -31,7 +31,7 @@ func TestOneBadStepStopsNoOther(t *testing.T) {
 					r.fault(call, f)
 					r.notify(shutdown)
 					r.wantReleased(shutdown, 10, 60)
-					r.wantOutcomes(report.Incomplete)
+					r.wantOutcomes(api.Incomplete)
 					r.wantMarks(marks{cordoned: true, labeled: call != "label", removed: true})
 					if r.moved != (call != "move") || r.calls["close"] == 0 || r.calls["giveBack"] == 0 {
 						r.t.Errorf("moved %t, calls %v", r.moved, r.calls)
@@ -47,7 +47,7 @@ func TestDeniedDeregistrationLeavesTheRestToTheLabel(t *testing.T) {
 		r.fault("deregister", fault{fails: true})
 		r.notify(shutdown)
 		r.wantReleased(shutdown, 10, 10.5)
-		r.wantOutcomes(report.Incomplete)
+		r.wantOutcomes(api.Incomplete)
 		r.wantSaid("deregister: failed: refused")
 	})
 }
@@ -81,7 +81,7 @@ func TestEntranceOfALateBalancerIsWaitedFor(t *testing.T) {
 		r.fault("deregister", fault{from: r.began, delay: 8 * time.Second})
 		r.notify(shutdown)
 		r.wantReleased(shutdown, 30, 30.5)
-		r.wantOutcomes(report.Drained)
+		r.wantOutcomes(api.Drained)
 	})
 }
 
@@ -93,7 +93,7 @@ func TestEntranceOfALateBalancerThatNeverDrainsIsReported(t *testing.T) {
 			r.fault("deregister", fault{from: r.began, delay: 200 * time.Millisecond})
 			r.notify(r.by(seconds, shutdown))
 			r.wantReleased(shutdown, 0.85*seconds, seconds)
-			r.wantOutcomes(report.Incomplete)
+			r.wantOutcomes(api.Incomplete)
 			r.wantSaid("close: failed: closed, while still waiting for an entrance")
 		})
 	}
@@ -105,7 +105,7 @@ func TestLastNodeStaysAsItIsAndIsNotCalledDrained(t *testing.T) {
 		r.notify(shutdown)
 		r.wantReleased(shutdown, 0, 0.5)
 		r.wantMarks(marks{})
-		r.wantOutcomes(report.Incomplete)
+		r.wantOutcomes(api.Incomplete)
 		r.wantSaid("the pods stay")
 		r.wantSaid("the node stays in its balancers")
 	})
@@ -119,7 +119,7 @@ func TestCordonIsTakenBackWhenTheOtherNodesLeaveToo(t *testing.T) {
 		r.with(func() { r.alone = true })
 		r.wantReleased(shutdown, 2, 4.5)
 		r.wantMarks(marks{labeled: true, removed: true})
-		r.wantOutcomes(report.Incomplete)
+		r.wantOutcomes(api.Incomplete)
 	})
 }
 
@@ -151,7 +151,7 @@ func TestExemptNode(t *testing.T) {
 		r.notify(shutdown)
 		r.wantReleased(shutdown, 0, 0)
 		r.wantMarks(marks{})
-		r.wantOutcomes(report.Skipped)
+		r.wantOutcomes(api.Skipped)
 		r.wantSaid("it is special")
 	})
 }
@@ -172,7 +172,7 @@ type stuckObserver struct {
 	freed chan struct{}
 }
 
-func (o stuckObserver) Planned(report.Drain) { <-o.freed }
+func (o stuckObserver) Planned(api.Drain) { <-o.freed }
 
 func TestFailSafeReleasesAtTheDeadline(t *testing.T) {
 	scenario(t, func(r *rig) {

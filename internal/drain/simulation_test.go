@@ -11,9 +11,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 const seedVariable = "NODEAGENT_SIMULATION_SEED"
@@ -29,7 +29,7 @@ func TestSimulation(t *testing.T) {
 		}
 		first, runs = seed, 1
 	}
-	outcomes := map[report.Outcome]int{}
+	outcomes := map[api.Outcome]int{}
 	for seed := first; seed < first+runs; seed++ {
 		synctest.Test(t, func(t *testing.T) {
 			s := &simulation{rig: newRig(t), random: rand.New(rand.NewPCG(seed, 0))}
@@ -55,8 +55,8 @@ type simulation struct {
 	random *rand.Rand
 	story  []string
 	// wanted is what the triggers see, and told is what an agent of this boot has heard from them.
-	wanted map[notice.Source]notice.Notice
-	told   map[notice.Source]*hold
+	wanted map[trigger.Source]trigger.Notice
+	told   map[trigger.Source]*hold
 	down   bool
 	// finished means that a forced drain has ended, and a forced notice has stood ever since.
 	finished bool
@@ -65,7 +65,7 @@ type simulation struct {
 }
 
 type hold struct {
-	notice.Notice
+	trigger.Notice
 	// due is the deadline, with the timeout applied.
 	due time.Time
 	// reachable means that the running agent can release it, and missed that its drain ended before.
@@ -73,7 +73,7 @@ type hold struct {
 }
 
 var (
-	triggers = []notice.Notice{shutdown, hook, cordon, {Source: notice.Spot, Forced: true, ForGood: true}, {Source: notice.Rebalance}}
+	triggers = []trigger.Notice{shutdown, hook, cordon, {Source: trigger.Spot, Forced: true, ForGood: true}, {Source: trigger.Rebalance}}
 	calls    = strings.Fields("cordon uncordon turn peers label deregister unlabel restore move volumes settle giveBack traffic close")
 )
 
@@ -88,7 +88,7 @@ func (s *simulation) say(format string, args ...any) {
 }
 
 func (s *simulation) setUp() {
-	s.wanted, s.told = map[notice.Source]notice.Notice{}, map[notice.Source]*hold{}
+	s.wanted, s.told = map[trigger.Source]trigger.Notice{}, map[trigger.Source]*hold{}
 	s.timeout, s.lag, s.moveTakes = time.Second+s.upTo(15), time.Second+s.upTo(5), s.upTo(4)
 	s.alone, s.budgetBlocks, s.latePort = s.oneIn(10), s.oneIn(6), s.oneIn(4)
 	s.direct = s.oneIn(2)
@@ -141,7 +141,7 @@ func (s *simulation) act() {
 		s.crash()
 		s.boot, s.finished = s.boot+"+", false
 		clear(s.told)
-		delete(s.wanted, notice.Shutdown)
+		delete(s.wanted, trigger.Shutdown)
 		s.restart()
 	case choice >= 9:
 		s.say("crash")
@@ -179,14 +179,14 @@ func (s *simulation) tellAll() {
 }
 
 // tell reports a trigger's level to the agent, if one runs.
-func (s *simulation) tell(source notice.Source) {
+func (s *simulation) tell(source trigger.Source) {
 	n, wanted := s.wanted[source]
 	if s.down || !wanted && s.told[source] == nil {
 		return
 	}
 	if !wanted {
 		s.say("withdraw %s", source)
-		s.withdraw(notice.Notice{Source: source})
+		s.withdraw(trigger.Notice{Source: source})
 		s.with(func() {
 			delete(s.told, source)
 			s.finished = s.finished && s.anyForced()
@@ -267,7 +267,7 @@ func (s *simulation) release(h *hold) {
 }
 
 // Planned checks that the deadline is one that a trigger gave.
-func (s *simulation) Planned(d report.Drain) {
+func (s *simulation) Planned(d api.Drain) {
 	s.rig.Planned(d)
 	s.with(func() {
 		if h := s.told[d.Trigger]; h == nil || !h.released && !d.Deadline.Equal(h.due) && !step.Passed(h.due) {
@@ -277,15 +277,15 @@ func (s *simulation) Planned(d report.Drain) {
 }
 
 // Ended checks promise 5.
-func (s *simulation) Ended(ctx context.Context, d report.Drain) {
+func (s *simulation) Ended(ctx context.Context, d api.Drain) {
 	s.rig.Ended(ctx, d)
 	s.say("%s", d.Summary())
 	s.with(func() {
-		s.finished = d.Outcome != report.Cancelled && s.anyForced() && s.calls["close"] > 0
+		s.finished = d.Outcome != api.Cancelled && s.anyForced() && s.calls["close"] > 0
 		for _, h := range s.told {
 			h.missed = h.missed || !h.reachable
 		}
-		if d.Outcome == report.Drained && (!s.trafficLeft() || !s.moved || s.marks != outOfService || (s.overridden || s.cutOff) && s.stoppedAt.After(d.Started)) {
+		if d.Outcome == api.Drained && (!s.trafficLeft() || !s.moved || s.marks != outOfService || (s.overridden || s.cutOff) && s.stoppedAt.After(d.Started)) {
 			s.t.Errorf("reported as drained with marks %+v, traffic left %t, pods moved %t", s.marks, s.trafficLeft(), s.moved)
 		}
 	})

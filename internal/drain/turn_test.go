@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 )
 
 func TestNodeWaitsCordonedForItsTurnAndPassesItOn(t *testing.T) {
@@ -18,7 +18,7 @@ func TestNodeWaitsCordonedForItsTurnAndPassesItOn(t *testing.T) {
 			r.t.Error("it left without a turn")
 		}
 		r.wantReleased(shutdown, 40, 41)
-		r.wantOutcomes(report.Drained)
+		r.wantOutcomes(api.Drained)
 		if r.hasTurn {
 			r.t.Error("it kept its turn")
 		}
@@ -31,7 +31,7 @@ func TestForcedDrainLeavesOutOfTurnInTime(t *testing.T) {
 			r.timeout, r.othersLeaveUntil = timeout, r.began.Add(forEver)
 			r.notify(shutdown)
 			r.wantReleased(shutdown, goesAt+10, goesAt+11)
-			r.wantOutcomes(report.Drained)
+			r.wantOutcomes(api.Drained)
 			r.wantSaid("leaving out of turn")
 		})
 	}
@@ -42,7 +42,7 @@ func TestRequestedDrainNeverLeavesOutOfTurn(t *testing.T) {
 		r.othersLeaveUntil = r.began.Add(forEver)
 		r.notify(cordon)
 		r.until(60)
-		r.wantOutcomes(report.Failed)
+		r.wantOutcomes(api.Failed)
 		r.wantSaid("turn: out of time while waiting for its turn, after n2")
 		r.wantMarks(marks{cordoned: true})
 	})
@@ -55,7 +55,7 @@ func TestTurnThatCannotBeAskedForHoldsNoShutdown(t *testing.T) {
 			r.fault("turn", f)
 			r.notify(shutdown)
 			r.wantReleased(shutdown, 10, 13)
-			r.wantOutcomes(report.Drained)
+			r.wantOutcomes(api.Drained)
 		})
 	}
 }
@@ -90,6 +90,6 @@ func TestShutdownDoesNotInheritADeadlineSpentInTheQueue(t *testing.T) {
 		r.until(52)
 		r.notify(shutdown)
 		r.wantReleased(shutdown, 62, 63)
-		r.wantOutcomes(report.Failed, report.Drained)
+		r.wantOutcomes(api.Failed, api.Drained)
 	})
 }

@@ -4,10 +4,10 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/nodeagent/nodeagent/internal/journal"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // view is the running drain as others may read it, without waiting for the goroutine that owns it.
@@ -15,7 +15,7 @@ type view struct {
 	changed step.Signal
 
 	mu    sync.Mutex
-	drain report.Drain
+	drain api.Drain
 	notes *step.Notes // nil when none runs
 	// resuming means that the journal has a drain that is about to go on.
 	resuming, forced bool
@@ -24,7 +24,7 @@ type view struct {
 // Standing is where the node stands.
 type Standing struct {
 	// Drain is the one that runs, or has ended and is still wanted. It is zero for a node in service.
-	Drain   report.Drain
+	Drain   api.Drain
 	Running bool
 	// Forced means that the machine goes whatever happens.
 	Forced bool
@@ -36,9 +36,9 @@ func (v *view) recall(record journal.Record, boot string) {
 	if earlier == nil || earlier.Boot != boot || len(earlier.Notices) == 0 {
 		return
 	}
-	v.forced = slices.ContainsFunc(earlier.Notices, func(n notice.Notice) bool { return n.Forced })
+	v.forced = slices.ContainsFunc(earlier.Notices, func(n trigger.Notice) bool { return n.Forced })
 	if first := earlier.Notices[0]; !earlier.Ended {
-		v.resuming, v.drain = true, report.Drain{Trigger: first.Source, Reason: first.Reason, Started: earlier.Started, Deadline: first.Deadline}
+		v.resuming, v.drain = true, api.Drain{Trigger: first.Source, Reason: first.Reason, Started: earlier.Started, Deadline: first.Deadline}
 	} else if record.Last != nil {
 		v.drain = *record.Last
 	}
@@ -60,7 +60,7 @@ func (v *view) setForced(forced bool) {
 }
 
 // setPlan starts a new drain if notes are new.
-func (v *view) setPlan(plan report.Drain, notes *step.Notes) {
+func (v *view) setPlan(plan api.Drain, notes *step.Notes) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if notes == v.notes {
@@ -70,28 +70,28 @@ func (v *view) setPlan(plan report.Drain, notes *step.Notes) {
 	v.changed.Wake()
 }
 
-func (v *view) setSteps(steps []report.Step) {
+func (v *view) setSteps(steps []api.Step) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if !slices.EqualFunc(steps, v.drain.Steps, func(a, b report.Step) bool { return a.State == b.State && a.Text == b.Text }) {
+	if !slices.EqualFunc(steps, v.drain.Steps, func(a, b api.Step) bool { return a.State == b.State && a.Text == b.Text }) {
 		v.changed.Wake()
 	}
 	v.drain.Steps = steps
 }
 
-func (v *view) end(result report.Drain) {
+func (v *view) end(result api.Drain) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.drain, v.notes, v.resuming = result, nil, false
 	v.changed.Wake()
 }
 
-func (v *view) current() (report.Drain, bool) {
+func (v *view) current() (api.Drain, bool) {
 	v.mu.Lock()
 	drain, notes := v.drain, v.notes
 	v.mu.Unlock()
 	if notes == nil {
-		return report.Drain{}, false
+		return api.Drain{}, false
 	}
 	drain.Notes = notes.Lines()
 	return drain, true

@@ -5,11 +5,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/journal"
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
 )
 
-func (r *rig) wantStanding(running, forced bool, outcome report.Outcome) {
+func (r *rig) wantStanding(running, forced bool, outcome api.Outcome) {
 	r.t.Helper()
 	if got := r.drainer.Standing(); got.Running != running || got.Forced != forced || got.Drain.Outcome != outcome {
 		r.t.Errorf("at %s the standing is %+v", time.Since(r.began), got)
@@ -23,7 +23,7 @@ func TestStandingFollowsADrainOverRestarts(t *testing.T) {
 		r.until(1)
 		r.wantStanding(true, false, "")
 		current, _ := r.drainer.Current()
-		if !slices.ContainsFunc(current.Steps, func(s report.Step) bool { return s.Sentence() == "waiting for an entrance" }) {
+		if !slices.ContainsFunc(current.Steps, func(s api.Step) bool { return s.Sentence() == "waiting for an entrance" }) {
 			r.t.Errorf("the steps are %+v", current.Steps)
 		}
 		r.notify(shutdown)
@@ -32,12 +32,12 @@ func TestStandingFollowsADrainOverRestarts(t *testing.T) {
 		r.wantStanding(true, true, "")
 		r.start()
 		r.until(11)
-		r.wantStanding(false, true, report.Drained)
+		r.wantStanding(false, true, api.Drained)
 		r.crash()
 		r.start()
-		r.wantStanding(false, true, report.Drained)
+		r.wantStanding(false, true, api.Drained)
 		r.withdraw(shutdown)
-		r.wantStanding(false, false, report.Drained)
+		r.wantStanding(false, false, api.Drained)
 		r.withdraw(cordon)
 		r.wantStanding(false, false, "")
 	})
@@ -56,7 +56,7 @@ func TestReleaseCutsADrainShort(t *testing.T) {
 				r.t.Error("there was a drain to release")
 			}
 			r.wantReleased(shutdown, at, at+2)
-			r.wantOutcomes(report.Incomplete)
+			r.wantOutcomes(api.Incomplete)
 			r.wantSaid("cut short, as an operator asked")
 			r.wantMarks(outOfService)
 		})

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 // world is the cluster and the balancers. It outlives an agent.

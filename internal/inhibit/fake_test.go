@@ -21,9 +21,9 @@ import (
 const busConfig = `<busconfig><listen>ADDRESS</listen><auth>EXTERNAL</auth><policy context="default">
 <allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>`
 
-// host is a private bus, and on it an imitation of logind that is as unkind as the real one:
+// machine is a private bus, and on it an imitation of logind that is as unkind as the real one:
 // it reloads late, refuses locks in a shutdown, and cancels without a signal.
-type host struct {
+type machine struct {
 	t                *testing.T
 	address, root    string
 	etc, run, shared string
@@ -45,7 +45,7 @@ type host struct {
 	version, stopUnit string
 }
 
-func newHost(t *testing.T) *host {
+func newHost(t *testing.T) *machine {
 	t.Helper()
 	if _, err := exec.LookPath("dbus-daemon"); err != nil {
 		if os.Getenv("CI") == "true" {
@@ -56,7 +56,7 @@ func newHost(t *testing.T) *host {
 	t.Parallel()
 	root, err := os.MkdirTemp("", "bus") // t.TempDir is too long for a socket's path.
 	check(t, err)
-	h := &host{
+	h := &machine{
 		t: t, root: root, address: "unix:path=" + root + "/socket", modern: true, version: "257", stopUnit: "inactive", delayCap: 5 * time.Second,
 		etc: root + "/etc", run: root + "/run", shared: root + "/shared", stall: map[string]chan struct{}{},
 	}
@@ -68,13 +68,13 @@ func newHost(t *testing.T) *host {
 	return h
 }
 
-func (h *host) with(f func()) {
+func (h *machine) with(f func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	f()
 }
 
-func (h *host) startBus() {
+func (h *machine) startBus() {
 	h.daemon = exec.Command("dbus-daemon", "--nofork", "--nosyslog", "--print-address", "--config-file", h.root+"/bus.xml")
 	h.daemon.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	out, err := h.daemon.StdoutPipe()
@@ -84,12 +84,12 @@ func (h *host) startBus() {
 	check(h.t, err)
 }
 
-func (h *host) stopBus() {
+func (h *machine) stopBus() {
 	_ = h.daemon.Process.Kill()
 	_ = h.daemon.Wait()
 }
 
-func (h *host) startLogind() {
+func (h *machine) startLogind() {
 	conn, err := dbus.Connect(h.address)
 	check(h.t, err)
 	h.with(func() { h.conn = conn })
@@ -109,12 +109,12 @@ func (h *host) startLogind() {
 }
 
 // stopLogind loses the pending shutdown, as the real one does, and the locks too, which it need not.
-func (h *host) stopLogind() {
+func (h *machine) stopLogind() {
 	h.with(func() { h.conn.Close(); h.pending, h.locks = "", nil })
 }
 
 // hang makes a method wait until the returned function is called.
-func (h *host) hang(method string) (resume func()) {
+func (h *machine) hang(method string) (resume func()) {
 	gate := make(chan struct{})
 	h.with(func() { h.stall[method] = gate })
 	resume = sync.OnceFunc(func() { close(gate) })
@@ -122,7 +122,7 @@ func (h *host) hang(method string) (resume func()) {
 	return resume
 }
 
-func (h *host) enter(method string) {
+func (h *machine) enter(method string) {
 	var gate chan struct{}
 	if h.with(func() { gate = h.stall[method] }); gate != nil {
 		<-gate
@@ -130,7 +130,7 @@ func (h *host) enter(method string) {
 	h.mu.Lock()
 }
 
-func (h *host) inhibit(what, who, why, mode string) (dbus.UnixFD, *dbus.Error) {
+func (h *machine) inhibit(what, who, why, mode string) (dbus.UnixFD, *dbus.Error) {
 	h.enter("Inhibit")
 	defer h.mu.Unlock()
 	if h.pending != "" {
@@ -155,7 +155,7 @@ func (h *host) inhibit(what, who, why, mode string) (dbus.UnixFD, *dbus.Error) {
 	return fd, nil
 }
 
-func (h *host) list() (all []inhibitor, _ *dbus.Error) {
+func (h *machine) list() (all []inhibitor, _ *dbus.Error) {
 	h.with(func() {
 		for _, l := range h.locks {
 			all = append(all, *l)
@@ -164,7 +164,7 @@ func (h *host) list() (all []inhibitor, _ *dbus.Error) {
 	return all, nil
 }
 
-func (h *host) get(_, name string) (dbus.Variant, *dbus.Error) {
+func (h *machine) get(_, name string) (dbus.Variant, *dbus.Error) {
 	h.enter("Get")
 	defer h.mu.Unlock()
 	h.reads++
@@ -184,7 +184,7 @@ func (h *host) get(_, name string) (dbus.Variant, *dbus.Error) {
 	}
 }
 
-func (h *host) kill(unit, whom string, signal int32) *dbus.Error {
+func (h *machine) kill(unit, whom string, signal int32) *dbus.Error {
 	if unit != "systemd-logind.service" || whom != "main" || signal != 1 {
 		h.t.Errorf("KillUnit(%q, %q, %d)", unit, whom, signal)
 	}
@@ -196,7 +196,7 @@ func (h *host) kill(unit, whom string, signal int32) *dbus.Error {
 var capLine = regexp.MustCompile(`(?m)^\[Login\]\nInhibitDelayMaxSec=(\d+)s?$`)
 
 // reload lets the file whose name sorts last win, and /etc mask /run.
-func (h *host) reload() {
+func (h *machine) reload() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.deaf {
@@ -217,12 +217,12 @@ func (h *host) reload() {
 }
 
 // rival installs somebody else's drop-in.
-func (h *host) rival(name string, seconds int) {
+func (h *machine) rival(name string, seconds int) {
 	check(h.t, os.WriteFile(filepath.Join(h.etc, name), []byte("[Login]\nInhibitDelayMaxSec="+strconv.Itoa(seconds)+"\n"), 0o644))
 	h.reload()
 }
 
-func (h *host) shutdown(kind string) (began time.Time) {
+func (h *machine) shutdown(kind string) (began time.Time) {
 	h.with(func() {
 		began, h.pending, h.ends = time.Now(), kind, now().add(h.delayCap)
 		if h.modern {
@@ -233,4 +233,4 @@ func (h *host) shutdown(kind string) (began time.Time) {
 	return began
 }
 
-func (h *host) cancel() { h.with(func() { h.pending = "" }) }
+func (h *machine) cancel() { h.with(func() { h.pending = "" }) }

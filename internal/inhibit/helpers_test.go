@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/notice"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 const (
@@ -45,7 +45,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
-func (h *host) holders() (names []string) {
+func (h *machine) holders() (names []string) {
 	all, _ := h.list()
 	for _, lock := range all {
 		names = append(names, lock.Who)
@@ -54,7 +54,7 @@ func (h *host) holders() (names []string) {
 	return names
 }
 
-func (h *host) awaitHolders(want ...string) {
+func (h *machine) awaitHolders(want ...string) {
 	h.t.Helper()
 	for end := time.Now().Add(patience); !slices.Equal(h.holders(), want); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(end) {
@@ -63,7 +63,7 @@ func (h *host) awaitHolders(want ...string) {
 	}
 }
 
-func (h *host) keepsHolders(want ...string) {
+func (h *machine) keepsHolders(want ...string) {
 	h.t.Helper()
 	h.awaitHolders(want...)
 	time.Sleep(aWhile)
@@ -72,12 +72,12 @@ func (h *host) keepsHolders(want ...string) {
 	}
 }
 
-func (h *host) count(counter *int) (n int) {
+func (h *machine) count(counter *int) (n int) {
 	h.with(func() { n = *counter })
 	return n
 }
 
-func (h *host) awaitCap(want time.Duration) {
+func (h *machine) awaitCap(want time.Duration) {
 	h.t.Helper()
 	eventually(h.t, "a cap of "+want.String(), func() (ok bool) {
 		h.with(func() { ok = h.delayCap == want })
@@ -89,21 +89,21 @@ func (h *host) awaitCap(want time.Duration) {
 type agent struct {
 	*Shutdown
 	t       *testing.T
-	inbox   chan *notice.Notice
+	inbox   chan *trigger.Notice
 	changes atomic.Int32
 	stop    func()
 }
 
-func (a *agent) Notify(n notice.Notice) { a.inbox <- &n }
-func (a *agent) Withdraw(notice.Source) { a.inbox <- nil }
+func (a *agent) Notify(n trigger.Notice) { a.inbox <- &n }
+func (a *agent) Withdraw(trigger.Source) { a.inbox <- nil }
 
 // startAgent has a timeout of 50 s, and so wants a cap of a minute.
-func (h *host) startAgent(p pace, configDirs ...string) *agent {
+func (h *machine) startAgent(p pace, configDirs ...string) *agent {
 	return h.startAgentWith(p, func(o *Options) { o.ConfigDirs = configDirs })
 }
 
-func (h *host) startAgentWith(p pace, edit func(*Options)) *agent {
-	a := &agent{t: h.t, inbox: make(chan *notice.Notice, 100)}
+func (h *machine) startAgentWith(p pace, edit func(*Options)) *agent {
+	a := &agent{t: h.t, inbox: make(chan *trigger.Notice, 100)}
 	options := Options{
 		DropInDir: h.run, RunDir: h.shared, address: h.address, pace: p,
 		Log: slog.New(slog.NewTextHandler(h.t.Output(), nil)), OnChange: func() { a.changes.Add(1) },
@@ -119,7 +119,7 @@ func (h *host) startAgentWith(p pace, edit func(*Options)) *agent {
 	return a
 }
 
-func (h *host) readyAgent(p pace, configDirs ...string) *agent {
+func (h *machine) readyAgent(p pace, configDirs ...string) *agent {
 	h.t.Helper()
 	a := h.startAgent(p, configDirs...)
 	a.withdrawn()
@@ -134,7 +134,7 @@ func (a *agent) crash() {
 	a.tracker.lock.drop()
 }
 
-func (a *agent) next() *notice.Notice {
+func (a *agent) next() *trigger.Notice {
 	a.t.Helper()
 	select {
 	case n := <-a.inbox:
@@ -145,7 +145,7 @@ func (a *agent) next() *notice.Notice {
 	}
 }
 
-func (a *agent) notified() notice.Notice {
+func (a *agent) notified() trigger.Notice {
 	a.t.Helper()
 	n := a.next()
 	if n == nil {
@@ -171,7 +171,7 @@ func (a *agent) silent() {
 }
 
 // startKeeper returns what stands for SIGTERM, and a channel that closes when the keeper exits.
-func (h *host) startKeeper(p pace) (terminate func(), exited <-chan struct{}) {
+func (h *machine) startKeeper(p pace) (terminate func(), exited <-chan struct{}) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	go func() {

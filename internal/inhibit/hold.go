@@ -8,7 +8,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/duty"
+	"github.com/nodeagent/nodeagent/internal/host"
 )
 
 const (
@@ -34,7 +34,7 @@ func Hold(ctx context.Context, o HoldOptions) error {
 	patience := 2 * pace.check
 	began := now()
 	for asked, lastAlive := false, began; ; {
-		holder, alive := duty.Peek(string(dir))
+		holder, alive := host.Peek(string(dir))
 		if alive {
 			lastAlive = now()
 		}

@@ -8,20 +8,20 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/duty"
+	"github.com/nodeagent/nodeagent/internal/host"
 )
 
 // patient gives Hold four seconds for an agent that is silent.
 var patient = pace{check: 2 * time.Second, poll: quick.poll, reload: quick.reload, grace: quick.grace}
 
-func (h *host) onDuty(holder duty.Holder) {
-	post := duty.At(h.shared)
+func (h *machine) onDuty(holder host.Holder) {
+	post := host.NewInstanceLock(h.shared)
 	check(h.t, post.Take())
 	post.Publish(holder)
 	h.t.Cleanup(post.Leave)
 }
 
-func (h *host) startHold(p pace) <-chan error {
+func (h *machine) startHold(p pace) <-chan error {
 	ended := make(chan error, 1)
 	go func() {
 		ended <- Hold(h.t.Context(), HoldOptions{RunDir: h.shared, Log: slog.New(slog.DiscardHandler), pace: p})
@@ -45,7 +45,7 @@ func TestHoldWaitsForADrainWithOrWithoutLogind(t *testing.T) {
 	for _, logind := range []bool{true, false} {
 		t.Run(fmt.Sprint("logind ", logind), func(t *testing.T) {
 			h := newHost(t)
-			h.onDuty(duty.Holder{Drains: true})
+			h.onDuty(host.Holder{Drains: true})
 			a := h.readyAgent(onlyEvents)
 			if !logind {
 				h.stopLogind()
@@ -75,7 +75,7 @@ func TestHoldWaitsForADrainWithOrWithoutLogind(t *testing.T) {
 
 func TestHoldDoesNotWaitAgainAfterLogind(t *testing.T) {
 	h := newHost(t)
-	h.onDuty(duty.Holder{Drains: true})
+	h.onDuty(host.Holder{Drains: true})
 	a := h.readyAgent(quick)
 	h.shutdown("poweroff")
 	a.notified().Release()
@@ -84,24 +84,24 @@ func TestHoldDoesNotWaitAgainAfterLogind(t *testing.T) {
 
 func TestHoldNeverHangs(t *testing.T) {
 	for name, c := range map[string]struct {
-		prepare func(*host)
+		prepare func(*machine)
 		pace    pace
 		want    string
 	}{
-		"no agent":    {func(*host) {}, patient, "<nil>"},
-		"an observer": {func(h *host) { h.onDuty(duty.Holder{}) }, patient, "<nil>"},
-		"a hung one":  {func(h *host) { h.onDuty(duty.Holder{Drains: true}) }, quick, "does not answer"},
-		"one that dies in the drain": {func(h *host) {
+		"no agent":    {func(*machine) {}, patient, "<nil>"},
+		"an observer": {func(h *machine) { h.onDuty(host.Holder{}) }, patient, "<nil>"},
+		"a hung one":  {func(h *machine) { h.onDuty(host.Holder{Drains: true}) }, quick, "does not answer"},
+		"one that dies in the drain": {func(h *machine) {
 			check(h.t, runDir(h.shared).create())
 			check(h.t, runDir(h.shared).write(agentFile, record{episode: episode{Ends: now().add(time.Hour)}}))
 		}, quick, "has died"},
-		"one that overruns": {func(h *host) {
-			h.onDuty(duty.Holder{Drains: true})
+		"one that overruns": {func(h *machine) {
+			h.onDuty(host.Holder{Drains: true})
 			check(h.t, runDir(h.shared).write(agentFile, record{episode: episode{Ends: now().add(time.Hour)}, Deadline: now()}))
 		}, quick, "deadline has passed"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := &host{t: t, shared: t.TempDir()}
+			h := &machine{t: t, shared: t.TempDir()}
 			c.prepare(h)
 			wantHoldEnded(t, h.startHold(c.pace), c.want)
 		})

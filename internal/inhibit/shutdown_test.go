@@ -8,11 +8,11 @@ import (
 
 	"github.com/godbus/dbus/v5"
 
-	"github.com/nodeagent/nodeagent/internal/notice"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // wantDeadline checks that the shutdown was taken to begin between from and to, with a cap of a minute.
-func wantDeadline(t *testing.T, n notice.Notice, from, to time.Time) {
+func wantDeadline(t *testing.T, n trigger.Notice, from, to time.Time) {
 	t.Helper()
 	const slack = 200 * time.Millisecond
 	start := n.Deadline.Add(deadlineMargin - time.Minute)
@@ -41,7 +41,7 @@ func TestShutdownIsHeldUntilRelease(t *testing.T) {
 			began := h.shutdown(c.kind)
 			n := a.notified()
 			wantDeadline(t, n, began, time.Now())
-			if n.Source != notice.Shutdown || !n.Forced || n.Reason != c.reason {
+			if n.Source != trigger.Shutdown || !n.Forced || n.Reason != c.reason {
 				t.Errorf("notice = %+v", n)
 			}
 			h.keepsHolders(AgentName)

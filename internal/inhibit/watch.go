@@ -6,17 +6,17 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/notice"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // readBackInterval is the time between looks while logind reloads.
 const readBackInterval = 50 * time.Millisecond
 
-var _ notice.Trigger = (*Shutdown)(nil)
+var _ trigger.Trigger = (*Shutdown)(nil)
 
 // Watch holds the lock and reports shutdowns until ctx ends. Call it once.
 // If a shutdown is pending by then, the lock stays until the notice's Release.
-func (s *Shutdown) Watch(ctx context.Context, inbox notice.Inbox) {
+func (s *Shutdown) Watch(ctx context.Context, inbox trigger.Inbox) {
 	t := &s.tracker
 	defer t.disconnect()
 	// kubelet gives its own raise of the cap only seconds to show, so a periodic check is too slow.
@@ -41,14 +41,14 @@ func (s *Shutdown) Watch(ctx context.Context, inbox notice.Inbox) {
 		case err != nil || s.observe:
 			s.reviveLogind(ctx)
 			if s.end() || (err == nil && !reported) {
-				inbox.Withdraw(notice.Shutdown)
+				inbox.Withdraw(trigger.Shutdown)
 				reported = true
 			}
 		default:
 			wasPending := s.end()
 			err = t.hold()
 			if wasPending || !reported {
-				inbox.Withdraw(notice.Shutdown)
+				inbox.Withdraw(trigger.Shutdown)
 			}
 			reported = true
 			for _, dir := range s.raiser.files.dirs() {
@@ -109,7 +109,7 @@ func (s *Shutdown) upkeep(ctx context.Context) (busy bool, err error) {
 }
 
 // begin records a pending shutdown, and returns its notice if there is news.
-func (s *Shutdown) begin(e episode) (n notice.Notice, changed bool) {
+func (s *Shutdown) begin(e episode) (n trigger.Notice, changed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.current == nil {
@@ -120,14 +120,14 @@ func (s *Shutdown) begin(e episode) (n notice.Notice, changed bool) {
 	}
 	r := s.current
 	if r.episode == e {
-		return notice.Notice{}, false
+		return trigger.Notice{}, false
 	}
 	r.episode = e
 	s.save()
 
 	margin := min(deadlineMargin, time.Duration(e.Ends-e.Start)/5)
-	n = notice.Notice{
-		Source:   notice.Shutdown,
+	n = trigger.Notice{
+		Source:   trigger.Shutdown,
 		Reason:   reason(e.Kind),
 		Deadline: time.Now().Add(e.Ends.until() - margin),
 		Forced:   true,

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/journal"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 func TestAControllersRemovalIsSeenWhileTheAgentsOwnHangs(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // Outlook is what the drain knows about who could take over from this node.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
 )
 
 // The journal keeps when the node was removed. A restarted agent that counted from its own start

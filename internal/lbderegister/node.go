@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // SetLabel sets the exclusion label, unless the traffic has nowhere else to go.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // podRecheck paces the readings that catch a controller registering a leaving pod again.

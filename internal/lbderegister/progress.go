@@ -3,16 +3,16 @@ package lbderegister
 import (
 	"slices"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 )
 
 // Progress says how far each group that has been found is left. It starts no search.
-func (s *Set) Progress() []report.BalancerProgress {
+func (s *Set) Progress() []api.BalancerProgress {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var all []report.BalancerProgress
+	var all []api.BalancerProgress
 	for _, g := range s.groups {
-		progress := report.BalancerProgress{Provider: g.Provider, Name: g.Name, Targets: len(g.exits), Stays: g.stays}
+		progress := api.BalancerProgress{Provider: g.Provider, Name: g.Name, Targets: len(g.exits), Stays: g.stays}
 		for _, e := range g.exits {
 			if !e.confirmedAt.IsZero() {
 				progress.Left++

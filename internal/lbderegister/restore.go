@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/journal"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // RemoveLabel removes the exclusion label if the agent set it.

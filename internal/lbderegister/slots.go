@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 const (

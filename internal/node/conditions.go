@@ -11,9 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // Condition returns the zero value where the Node has none of this type.
@@ -69,7 +69,7 @@ func (s *Self) SetConditions(ctx context.Context, wanted ...corev1.NodeCondition
 
 // isLeaving is true of a node whose machine is going, even if it has neither cordon nor label.
 func isLeaving(node *corev1.Node) bool {
-	return Condition(node, report.ConditionDrained).Reason == report.ReasonMachineLeaving
+	return Condition(node, api.ConditionDrained).Reason == api.ReasonMachineLeaving
 }
 
 // maxMessage bounds what every watcher of Nodes is sent.
@@ -97,20 +97,20 @@ const (
 )
 
 // ProtectionCondition is ShutdownProtected.
-func ProtectionCondition(p report.Protection, inPod bool) corev1.NodeCondition {
+func ProtectionCondition(p api.Protection, inPod bool) corev1.NodeCondition {
 	switch {
 	case p.Protected && inPod:
 		p.Message = whilePodRuns + p.Message
 	case p.Protected:
 		p.Message = whileRenewed + p.Message
 	}
-	return condition(report.ConditionProtected, p.Protected, p.Reason, p.Message)
+	return condition(api.ConditionProtected, p.Protected, p.Reason, p.Message)
 }
 
 // ProtectionOf is what ShutdownProtected claims, without what that rests on.
-func ProtectionOf(c corev1.NodeCondition) report.Protection {
+func ProtectionOf(c corev1.NodeCondition) api.Protection {
 	message := strings.TrimPrefix(strings.TrimPrefix(c.Message, whilePodRuns), whileRenewed)
-	return report.Protection{Protected: c.Status == corev1.ConditionTrue, Reason: c.Reason, Message: message}
+	return api.Protection{Protected: c.Status == corev1.ConditionTrue, Reason: c.Reason, Message: message}
 }
 
 // IsRenewed is true of a condition whose writer has no pod, and shows by a heartbeat that it runs.
@@ -120,17 +120,17 @@ func IsRenewed(c corev1.NodeCondition) bool { return strings.HasPrefix(c.Message
 func DrainConditions(s drain.Standing) (progress, drained corev1.NodeCondition) {
 	if !s.Running && s.Drain.Outcome == "" {
 		const message = "no drain is asked for"
-		return condition(report.ConditionDraining, false, report.ReasonInService, message),
-			condition(report.ConditionDrained, false, report.ReasonInService, message)
+		return condition(api.ConditionDraining, false, api.ReasonInService, message),
+			condition(api.ConditionDrained, false, api.ReasonInService, message)
 	}
-	why := report.ReasonRequested
+	why := api.ReasonRequested
 	if s.Forced {
-		why = report.ReasonMachineLeaving
+		why = api.ReasonMachineLeaving
 	}
-	drained = condition(report.ConditionDrained, s.Drain.Outcome == report.Drained, why, cmp.Or(s.Drain.Reason, string(s.Drain.Trigger)))
+	drained = condition(api.ConditionDrained, s.Drain.Outcome == api.Drained, why, cmp.Or(s.Drain.Reason, string(s.Drain.Trigger)))
 	if !s.Running {
 		outcome := string(s.Drain.Outcome)
-		return condition(report.ConditionDraining, false, strings.ToUpper(outcome[:1])+outcome[1:], s.Drain.Summary()), drained
+		return condition(api.ConditionDraining, false, strings.ToUpper(outcome[:1])+outcome[1:], s.Drain.Summary()), drained
 	}
 	parts := []string{drained.Message, "until " + s.Drain.Deadline.UTC().Format(time.RFC3339) + " at the latest"}
 	for _, st := range s.Drain.Steps {
@@ -138,5 +138,5 @@ func DrainConditions(s drain.Standing) (progress, drained corev1.NodeCondition) 
 			parts = append(parts, st.Name+": "+st.Sentence())
 		}
 	}
-	return condition(report.ConditionDraining, true, why, strings.Join(parts, "; ")), drained
+	return condition(api.ConditionDraining, true, why, strings.Join(parts, "; ")), drained
 }

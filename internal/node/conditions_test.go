@@ -8,20 +8,20 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 func TestConditionsSayWhereTheNodeStands(t *testing.T) {
-	waiting := report.Drain{Steps: []report.Step{{Name: "pods", State: step.StateWaiting, Text: strings.Repeat("é", 2000)}}}
+	waiting := api.Drain{Steps: []api.Step{{Name: "pods", State: step.StateWaiting, Text: strings.Repeat("é", 2000)}}}
 	for want, standing := range map[string]drain.Standing{
 		"False InService, False InService":          {},
 		"True Requested, False Requested":           {Running: true, Drain: waiting},
 		"True MachineLeaving, False MachineLeaving": {Running: true, Forced: true, Drain: waiting},
-		"False Drained, True Requested":             {Drain: report.Drain{Outcome: report.Drained}},
-		"False Failed, False Requested":             {Drain: report.Drain{Outcome: report.Failed}},
-		"False Incomplete, False MachineLeaving":    {Forced: true, Drain: report.Drain{Outcome: report.Incomplete}},
+		"False Drained, True Requested":             {Drain: api.Drain{Outcome: api.Drained}},
+		"False Failed, False Requested":             {Drain: api.Drain{Outcome: api.Failed}},
+		"False Incomplete, False MachineLeaving":    {Forced: true, Drain: api.Drain{Outcome: api.Incomplete}},
 	} {
 		progress, drained := DrainConditions(standing)
 		if got := string(progress.Status) + " " + progress.Reason + ", " + string(drained.Status) + " " + drained.Reason; got != want {
@@ -48,7 +48,7 @@ func TestOnlyANodeWhoseMachineGoesIsNoPeer(t *testing.T) {
 func TestOnlyAnAgentWithNoPodRenewsItsCondition(t *testing.T) {
 	for _, inPod := range []bool{false, true} {
 		for _, age := range []time.Duration{RenewEvery / 2, RenewEvery} {
-			wanted := ProtectionCondition(report.Protection{Protected: true}, inPod)
+			wanted := ProtectionCondition(api.Protection{Protected: true}, inPod)
 			api := &nodeAPI{own: readyNode("n1")}
 			api.own.Status.Conditions = []corev1.NodeCondition{wanted}
 			api.own.Status.Conditions[0].LastHeartbeatTime.Time = time.Now().Add(-age)

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/kube"
-	"github.com/nodeagent/nodeagent/internal/report"
 )
 
 // Forget removes the agent's conditions and annotations from a Node whose drain has been undone.
@@ -34,7 +34,7 @@ func Forget(ctx context.Context, client *kube.Client, name string) error {
 		}
 	}
 	var deletions []map[string]string
-	for _, kind := range []string{report.ConditionProtected, report.ConditionDraining, report.ConditionDrained} {
+	for _, kind := range []string{api.ConditionProtected, api.ConditionDraining, api.ConditionDrained} {
 		if Condition(node, corev1.NodeConditionType(kind)).Type != "" && !isForeign(node, corev1.NodeConditionType(kind)) {
 			deletions = append(deletions, map[string]string{"type": kind, "$patch": "delete"})
 		}

@@ -6,9 +6,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 const (
@@ -17,11 +17,11 @@ const (
 )
 
 // Lifted says which of the marks that a drain rests on is gone, whoever had set it, or returns nothing.
-func (s *Self) Lifted(drain report.Drain) string {
+func (s *Self) Lifted(drain api.Drain) string {
 	node, err := s.Live()
 	// One of these steps that has left its mark out says why.
 	restsOn := func(name string) bool {
-		return slices.ContainsFunc(drain.Steps, func(st report.Step) bool { return st.Name == name && st.State == step.StateDone && st.Text == "" })
+		return slices.ContainsFunc(drain.Steps, func(st api.Step) bool { return st.Name == name && st.State == step.StateDone && st.Text == "" })
 	}
 	switch {
 	case err != nil:

@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 )
 
 // The API server notes in managedFields who last wrote each field. The mirror drops that, so these
@@ -58,14 +58,14 @@ func ownsLabel(node *corev1.Node) bool {
 
 // drainReasons are all that the agent gives in DrainInProgress and Drained, in lower case.
 var drainReasons = []string{
-	strings.ToLower(report.ReasonInService), strings.ToLower(report.ReasonRequested), strings.ToLower(report.ReasonMachineLeaving),
-	string(report.Drained), string(report.Incomplete), string(report.Failed), string(report.Cancelled), string(report.Skipped),
+	strings.ToLower(api.ReasonInService), strings.ToLower(api.ReasonRequested), strings.ToLower(api.ReasonMachineLeaving),
+	string(api.Drained), string(api.Incomplete), string(api.Failed), string(api.Cancelled), string(api.Skipped),
 }
 
 // isForeign is true of a DrainInProgress or Drained that another tool has set. Kubernetes defines both for all.
 func isForeign(node *corev1.Node, kind corev1.NodeConditionType) bool {
 	shown := Condition(node, kind)
-	if shown.Type == "" || kind == report.ConditionProtected {
+	if shown.Type == "" || kind == api.ConditionProtected {
 		return false
 	}
 	return !slices.Contains(drainReasons, strings.ToLower(shown.Reason)) || slices.ContainsFunc([]string{"f:status", "f:reason", "f:message"}, func(field string) bool {

@@ -7,9 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 func written(manager string, fields ...string) func(*corev1.Node) {
@@ -55,25 +55,25 @@ func TestAMarkThatSomebodySetAgainIsTheirs(t *testing.T) {
 }
 
 func TestOnlyAMarkThatTheDrainRestsOnCanBeLifted(t *testing.T) {
-	both := []report.Step{{Name: "cordon", State: step.StateDone}, {Name: "label", State: step.StateDone}}
+	both := []api.Step{{Name: "cordon", State: step.StateDone}, {Name: "label", State: step.StateDone}}
 	for name, c := range map[string]struct {
 		node  *corev1.Node
-		steps []report.Step
+		steps []api.Step
 		want  string
 	}{
 		"both are there":  {readyNode("n1", marked), both, ""},
 		"uncordoned":      {readyNode("n1", excluded("true")), both, cordonLifted},
 		"the label false": {readyNode("n1", cordoned, excluded("false")), both, labelLifted},
 		"the pods stay":   {readyNode("n1", excluded("true")), both[1:], ""},
-		"a last node":     {readyNode("n1"), []report.Step{{Name: "cordon", State: step.StateDone, Text: "not cordoned"}}, ""},
-		"not set yet":     {readyNode("n1"), []report.Step{{Name: "cordon", State: step.StateWaiting}}, ""},
+		"a last node":     {readyNode("n1"), []api.Step{{Name: "cordon", State: step.StateDone, Text: "not cordoned"}}, ""},
+		"not set yet":     {readyNode("n1"), []api.Step{{Name: "cordon", State: step.StateWaiting}}, ""},
 	} {
-		if got := (&nodeAPI{own: c.node}).start(t).Lifted(report.Drain{Steps: c.steps}); got != c.want {
+		if got := (&nodeAPI{own: c.node}).start(t).Lifted(api.Drain{Steps: c.steps}); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
 	self := (&nodeAPI{own: readyNode("n1", marked)}).start(t)
-	if err := self.Uncordon(t.Context()); err != nil || self.Lifted(report.Drain{Steps: both}) != "" {
+	if err := self.Uncordon(t.Context()); err != nil || self.Lifted(api.Drain{Steps: both}) != "" {
 		t.Errorf("the agent's own uncordon counts as somebody's: %v", err)
 	}
 }
@@ -86,7 +86,7 @@ func TestAnotherToolsConditionIsNotReset(t *testing.T) {
 		reset           bool
 	}{{"nodeagent", "Requested", true}, {"kubectl-patch", "Requested", false}, {"", "Maintenance", false}} {
 		own := readyNode("n1")
-		own.Status.Conditions = []corev1.NodeCondition{{Type: report.ConditionDrained, Status: corev1.ConditionTrue, Reason: c.reason}}
+		own.Status.Conditions = []corev1.NodeCondition{{Type: api.ConditionDrained, Status: corev1.ConditionTrue, Reason: c.reason}}
 		if c.manager != "" {
 			written(c.manager, fields)(own)
 		}

@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/config"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // headStart lets the other tool list the node's pods first: kubectl drain refuses to start if it
@@ -33,9 +33,9 @@ type Trigger struct {
 	Settings config.Triggers
 }
 
-// Watch implements notice.Trigger.
-func (t Trigger) Watch(ctx context.Context, inbox notice.Inbox) {
-	var reported map[notice.Source]string
+// Watch implements trigger.Trigger.
+func (t Trigger) Watch(ctx context.Context, inbox trigger.Inbox) {
+	var reported map[trigger.Source]string
 	t.Self.Follow(ctx, func(node *corev1.Node) bool {
 		reasons := t.reasons(node)
 		if reported != nil && maps.Equal(reasons, reported) {
@@ -50,10 +50,10 @@ func (t Trigger) Watch(ctx context.Context, inbox notice.Inbox) {
 			}
 		}
 		// Notices go first, so that a drain is not undone when one mark takes the place of another.
-		sources := []notice.Source{notice.Cordon, notice.Taint}
+		sources := []trigger.Source{trigger.Cordon, trigger.Taint}
 		for _, source := range sources {
 			if reason := reasons[source]; reason != "" && reason != reported[source] {
-				inbox.Notify(notice.Notice{Source: source, Reason: reason, Tentative: reason == karpenterMayGiveUp})
+				inbox.Notify(trigger.Notice{Source: source, Reason: reason, Tentative: reason == karpenterMayGiveUp})
 			}
 		}
 		for _, source := range sources {
@@ -67,21 +67,21 @@ func (t Trigger) Watch(ctx context.Context, inbox notice.Inbox) {
 }
 
 // reasons never counts the agent's own cordon, or a drain would keep itself going.
-func (t Trigger) reasons(node *corev1.Node) map[notice.Source]string {
-	reasons := map[notice.Source]string{}
+func (t Trigger) reasons(node *corev1.Node) map[trigger.Source]string {
+	reasons := map[trigger.Source]string{}
 	_, ours := node.Annotations[CordonedAnnotation]
 	theirs := node.Spec.Unschedulable && !ours
 	if t.Settings.Cordon && theirs {
-		reasons[notice.Cordon] = "the node was cordoned"
+		reasons[trigger.Cordon] = "the node was cordoned"
 	}
 	for _, taint := range node.Spec.Taints {
 		if slices.Contains(t.Settings.Taints, taint.Key) && (taint.Key != corev1.TaintNodeUnschedulable || theirs) {
-			reasons[notice.Taint] = "the node has the taint " + taint.Key
+			reasons[trigger.Taint] = "the node has the taint " + taint.Key
 			if taint.Key != karpenterTaint {
 				break
 			}
 			if node.DeletionTimestamp != nil {
-				reasons[notice.Taint] += ", and is being deleted"
+				reasons[trigger.Taint] += ", and is being deleted"
 			}
 		}
 	}

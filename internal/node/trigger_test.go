@@ -12,9 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/config"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // markedNode is both ends of a Trigger: the Node that it follows, and its inbox.
@@ -53,8 +53,8 @@ func (m *markedNode) Follow(ctx context.Context, visit func(*corev1.Node) bool) 
 	}
 }
 
-func (m *markedNode) Notify(n notice.Notice)        { m.hear("+" + string(n.Source)) }
-func (m *markedNode) Withdraw(source notice.Source) { m.hear("-" + string(source)) }
+func (m *markedNode) Notify(n trigger.Notice)        { m.hear("+" + string(n.Source)) }
+func (m *markedNode) Withdraw(source trigger.Source) { m.hear("-" + string(source)) }
 
 func (m *markedNode) hear(more ...string) string {
 	m.mu.Lock()

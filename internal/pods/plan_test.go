@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 func podWith(edits ...func(*corev1.Pod)) *corev1.Pod {

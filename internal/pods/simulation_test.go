@@ -10,8 +10,8 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 // sender sends to the pod until some time after the pod has left its Service, and shows that in the table.

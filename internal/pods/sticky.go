@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 // The defaults of a pod that has only one of the two annotations, or a bad value in one.

@@ -10,8 +10,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 // claimsOf reads the claims that a pod mounts. An ephemeral volume's claim is the pod's own, and

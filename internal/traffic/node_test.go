@@ -12,8 +12,8 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
-	"github.com/nodeagent/nodeagent/internal/step"
 )
 
 func (r *rig) wantGates(gates []Gate, want ...string) {

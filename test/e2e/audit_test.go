@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 	"github.com/nodeagent/nodeagent/test/lab"
 	"github.com/nodeagent/nodeagent/test/load"
 )
@@ -34,7 +34,7 @@ func (s span) overlaps(from, to time.Time) bool {
 // nodeHistory is what a node's journal and its power have shown.
 type nodeHistory struct {
 	*lab.Node
-	drains []report.Drain
+	drains []api.Drain
 	// absences last from a drain's start or a loss of power until the node is back in service.
 	absences []span
 }
@@ -44,7 +44,7 @@ type nodeHistory struct {
 type departure struct {
 	span
 	node  string
-	drain report.Drain
+	drain api.Drain
 }
 
 func (s *stage) startAudit() {
@@ -98,7 +98,7 @@ func (a *audit) readNodes() {
 	defer a.mu.Unlock()
 	for _, h := range a.nodes {
 		record, _ := readJournal(h.Node) // there is none before the first drain
-		known := func(d report.Drain) bool { return d.Ended.Equal(record.Last.Ended) }
+		known := func(d api.Drain) bool { return d.Ended.Equal(record.Last.Ended) }
 		if record.Last != nil && record.Last.Ended.After(a.began) && !slices.ContainsFunc(h.drains, known) {
 			h.drains = append(h.drains, *record.Last)
 		}
@@ -137,7 +137,7 @@ func (a *audit) departures() (all []departure) {
 			all = append(all, d)
 		}
 		for _, absence := range h.absences {
-			if !slices.ContainsFunc(h.drains, func(d report.Drain) bool { return absence.overlaps(d.Started, d.Ended) }) {
+			if !slices.ContainsFunc(h.drains, func(d api.Drain) bool { return absence.overlaps(d.Started, d.Ended) }) {
 				all = append(all, departure{span: absence, node: h.Name})
 			}
 		}
@@ -150,7 +150,7 @@ func (a *audit) departures() (all []departure) {
 func (s *stage) wantDrainedEarned(departures []departure) {
 	var innocent []span
 	for _, d := range departures {
-		if d.drain.Outcome != report.Drained {
+		if d.drain.Outcome != api.Drained {
 			innocent = append(innocent, d.span)
 		}
 	}
@@ -168,10 +168,10 @@ func (s *stage) wantDrainedEarned(departures []departure) {
 
 // wantBudgetsTrue lets a budget give way only in a forced drain that owns up to it.
 func (s *stage) wantBudgetsTrue(departures []departure) {
-	requested := []notice.Source{notice.Request, notice.Cordon, notice.Taint, notice.Rebalance}
+	requested := []trigger.Source{trigger.Request, trigger.Cordon, trigger.Taint, trigger.Rebalance}
 	for _, b := range s.audit.budgets.found() {
 		if !slices.ContainsFunc(departures, func(d departure) bool {
-			return d.node == b.node && d.overlaps(b.at, b.at) && d.drain.Outcome == report.Incomplete && !slices.Contains(requested, d.drain.Trigger)
+			return d.node == b.node && d.overlaps(b.at, b.at) && d.drain.Outcome == api.Incomplete && !slices.Contains(requested, d.drain.Trigger)
 		}) {
 			s.t.Errorf("audit: at %s, %s", b.at.Format("15:04:05.000"), b.what)
 		}

@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
@@ -66,9 +66,9 @@ func (s *cliStage) refusals() {
 		s.t.Errorf("doctor exited with %d, want it to check both nodes:\n%s%s", exit, stdout, stderr)
 	}
 
-	plan := decode[report.Plan](s.t, s.background("drain", "n1", "--dry-run", "--force", "--delete-emptydir-data", "--pod-selector=app!=stuck", "--json").want(0))
+	plan := decode[api.Plan](s.t, s.background("drain", "n1", "--dry-run", "--force", "--delete-emptydir-data", "--pod-selector=app!=stuck", "--json").want(0))
 	for _, pod := range plan.Pods {
-		if pod.Name == "scratch" && pod.Method != report.MethodEvict || strings.HasPrefix(pod.Name, "stuck") && pod.Method != report.MethodStay {
+		if pod.Name == "scratch" && pod.Method != api.MethodEvict || strings.HasPrefix(pod.Name, "stuck") && pod.Method != api.MethodStay {
 			s.t.Errorf("the dry run does not follow the flags: %+v", pod)
 		}
 	}
@@ -188,7 +188,7 @@ func (s *cliStage) blockedDrain() {
 	longer.want(2, "the drain ended as failed")
 
 	s.Kubectl("delete", "pdb", "stuck")
-	if status := decode[report.Status](s.t, s.background("drain", "n1", "--json", "--timeout=2m").want(0)); status.Outcome != report.Drained {
+	if status := decode[api.Status](s.t, s.background("drain", "n1", "--json", "--timeout=2m").want(0)); status.Outcome != api.Drained {
 		s.t.Errorf("the retry ended as %q", status.Outcome)
 	}
 	if undos := strings.Count(s.agentLog(s.n1), "putting the node back"); undos > 1 {
@@ -272,12 +272,12 @@ func (s *cliStage) awaitCordon() {
 	s.eventually(patience, "the cordon", func() error { return unless(s.node(s.n1).Spec.Unschedulable, "none yet") })
 }
 
-func (s *cliStage) awaitBlocked() (status report.Status) {
+func (s *cliStage) awaitBlocked() (status api.Status) {
 	s.t.Helper()
 	s.eventually(patience, "the status to name the budget", func() error {
 		time.Sleep(500 * time.Millisecond) // the agent limits the rate of questions
 		stdout, stderr, _ := s.nodeagent("status", "n1", "--json")
-		status = report.Status{}
+		status = api.Status{}
 		_ = json.Unmarshal([]byte(stdout), &status)
 		return unless(len(status.Pods) > 0 && strings.Contains(fmt.Sprint(status.Pods), "the budget stuck"), "%s%s", stdout, stderr)
 	})

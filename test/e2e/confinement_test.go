@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
 
@@ -74,12 +74,12 @@ func nodeWrites() []write {
 	return []write{
 		{"PATCH", ownNode, cordonPatch, ""},
 		{"PATCH", ownNode, exclusionPatch, ""},
-		{"PATCH", ownNode + "/status", conditionPatch(report.ConditionProtected), ""},
-		{"PATCH", ownNode + "/status", conditionPatch(report.ConditionDraining), ""},
-		{"PATCH", ownNode + "/status", conditionPatch(report.ConditionDrained), ""},
+		{"PATCH", ownNode + "/status", conditionPatch(api.ConditionProtected), ""},
+		{"PATCH", ownNode + "/status", conditionPatch(api.ConditionDraining), ""},
+		{"PATCH", ownNode + "/status", conditionPatch(api.ConditionDrained), ""},
 		{"PATCH", otherNode, cordonPatch, notOwn},
 		{"PATCH", otherNode, markPatch, notOwn},
-		{"PATCH", otherNode + "/status", conditionPatch(report.ConditionDrained), notOwn},
+		{"PATCH", otherNode + "/status", conditionPatch(api.ConditionDrained), notOwn},
 		{"PATCH", ownNode, `{"metadata":{"labels":{"pool":"other"}}}`, notItsField},
 		{"PATCH", ownNode, `{"metadata":{"labels":{"pool":null}}}`, notItsField},
 		{"PATCH", ownNode, `{"metadata":{"annotations":{"example.com/a":"b"}}}`, notItsField},
@@ -284,7 +284,7 @@ func TestConfinement(t *testing.T) {
 		write{"PATCH", ownNode, cordonPatch, "only its Node's annotations"},
 		write{"PATCH", ownNode, exclusionPatch, "only its Node's annotations"},
 		write{"PATCH", ownNode, markPatch, ""},
-		write{"PATCH", ownNode + "/status", conditionPatch(report.ConditionProtected), ""},
+		write{"PATCH", ownNode + "/status", conditionPatch(api.ConditionProtected), ""},
 		write{"POST", eventsPath, eventFrom("nodeagent", "n1", "Node", "n1"), ""},
 		write{"POST", leasesPath, named("nodeagent-turn-1"), byRBAC},
 		write{"DELETE", podsPath + "on-n1", "", byRBAC})

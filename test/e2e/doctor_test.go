@@ -12,8 +12,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/view"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/cli"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
@@ -21,7 +21,7 @@ import (
 // ailment is one way to break a node. cause returns what mends it.
 type ailment struct {
 	check  string
-	result report.Result
+	result api.Result
 	// says is in the message or the fix.
 	says  string
 	cause func() (mend func())
@@ -43,13 +43,13 @@ func (s *stage) hostAilments(n *lab.Node) []ailment {
 		restart    = "; systemctl restart kubelet"
 	)
 	return []ailment{
-		{"conntrack", report.CheckFailed, "nf_conntrack_acct=1", shell("echo 0 >"+accounting, "echo 1 >"+accounting)},
-		{"proxy", report.CheckFailed, "traffic.kubeProxy", shell("systemctl stop kube-proxy", "systemctl start kube-proxy")},
-		{"journal", report.CheckFailed, "damaged", shell("echo { >"+journal, "rm "+journal)},
-		{"delay-cap", report.CheckFailed, "up to 2s", shell(
+		{"conntrack", api.CheckFailed, "nf_conntrack_acct=1", shell("echo 0 >"+accounting, "echo 1 >"+accounting)},
+		{"proxy", api.CheckFailed, "traffic.kubeProxy", shell("systemctl stop kube-proxy", "systemctl start kube-proxy")},
+		{"journal", api.CheckFailed, "damaged", shell("echo { >"+journal, "rm "+journal)},
+		{"delay-cap", api.CheckFailed, "up to 2s", shell(
 			`mkdir -p /etc/systemd/logind.conf.d; printf '[Login]\nInhibitDelayMaxSec=2\n' >`+rival+reload, "rm "+rival+reload)},
-		{"lock", report.CheckFailed, "systemd-logind", shell("systemctl mask --now systemd-logind", "systemctl unmask systemd-logind; systemctl start systemd-logind")},
-		{"kubelet", report.CheckFailed, "shutdownGracePeriod: 0s", shell(
+		{"lock", api.CheckFailed, "systemd-logind", shell("systemctl mask --now systemd-logind", "systemctl unmask systemd-logind; systemctl start systemd-logind")},
+		{"kubelet", api.CheckFailed, "shutdownGracePeriod: 0s", shell(
 			`printf 'apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nshutdownGracePeriod: 4s\n' >`+graceful+restart,
 			"rm "+graceful+restart)},
 	}
@@ -68,7 +68,7 @@ func (s *stage) clusterAilments() []ailment {
 		}
 	}
 	return []ailment{
-		{"rbac", report.CheckFailed, "may not create pods/eviction", func() func() {
+		{"rbac", api.CheckFailed, "may not create pods/eviction", func() func() {
 			var whole []rbacv1.PolicyRule
 			editRole(func(rules []rbacv1.PolicyRule) []rbacv1.PolicyRule {
 				whole = slices.Clone(rules)
@@ -76,7 +76,7 @@ func (s *stage) clusterAilments() []ailment {
 			})
 			return func() { editRole(func([]rbacv1.PolicyRule) []rbacv1.PolicyRule { return whole }) }
 		}},
-		{"balancers", report.CheckWarned, "announcing default/metal", func() func() {
+		{"balancers", api.CheckWarned, "announcing default/metal", func() func() {
 			s.Apply("{apiVersion: v1, kind: Service, metadata: {name: metal, annotations: {metallb.io/ip-allocated-from-pool: first}}, " +
 				"spec: {type: LoadBalancer, ports: [{port: 80}]}}")
 			return func() { s.Kubectl("delete", "service", "metal") }
@@ -94,19 +94,19 @@ func (a *account) ailments(hooked *awsfake.ASG) []ailment {
 		to.Add(instance)
 	}
 	return []ailment{
-		{"metadata", report.CheckFailed, "--http-endpoint enabled", func() func() { return instance.FailMetadata(awsfake.SpotPath, http.StatusForbidden) }},
-		{"iam", report.CheckFailed, "denied elasticloadbalancing:DescribeTags", func() func() { return a.Deny("elasticloadbalancing:DescribeTags") }},
-		{"hook", report.CheckFailed, "put-lifecycle-hook --auto-scaling-group-name bare", func() func() {
+		{"metadata", api.CheckFailed, "--http-endpoint enabled", func() func() { return instance.FailMetadata(awsfake.SpotPath, http.StatusForbidden) }},
+		{"iam", api.CheckFailed, "denied elasticloadbalancing:DescribeTags", func() func() { return a.Deny("elasticloadbalancing:DescribeTags") }},
+		{"hook", api.CheckFailed, "put-lifecycle-hook --auto-scaling-group-name bare", func() func() {
 			bare := a.AddASG(awsfake.ASGOptions{Name: "bare"})
 			move(hooked, bare)
 			return func() { move(bare, hooked) }
 		}},
-		{"balancers", report.CheckFailed, "connection-draining-enabled", func() func() {
+		{"balancers", api.CheckFailed, "connection-draining-enabled", func() func() {
 			classic := a.AddClassic(awsfake.ClassicOptions{})
 			classic.Seed(instance)
 			return classic.Delete
 		}},
-		{"balancers", report.CheckFailed, "cuts connections 30 s after", func() func() {
+		{"balancers", api.CheckFailed, "cuts connections 30 s after", func() func() {
 			group := a.AddTargetGroup(awsfake.TargetGroupOptions{Attributes: map[string]string{awsfake.ResetAfterDelay: "true", awsfake.DeregistrationDelay: "30"}})
 			group.Seed(instance.Target(webPort))
 			return group.Delete
@@ -115,13 +115,13 @@ func (a *account) ailments(hooked *awsfake.ASG) []ailment {
 }
 
 // awaitDoctor waits until this is the node's only problem. The zero ailment wants every check passed.
-func (s *stage) awaitDoctor(n *lab.Node, want ailment) (found report.Doctor) {
+func (s *stage) awaitDoctor(n *lab.Node, want ailment) (found api.Doctor) {
 	s.t.Helper()
 	var failed bool
 	matches := func() bool {
-		found, failed = askBySocket[report.Doctor](s, n, "doctor")
-		problems := slices.DeleteFunc(slices.Clone(found.Checks), func(c report.Check) bool {
-			return c.Result == report.CheckPassed || c.Result == report.CheckSkipped && want.check != ""
+		found, failed = askBySocket[api.Doctor](s, n, "doctor")
+		problems := slices.DeleteFunc(slices.Clone(found.Checks), func(c api.Check) bool {
+			return c.Result == api.CheckPassed || c.Result == api.CheckSkipped && want.check != ""
 		})
 		if want.check == "" || len(problems) != 1 {
 			return want.check == "" && len(problems) == 0
@@ -134,11 +134,11 @@ func (s *stage) awaitDoctor(n *lab.Node, want ailment) (found report.Doctor) {
 		time.Sleep(2 * time.Second) // the agent refuses to be asked more often for long
 	}
 	var text strings.Builder
-	if !ok || failed != (want.result == report.CheckFailed) {
-		view.Doctor(&text, found)
+	if !ok || failed != (want.result == api.CheckFailed) {
+		cli.Doctor(&text, found)
 		s.t.Errorf("want %q to %s with %q; the command failed: %t, with\n%s", want.check, want.result, want.says, failed, &text)
 	} else if want.check != "" {
-		view.Doctor(&text, report.Doctor{Node: n.Name, Checks: slices.DeleteFunc(slices.Clone(found.Checks), func(c report.Check) bool { return c.Fix == "" })})
+		cli.Doctor(&text, api.Doctor{Node: n.Name, Checks: slices.DeleteFunc(slices.Clone(found.Checks), func(c api.Check) bool { return c.Fix == "" })})
 		s.t.Logf("after %s:\n%s", time.Since(began).Round(100*time.Millisecond), &text)
 	}
 	return found
@@ -155,7 +155,7 @@ func TestCLIDoctorFindsEachFault(t *testing.T) {
 
 	healthy := s.awaitDoctor(n, ailment{})
 	var text strings.Builder
-	view.Doctor(&text, healthy)
+	cli.Doctor(&text, healthy)
 	t.Logf("a healthy node:\n%s", &text)
 	before := s.writes()
 	s.awaitDoctor(n, ailment{})
@@ -171,7 +171,7 @@ func TestCLIDoctorFindsEachFault(t *testing.T) {
 	}
 	s.awaitDoctor(n, ailment{})
 	for _, check := range healthy.Checks {
-		if !slices.ContainsFunc(ailments, func(a ailment) bool { return a.check == check.Name && a.result == report.CheckFailed }) {
+		if !slices.ContainsFunc(ailments, func(a ailment) bool { return a.check == check.Name && a.result == api.CheckFailed }) {
 			t.Errorf("the check %s is never seen to fail", check.Name)
 		}
 	}

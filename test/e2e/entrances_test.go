@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/test/lab"
 	"github.com/nodeagent/nodeagent/test/load"
 )
@@ -110,5 +110,5 @@ func TestAPodWhoseTrafficBypassesTheTableIsUnseen(t *testing.T) {
 	s.Kubectl("annotate", "node", leaving.Name, "nodeagent/timeout=45s")
 
 	s.powerOff(leaving, wholeDrain)
-	s.wantLog(leaving, "its own sockets show connections that the connection table does not", "outcome="+string(report.Incomplete))
+	s.wantLog(leaving, "its own sockets show connections that the connection table does not", "outcome="+string(api.Incomplete))
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
@@ -36,7 +36,7 @@ func TestFaultAPIServerSlowOrUnreachable(t *testing.T) {
 	dropTo(n, lab.HostIP, apiPort+":"+relayPort)
 	offBy := time.Now().Add(timeout)
 	s.shutDown(n)
-	drain := s.wantPromises(n, promises{outcome: report.Incomplete, offBy: offBy})
+	drain := s.wantPromises(n, promises{outcome: api.Incomplete, offBy: offBy})
 	s.wantSaid(drain, "deregister: done: left "+s.group.Name, "traffic: done", "cordon: out of time while waiting for the API server")
 
 	t.Log("it goes with the marks set and a pod detached, and the shutdown is then cancelled")
@@ -47,7 +47,7 @@ func TestFaultAPIServerSlowOrUnreachable(t *testing.T) {
 	lift := dropTo(n, lab.HostIP, apiPort+":"+relayPort)
 	n.Run("shutdown", "-c")
 	s.awaitReport(n)
-	s.wantPromises(n, promises{outcome: report.Cancelled, comeBack: func() {
+	s.wantPromises(n, promises{outcome: api.Cancelled, comeBack: func() {
 		time.Sleep(5 * time.Second)
 		if !s.node(n).Spec.Unschedulable {
 			t.Error("the cordon went while the API server was out of reach")

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
 
@@ -15,7 +15,7 @@ func TestFaultTableCannotBeTrusted(t *testing.T) {
 	s := startFaultStage(t, faultOptions{settings: "aws: {loadBalancers: false}", beforeAgent: followLabel})
 	wantTimedWait := func(n *lab.Node, why string) {
 		s.shutDown(n)
-		drain := s.wantPromises(n, promises{outcome: report.Incomplete})
+		drain := s.wantPromises(n, promises{outcome: api.Incomplete})
 		s.wantSaid(drain, "waiting by the clock, as "+why, "traffic: done", "moved")
 		for _, step := range drain.Steps {
 			if took := step.Ended.Sub(step.Started); step.Name == "traffic" && (took < faultSettle || took > s.timeout/2) {

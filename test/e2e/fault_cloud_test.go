@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 )
 
@@ -19,14 +19,14 @@ func TestFaultCloudDeniesThrottlesOrHangs(t *testing.T) {
 	for i, c := range []struct {
 		name    string
 		fault   awsfake.Fault
-		outcome report.Outcome
+		outcome api.Outcome
 		said    string
 		// within is the timeout where the agent cannot rule out a balancer that does not follow the label.
 		within time.Duration
 	}{
-		{"denies every call", awsfake.Fault{Action: everything}, report.Incomplete, "going on by the label", 20 * time.Second},
-		{"throttles the removal", awsfake.Fault{Action: removal, Code: "Throttling"}, report.Drained, "deregister: done: left", 20 * time.Second},
-		{"hangs on every call", awsfake.Fault{Action: everything, Hang: true}, report.Incomplete, "going on by the label", s.timeout},
+		{"denies every call", awsfake.Fault{Action: everything}, api.Incomplete, "going on by the label", 20 * time.Second},
+		{"throttles the removal", awsfake.Fault{Action: removal, Code: "Throttling"}, api.Drained, "deregister: done: left", 20 * time.Second},
+		{"hangs on every call", awsfake.Fault{Action: everything, Hang: true}, api.Incomplete, "going on by the label", s.timeout},
 	} {
 		t.Log("the cloud " + c.name)
 		n, lift := s.Node(1+i%2), s.aws.Inject(c.fault)

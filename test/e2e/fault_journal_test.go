@@ -21,7 +21,7 @@ func TestFaultJournalTornNewerOrUnwritable(t *testing.T) {
 	const newer = `{"version": 2, "drain": {"started": 7}}`
 	var torn string
 	s := startFaultStage(t, faultOptions{beforeAgent: func(s *faultStage) {
-		torn = s.readFile("../../internal/journal/testdata/format1.json")[:400]
+		torn = s.readFile("../../internal/drain/journal/testdata/format1.json")[:400]
 		s.Node(1).WriteFile(journalPath, torn)
 		s.Node(2).WriteFile(journalPath, newer)
 	}})

@@ -9,7 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 )
 
 // deployImmovable puts two pods on n1: one under a budget that never yields, and one whose replacement never gets Ready.
@@ -41,7 +41,7 @@ func TestFaultPodsThatCannotMove(t *testing.T) {
 
 	withdraw := s.requestDrain(n)
 	s.awaitReport(n)
-	drain := s.wantPromises(n, promises{outcome: report.Failed, comeBack: withdraw})
+	drain := s.wantPromises(n, promises{outcome: api.Failed, comeBack: withdraw})
 	s.wantSaid(drain, "(the budget never)", "(its replacement to be Ready)")
 	s.awaitReady("broken", 1)
 	if count := stillHere(); count != 2 {
@@ -53,6 +53,6 @@ func TestFaultPodsThatCannotMove(t *testing.T) {
 	if count := stillHere(); count != 0 {
 		t.Errorf("%d pods had not stopped when the machine went off", count)
 	}
-	drain = s.wantPromises(n, promises{outcome: report.Incomplete})
+	drain = s.wantPromises(n, promises{outcome: api.Incomplete})
 	s.wantSaid(drain, "in spite of the budget never", "while waiting for its replacement to be Ready", "pods: done")
 }

@@ -10,7 +10,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
@@ -42,7 +42,7 @@ func TestFaultShutdownCancelled(t *testing.T) {
 	s.awaitLog(n, time.Minute, "took a pod out of its Services")
 	n.Run("shutdown", "-c")
 	s.awaitLog(n, time.Minute, "the node is back in service")
-	s.wantPromises(n, promises{outcome: report.Cancelled})
+	s.wantPromises(n, promises{outcome: api.Cancelled})
 
 	// The keeper is not needed while the agent lives.
 	n.Poweroff()
@@ -97,6 +97,6 @@ func TestFaultSingleNodeDoesNotWait(t *testing.T) {
 	offBy := time.Now().Add(s.timeout / 4)
 	n.Poweroff()
 	s.awaitOff(n)
-	drain := s.wantPromises(n, promises{outcome: report.Incomplete, offBy: offBy, lossy: "there is no other node"})
+	drain := s.wantPromises(n, promises{outcome: api.Incomplete, offBy: offBy, lossy: "there is no other node"})
 	s.wantSaid(drain, "not cordoned, as no other node can run the pods", "not set, as no other node can take the traffic")
 }

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 	"github.com/nodeagent/nodeagent/test/load"
 )
 
@@ -33,11 +33,11 @@ func TestFaultTwoTriggersAtOnce(t *testing.T) {
 	if drains, joined := strings.Count(log, `msg="draining the node"`), strings.Count(log, "another trigger joins the drain"); drains != 1 || joined != 2 {
 		t.Errorf("want one drain that two triggers join, got %d and %d", drains, joined)
 	}
-	drain := s.wantPromises(n, promises{outcome: report.Incomplete, offBy: offBy, comeBack: func() {
+	drain := s.wantPromises(n, promises{outcome: api.Incomplete, offBy: offBy, comeBack: func() {
 		s.aws.instance(1).Boot()
 		withdraw()
 	}})
-	if drain.Trigger != notice.Spot || drain.Deadline.Sub(offBy).Abs() > 2*time.Second {
+	if drain.Trigger != trigger.Spot || drain.Deadline.Sub(offBy).Abs() > 2*time.Second {
 		t.Errorf("the deadline is %s, by %s: want the spot notice's, %s", drain.Deadline, drain.Trigger, offBy)
 	}
 	s.wantSaid(drain, "cut 1 connection still in use at the deadline")

@@ -22,10 +22,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodeagent/nodeagent/internal/agent"
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
 
@@ -127,7 +127,7 @@ func fleet(b *testing.B, size int) {
 		b.ReportMetric(float64(bytes)/1000/float64(agents), "kB/"+phase)
 		b.Logf("%s: %s", phase, byKind)
 	}
-	await(size, report.ConditionProtected, report.ReasonTriggerOff)
+	await(size, api.ConditionProtected, api.ReasonTriggerOff)
 	measure("start", size)
 
 	for i := range size / 10 {
@@ -135,7 +135,7 @@ func fleet(b *testing.B, size int) {
 			b.Fatal(err)
 		}
 	}
-	await(size/10, report.ConditionDraining, "Drained")
+	await(size/10, api.ConditionDraining, "Drained")
 	time.Sleep(2 * time.Second)
 	measure("drain", size/10)
 	time.Sleep(idleFor)

@@ -15,8 +15,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
 
@@ -57,8 +57,8 @@ func (s *stage) awaitCap(n *lab.Node, want time.Duration) {
 // awaitProtection returns the condition's message.
 func (s *stage) awaitProtection(n *lab.Node, reason string) (message string) {
 	s.t.Helper()
-	s.eventually(patience, report.ConditionProtected+" to have the reason "+reason, func() error {
-		condition := node.Condition(s.node(n), report.ConditionProtected)
+	s.eventually(patience, api.ConditionProtected+" to have the reason "+reason, func() error {
+		condition := node.Condition(s.node(n), api.ConditionProtected)
 		message = condition.Message
 		return unless(condition.Reason == reason, "it is %+v", condition)
 	})
@@ -68,7 +68,7 @@ func (s *stage) awaitProtection(n *lab.Node, reason string) (message string) {
 func (s *stage) awaitDrained(n *lab.Node) {
 	s.t.Helper()
 	s.eventually(wholeDrain, n.Name+" to be drained", func() error {
-		return unless(node.Condition(s.node(n), report.ConditionDrained).Status == corev1.ConditionTrue, "not yet")
+		return unless(node.Condition(s.node(n), api.ConditionDrained).Status == corev1.ConditionTrue, "not yet")
 	})
 }
 
@@ -160,14 +160,14 @@ func (s *stage) wantNothingLeft(n *lab.Node, wantAccounting string) {
 		}
 	}
 	for _, condition := range self.Status.Conditions {
-		if slices.Contains([]string{report.ConditionProtected, report.ConditionDraining, report.ConditionDrained}, string(condition.Type)) {
+		if slices.Contains([]string{api.ConditionProtected, api.ConditionDraining, api.ConditionDrained}, string(condition.Type)) {
 			s.t.Errorf("%s has the condition %s", n.Name, condition.Type)
 		}
 	}
 }
 
 // wantPromisesOnceOff is for a clean drain, after which no forgotten lock may hold the machine.
-func (s *faultStage) wantPromisesOnceOff(n *lab.Node) report.Drain {
+func (s *faultStage) wantPromisesOnceOff(n *lab.Node) api.Drain {
 	s.t.Helper()
 	s.awaitOff(n)
 	off := n.WaitOff(0)

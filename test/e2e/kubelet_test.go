@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
-	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
 
@@ -42,7 +42,7 @@ func TestFaultKubeletGracefulShutdown(t *testing.T) {
 	t.Run("left on", func(t *testing.T) {
 		s := startFaultStage(t, options)
 		n := s.Node(1)
-		if message := s.awaitProtection(n, report.ReasonKubeletGracefulShutdown); !strings.Contains(message, "kubeadm") ||
+		if message := s.awaitProtection(n, api.ReasonKubeletGracefulShutdown); !strings.Contains(message, "kubeadm") ||
 			!strings.Contains(s.eventsFor("KubeletGracefulShutdown"), message) {
 			t.Errorf("want the fix in the condition and in an Event, got %q", message)
 		}
@@ -71,7 +71,7 @@ func TestFaultKubeletGracefulShutdown(t *testing.T) {
 		n := s.Node(1)
 		s.awaitLog(n, time.Minute, "restarted kubelet")
 		s.awaitLocks(n, inhibit.AgentName, inhibit.KeeperName)
-		s.awaitProtection(n, report.ReasonLockHeld)
+		s.awaitProtection(n, api.ReasonLockHeld)
 		n.Poweroff()
 		s.wantPromisesOnceOff(n)
 		s.awaitLocks(n, inhibit.AgentName, inhibit.KeeperName)

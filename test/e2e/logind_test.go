@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
 
@@ -59,7 +59,7 @@ func TestFaultLogindRestartsOrIsMissing(t *testing.T) {
 	n = s.Node(2)
 	n.Run("systemctl", "mask", "--now", "systemd-logind")
 	const missing = "systemd-logind does not answer"
-	if message := s.awaitProtection(n, report.ReasonNoLock); !strings.Contains(message, missing) {
+	if message := s.awaitProtection(n, api.ReasonNoLock); !strings.Contains(message, missing) {
 		t.Errorf("the condition says %q", message)
 	}
 	s.onDaemonSet("rollout restart")
@@ -77,7 +77,7 @@ func TestFaultLogindRestartsOrIsMissing(t *testing.T) {
 		n.Run("systemctl", "unmask", "systemd-logind")
 		n.Run("systemctl", "start", "systemd-logind")
 	}})
-	s.awaitProtection(n, report.ReasonLockHeld)
+	s.awaitProtection(n, api.ReasonLockHeld)
 }
 
 func TestFaultCapLowered(t *testing.T) {
@@ -97,7 +97,7 @@ func TestFaultCapLowered(t *testing.T) {
 	// No name of the agent's sorts after this one.
 	const inForce = 45 * time.Second
 	lower("~last.conf", inForce)
-	t.Log(s.awaitProtection(n, report.ReasonCapTooLow))
+	t.Log(s.awaitProtection(n, api.ReasonCapTooLow))
 	n.Poweroff()
 	if drain := s.wantPromisesOnceOff(n); drain.Deadline.Sub(drain.Started) >= inForce {
 		t.Errorf("the drain planned with %s under a cap of %s", drain.Deadline.Sub(drain.Started), inForce)
@@ -111,7 +111,7 @@ func TestFaultObserveOnlyHoldsNothing(t *testing.T) {
 	s.Kubectl("-n", "kube-system", "create", "configmap", "nodeagent", "--from-literal=config.yaml=observeOnly: true")
 	s.Apply(s.readFile("../../deploy/daemonset.yaml"))
 	s.awaitRollout()
-	s.awaitProtection(n, report.ReasonObserveOnly)
+	s.awaitProtection(n, api.ReasonObserveOnly)
 	s.awaitLocks(n)
 	s.awaitCap(n, 5*time.Second)
 	if got := accounting(n); got != "0 0" {

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
@@ -68,9 +68,9 @@ func TestObserveOnlyReportsAndChangesNothing(t *testing.T) {
 	s.Kubectl("annotate", "node", n1.Name, "nodeagent/drain=true")
 	s.awaitNodeEvent(n1, "WouldDrain", "As a drain was requested")
 
-	checks, _ := askBySocket[report.Doctor](s, n1, "doctor")
+	checks, _ := askBySocket[api.Doctor](s, n1, "doctor")
 	for _, check := range checks.Checks {
-		if check.Result == report.CheckFailed || (check.Name == "hook" && check.Result != report.CheckWarned) {
+		if check.Result == api.CheckFailed || (check.Name == "hook" && check.Result != api.CheckWarned) {
 			t.Errorf("want no failure, and a warning about the hook; got %+v", check)
 		}
 	}

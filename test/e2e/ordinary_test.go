@@ -10,7 +10,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
 
@@ -20,7 +20,7 @@ type ordinaryRun struct {
 	took   time.Duration
 	losses []workloadLoss
 	// drain is the agent's report, and empty in a control.
-	drain report.Drain
+	drain api.Drain
 }
 
 // powerOffAndCount runs first, if that is not nil, then powers the node off. It returns with the node back in service.
@@ -119,7 +119,7 @@ func wantNoHarm(t testing.TB, agent ordinaryRun, controls []ordinaryRun) {
 			}
 		}
 	}
-	switch drained := agent.drain.Outcome == report.Drained; {
+	switch drained := agent.drain.Outcome == api.Drained; {
 	case drained && agent.lostAnything():
 		t.Error("the outcome is drained, though something was lost")
 	case !drained && !agent.lostAnything():

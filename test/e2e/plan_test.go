@@ -16,8 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/view"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/cli"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 	"github.com/nodeagent/nodeagent/test/lab"
 	"github.com/nodeagent/nodeagent/test/load"
@@ -43,11 +43,11 @@ func askBySocket[Answer any](s *stage, n *lab.Node, command string) (answer Answ
 	return answer, err != nil
 }
 
-func (s *stage) planOf(n *lab.Node) report.Plan {
+func (s *stage) planOf(n *lab.Node) api.Plan {
 	s.t.Helper()
-	plan, _ := askBySocket[report.Plan](s, n, "plan")
+	plan, _ := askBySocket[api.Plan](s, n, "plan")
 	var text strings.Builder
-	view.Plan(&text, plan)
+	cli.Plan(&text, plan)
 	s.t.Logf("the plan:\n%s", &text)
 	return plan
 }
@@ -90,7 +90,7 @@ func TestCLIPlanMatchesTheDrain(t *testing.T) {
 	if _, err := n.ReadFile("/var/lib/nodeagent/journal.json"); err == nil {
 		t.Error("the plan wrote a journal")
 	}
-	if bare := plan.Pods[slices.IndexFunc(plan.Pods, func(p report.PlannedPod) bool { return p.Name == "bare" })]; !bare.EmptyDir || bare.Controller != "" {
+	if bare := plan.Pods[slices.IndexFunc(plan.Pods, func(p api.PlannedPod) bool { return p.Name == "bare" })]; !bare.EmptyDir || bare.Controller != "" {
 		t.Errorf("want an emptyDir and no controller, got %+v", bare)
 	}
 	if e := plan.Entrances[0]; e.PerSecond < 20 || e.PerSecond > 100 {
@@ -106,7 +106,7 @@ func TestCLIPlanMatchesTheDrain(t *testing.T) {
 	s.Kubectl("delete", "pod", "bare")
 
 	output, problem, _ := s.nodeagent("plan", n.Name, "--json")
-	if plan = (report.Plan{}); json.Unmarshal([]byte(output), &plan) != nil {
+	if plan = (api.Plan{}); json.Unmarshal([]byte(output), &plan) != nil {
 		t.Fatalf("no plan from a workstation: %s%s", output, problem)
 	}
 	if output, problem, exit := s.nodeagent("drain", n.Name); exit != 0 {
@@ -139,12 +139,12 @@ func TestCLIPlanMatchesTheDrain(t *testing.T) {
 	}
 
 	last := s.planOf(s.Node(2))
-	if last.Cordon || last.Label || !last.Balancers[0].Stays || slices.ContainsFunc(last.Pods, func(p report.PlannedPod) bool { return p.Method != report.MethodStay }) {
+	if last.Cordon || last.Label || !last.Balancers[0].Stays || slices.ContainsFunc(last.Pods, func(p api.PlannedPod) bool { return p.Method != api.MethodStay }) {
 		t.Error("want the last node left as it is")
 	}
 }
 
-func (s *stage) wantPodsAsPlanned(n *lab.Node, plan report.Plan, drain report.Drain) {
+func (s *stage) wantPodsAsPlanned(n *lab.Node, plan api.Plan, drain api.Drain) {
 	log := s.agentLog(n)
 	logged := func(what string) (pods []string) {
 		for _, match := range regexp.MustCompile(what+`" pod=(\S+)`).FindAllStringSubmatch(log, -1) {
@@ -157,7 +157,7 @@ func (s *stage) wantPodsAsPlanned(n *lab.Node, plan report.Plan, drain report.Dr
 	for _, pod := range plan.Pods {
 		methods[pod.Method] = true
 		at := slices.Index(evicted, pod.Key())
-		if (at < 0) != (pod.Method == report.MethodStay) || slices.Contains(replaced, pod.Key()) != (pod.Method == report.MethodReplaceFirst) ||
+		if (at < 0) != (pod.Method == api.MethodStay) || slices.Contains(replaced, pod.Key()) != (pod.Method == api.MethodReplaceFirst) ||
 			slices.Contains(isolated, pod.Key()) != pod.LeavesServices {
 			s.t.Errorf("planned %+v; evicted %v, replaced %v, isolated %v", pod, evicted, replaced, isolated)
 		}

@@ -22,7 +22,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
 
@@ -190,12 +190,12 @@ func (a loneAgent) ask(command string) ([]byte, error) {
 }
 
 func (a loneAgent) plan(wantReplaced int) {
-	var plan report.Plan
+	var plan api.Plan
 	output, err := a.ask("plan")
 	if err == nil {
 		err = json.Unmarshal(output, &plan)
 	}
-	replaced := slices.DeleteFunc(slices.Clone(plan.Pods), func(p report.PlannedPod) bool { return p.Method != report.MethodReplaceFirst })
+	replaced := slices.DeleteFunc(slices.Clone(plan.Pods), func(p api.PlannedPod) bool { return p.Method != api.MethodReplaceFirst })
 	if err != nil || len(replaced) != wantReplaced {
 		a.t.Fatalf("%d of %d pods would be replaced first: %v\n%.2000s", len(replaced), wantReplaced, err, output)
 	}

@@ -12,9 +12,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeagent/nodeagent/internal/journal"
-	"github.com/nodeagent/nodeagent/internal/report"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
@@ -28,7 +28,7 @@ const (
 // promises say what a fault excuses. The zero value excuses nothing, and wants a clean drain.
 type promises struct {
 	// outcome defaults to drained.
-	outcome report.Outcome
+	outcome api.Outcome
 	// unreported is for a drain that can leave no report in the journal. It needs offBy.
 	unreported bool
 	// offBy replaces the report's deadline.
@@ -44,7 +44,7 @@ type promises struct {
 
 // wantPromises checks the five promises once a drain has ended, and returns its report. It boots
 // the node if that is off, and returns with the node in service and the load still running.
-func (s *faultStage) wantPromises(n *lab.Node, p promises) report.Drain {
+func (s *faultStage) wantPromises(n *lab.Node, p promises) api.Drain {
 	s.t.Helper()
 	drain := s.wantHonestReport(n, p)
 	s.wantOffInTime(n, p, drain)
@@ -78,32 +78,32 @@ func readJournal(n *lab.Node) (record journal.Record, err error) {
 // unseenOrCut finds the notes that rule out a clean drain.
 var unseenOrCut = regexp.MustCompile(`by the clock|may be missed|still in use|in spite of|to meet the deadline`)
 
-func (s *faultStage) wantHonestReport(n *lab.Node, p promises) report.Drain {
+func (s *faultStage) wantHonestReport(n *lab.Node, p promises) api.Drain {
 	s.t.Helper()
 	if p.unreported {
-		return report.Drain{}
+		return api.Drain{}
 	}
 	record, err := readJournal(n)
 	if err != nil || record.Last == nil || record.Last.Ended.Before(s.checked[n.Name]) {
 		s.t.Errorf("the journal on %s has no report of this drain: %+v, %v", n.Name, record.Last, err)
-		return report.Drain{}
+		return api.Drain{}
 	}
 	drain := *record.Last
 	s.t.Logf("%s: %s; notes: %q", n.Name, drain.Summary(), drain.Notes)
 	if p.outcome == "" {
-		p.outcome = report.Drained
+		p.outcome = api.Drained
 	}
 	if drain.Outcome != p.outcome {
 		s.t.Errorf("the outcome is %s, want %s", drain.Outcome, p.outcome)
 	}
-	unfinished := slices.ContainsFunc(drain.Steps, func(s report.Step) bool { return s.State != step.StateDone })
-	if drain.Outcome == report.Drained && (unfinished || len(drain.Steps) == 0 || slices.ContainsFunc(drain.Notes, unseenOrCut.MatchString)) {
+	unfinished := slices.ContainsFunc(drain.Steps, func(s api.Step) bool { return s.State != step.StateDone })
+	if drain.Outcome == api.Drained && (unfinished || len(drain.Steps) == 0 || slices.ContainsFunc(drain.Notes, unseenOrCut.MatchString)) {
 		s.t.Errorf("reported as drained with something unseen or unfinished: %+v", drain)
 	}
 	return drain
 }
 
-func (s *faultStage) wantOffInTime(n *lab.Node, p promises, drain report.Drain) {
+func (s *faultStage) wantOffInTime(n *lab.Node, p promises, drain api.Drain) {
 	s.t.Helper()
 	deadline, ended := p.offBy, drain.Ended
 	if deadline.IsZero() {
@@ -121,7 +121,7 @@ func (s *faultStage) wantOffInTime(n *lab.Node, p promises, drain report.Drain) 
 }
 
 // wantBudgetsHeld adds to the audit that a budget gives way only in the last stretch of a drain.
-func (s *faultStage) wantBudgetsHeld(n *lab.Node, drain report.Drain) {
+func (s *faultStage) wantBudgetsHeld(n *lab.Node, drain api.Drain) {
 	s.t.Helper()
 	lastStretch := drain.Deadline.Add(-drain.Deadline.Sub(drain.Started)/3 - 4*time.Second)
 	for _, b := range s.audit.budgets.found() {
@@ -168,7 +168,7 @@ func (s *faultStage) leftBehind(n *lab.Node, p promises) error {
 }
 
 // wantSaid checks that a report, in a step or a note, has each of the texts.
-func (s *faultStage) wantSaid(drain report.Drain, texts ...string) {
+func (s *faultStage) wantSaid(drain api.Drain, texts ...string) {
 	s.t.Helper()
 	said := slices.Clone(drain.Notes)
 	for _, step := range drain.Steps {

@@ -12,9 +12,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
 
@@ -39,9 +39,9 @@ func (s *stage) awaitRow(n *lab.Node, protected bool, reason string) {
 	s.t.Helper()
 	s.eventually(time.Minute, "status to say "+reason+" of "+n.Name, func() error {
 		stdout, stderr, _ := s.nodeagent("status", "--json")
-		var rows []report.Status
+		var rows []api.Status
 		err := json.Unmarshal([]byte(stdout), &rows)
-		return unless(slices.ContainsFunc(rows, func(row report.Status) bool {
+		return unless(slices.ContainsFunc(rows, func(row api.Status) bool {
 			return row.Node == n.Name && row.Protection.Protected == protected && row.Protection.Reason == reason
 		}), "%v: %s%s", err, stdout, stderr)
 	})
@@ -87,13 +87,13 @@ func TestBadSettings(t *testing.T) {
 	})
 	s.awaitLocks(n, inhibit.AgentName, inhibit.KeeperName, inhibit.KeeperName)
 	wantStopped()
-	s.awaitRow(n, true, report.ReasonLockHeld)
+	s.awaitRow(n, true, api.ReasonLockHeld)
 
 	reboot := func(reason string) {
 		t.Helper()
 		n.Poweroff()
 		n.WaitOff(2 * time.Minute)
-		if off := s.node(n); !off.Spec.Unschedulable || node.Condition(off, report.ConditionProtected).Reason != report.ReasonMachineLeaving {
+		if off := s.node(n); !off.Spec.Unschedulable || node.Condition(off, api.ConditionProtected).Reason != api.ReasonMachineLeaving {
 			t.Errorf("want the node that is off cordoned and not protected: %+v, %+v", off.Spec, off.Status.Conditions)
 		}
 		n.Boot()
@@ -104,23 +104,23 @@ func TestBadSettings(t *testing.T) {
 		s.wantCLI(0, namesTheTypo, "status", n.Name)
 		s.wantCLI(2, namesTheTypo, "doctor", n.Name)
 	}
-	reboot(report.ReasonLastGoodSettings)
+	reboot(api.ReasonLastGoodSettings)
 	s.awaitCap(n, 87*time.Second)
 	n.Run("rm", lastGoodPath)
-	reboot(report.ReasonBadSettings)
+	reboot(api.ReasonBadSettings)
 	s.awaitLocks(n)
 	s.wantCLI(1, namesTheTypo, "drain", n.Name)
 	wantStopped()
 
 	s.replaceSettings("timeout: 66s\n")
 	s.awaitRollout()
-	s.awaitRow(n, true, report.ReasonLockHeld)
+	s.awaitRow(n, true, api.ReasonLockHeld)
 	s.awaitCap(n, 76*time.Second)
 
 	// The permissions go first here, so no agent can say that it has stopped.
 	s.Kubectl("delete", "-f", "../../deploy/daemonset.yaml")
 	s.awaitLocks(n)
-	s.awaitRow(n, false, report.ReasonAgentStopped)
+	s.awaitRow(n, false, api.ReasonAgentStopped)
 }
 
 func TestOtherPeoplesChangesToANode(t *testing.T) {
@@ -139,7 +139,7 @@ func TestOtherPeoplesChangesToANode(t *testing.T) {
 			each.WriteFile("/etc/systemd/system/"+unit, s.readFile("../../systemd/"+unit))
 		}
 		each.Run("systemctl", "enable", "--now", "nodeagent")
-		s.awaitRow(each, true, report.ReasonLockHeld)
+		s.awaitRow(each, true, api.ReasonLockHeld)
 	}
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -151,7 +151,7 @@ func TestOtherPeoplesChangesToANode(t *testing.T) {
 		t.Errorf("the stop unit is %s", state)
 	}
 	drained := func(seen *corev1.Node) bool {
-		return node.Condition(seen, report.ConditionDrained).Status == corev1.ConditionTrue
+		return node.Condition(seen, api.ConditionDrained).Status == corev1.ConditionTrue
 	}
 	for says, lift := range map[string][]string{
 		"uncordoned":        {"uncordon", n.Name},
@@ -166,7 +166,7 @@ func TestOtherPeoplesChangesToANode(t *testing.T) {
 
 	s.wantCLI(0, "is drained", "drain", n.Name)
 	n.Run("systemctl", "stop", "nodeagent")
-	s.awaitRow(n, false, report.ReasonAgentStopped)
+	s.awaitRow(n, false, api.ReasonAgentStopped)
 	s.Kubectl("uncordon", n.Name)
 	s.Kubectl("cordon", n.Name)
 	n.Run("systemctl", "start", "nodeagent")
@@ -178,13 +178,13 @@ func TestOtherPeoplesChangesToANode(t *testing.T) {
 	if _, err := n.TryRun("systemctl", "restart", "nodeagent"); err == nil {
 		t.Error("a restart with bad settings succeeded, so it would not stop a rollout")
 	}
-	s.awaitRow(n, true, report.ReasonLastGoodSettings)
+	s.awaitRow(n, true, api.ReasonLastGoodSettings)
 	n.Run("systemctl", "is-active", "nodeagent")
 
 	other := s.Node(2)
 	other.Run("systemctl", "disable", "--now", "nodeagent", "nodeagent-keeper")
 	other.Run("nodeagent", "uninstall", "--node", other.Name, "--kubeconfig", "/etc/nodeagent/kubeconfig")
-	if left := s.node(other); node.Condition(left, report.ConditionDraining).Message != "theirs" || node.Condition(left, report.ConditionDrained).Type != "" {
+	if left := s.node(other); node.Condition(left, api.ConditionDraining).Message != "theirs" || node.Condition(left, api.ConditionDrained).Type != "" {
 		t.Errorf("want the other tool's condition alone to outlive the agent: %+v", left.Status.Conditions)
 	}
 
@@ -192,7 +192,7 @@ func TestOtherPeoplesChangesToANode(t *testing.T) {
 	s.Kubectl("delete", "node", n.Name)
 	n.Poweroff()
 	n.WaitOff(2 * time.Minute) // the timeout is 5 minutes
-	if record, err := readJournal(n); err != nil || record.Last == nil || record.Last.Trigger != "shutdown" || record.Last.Outcome != report.Drained {
+	if record, err := readJournal(n); err != nil || record.Last == nil || record.Last.Trigger != "shutdown" || record.Last.Outcome != api.Drained {
 		t.Errorf("the drain of a deleted Node: %+v, %v", record.Last, err)
 	}
 }

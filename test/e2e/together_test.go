@@ -19,7 +19,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/test/lab"
 	"github.com/nodeagent/nodeagent/test/load"
 )
@@ -34,7 +34,7 @@ func powerOffTogether(nodes ...*lab.Node) {
 	all.Wait()
 }
 
-func (s *stage) lastDrain(n *lab.Node) report.Drain {
+func (s *stage) lastDrain(n *lab.Node) api.Drain {
 	s.t.Helper()
 	record, err := readJournal(n)
 	if err != nil || record.Last == nil {
@@ -43,13 +43,13 @@ func (s *stage) lastDrain(n *lab.Node) report.Drain {
 	return *record.Last
 }
 
-func stepOf(drain report.Drain, name string) report.Step {
+func stepOf(drain api.Drain, name string) api.Step {
 	for _, s := range drain.Steps {
 		if s.Name == name {
 			return s
 		}
 	}
-	return report.Step{}
+	return api.Step{}
 }
 
 func (s *stage) condition(n *lab.Node, kind string) string {
@@ -64,7 +64,7 @@ func TestFaultTwoOfThreeNodesTakeTurns(t *testing.T) {
 		balancer := s.labelBalancer(3*time.Second, healthChecks())
 		s.installAgent(quickQuiet, nil)
 		if !s.control {
-			s.Kubectl("wait", "nodes", "--all", "--for=condition="+report.ConditionProtected)
+			s.Kubectl("wait", "nodes", "--all", "--for=condition="+api.ConditionProtected)
 		}
 		traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
 		powerOffTogether(s.Node(1), s.Node(2))
@@ -87,7 +87,7 @@ func TestFaultTwoOfThreeNodesTakeTurns(t *testing.T) {
 		}
 		for _, n := range s.Nodes()[:2] {
 			s.wantLog(n, drainedCleanly)
-			if got := s.condition(n, report.ConditionDraining) + ", " + s.condition(n, report.ConditionDrained); got != "False Drained, True MachineLeaving" {
+			if got := s.condition(n, api.ConditionDraining) + ", " + s.condition(n, api.ConditionDrained); got != "False Drained, True MachineLeaving" {
 				s.t.Errorf("%s went off with the conditions %s", n.Name, got)
 			}
 		}
@@ -128,7 +128,7 @@ func TestFaultDeadHoldersTurnRunsOut(t *testing.T) {
 	drain := s.lastDrain(next)
 	turn := stepOf(drain, "turn")
 	t.Logf("the turn came %s after its holder died", turn.Ended.Sub(died).Round(time.Second))
-	if drain.Outcome != report.Drained || turn.Text != "" || turn.Ended.Before(died) {
+	if drain.Outcome != api.Drained || turn.Text != "" || turn.Ended.Before(died) {
 		t.Errorf("want a clean drain in its own turn, got %+v", drain)
 	}
 	wantNoLoss(t, traffic.Stop())
@@ -203,7 +203,7 @@ func TestFaultEveryNodePoweredOffTogether(t *testing.T) {
 	for _, n := range s.Nodes() {
 		s.awaitNoMarks(n)
 		s.eventually(time.Minute, n.Name+" to be in service", func() error {
-			got := s.condition(n, report.ConditionDrained)
+			got := s.condition(n, api.ConditionDrained)
 			return unless(got == "False InService" && !s.node(n).Spec.Unschedulable, "it is %s", got)
 		})
 	}

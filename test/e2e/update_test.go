@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
 	"github.com/nodeagent/nodeagent/internal/node"
-	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
 
@@ -114,10 +114,10 @@ func TestFaultUninstall(t *testing.T) {
 func TestFaultDaemonSetDeleted(t *testing.T) {
 	s := startFaultStage(t, faultOptions{})
 	n := s.Node(1)
-	s.awaitProtection(n, report.ReasonLockHeld)
+	s.awaitProtection(n, api.ReasonLockHeld)
 	s.onDaemonSet("delete", "--cascade=foreground", "--timeout="+patience.String())
 	s.awaitLocks(n)
-	s.awaitProtection(n, report.ReasonAgentStopped)
+	s.awaitProtection(n, api.ReasonAgentStopped)
 	s.wantNoDrainSoFar()
 	if err := s.leftBehind(n, promises{}); err != nil {
 		t.Error(err)

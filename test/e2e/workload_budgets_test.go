@@ -10,8 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/kube"
-	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/test/lab"
 	"github.com/nodeagent/nodeagent/test/load"
 )
@@ -92,7 +92,7 @@ func TestWorkloadsOfTwoNodesThatLeaveTogether(t *testing.T) {
 		if !s.control {
 			for _, n := range leaving {
 				n.WaitOff(3 * time.Minute)
-				s.wantOutcomeOf(s.lastDrain(n), report.Drained)
+				s.wantOutcomeOf(s.lastDrain(n), api.Drained)
 			}
 			first, second := s.lastDrain(leaving[0]), s.lastDrain(leaving[1])
 			if stepOf(first, "turn").Ended.After(second.Ended) || stepOf(second, "turn").Ended.After(first.Ended) {

@@ -9,8 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
-	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/test/lab"
 	"github.com/nodeagent/nodeagent/test/load"
 )
@@ -107,7 +107,7 @@ func TestWorkloadIdleConnectionsOutlastARequestedDrain(t *testing.T) {
 	traffic, fates, pod := s.startLoad(load.Options{Addr: balancer.Addr().String()}), s.watchFates(), s.podOn(n, "leaving")
 
 	s.askForDrain(n)
-	s.wantOutcomeOf(s.awaitFirstReport(n, 3*time.Minute), report.Drained)
+	s.wantOutcomeOf(s.awaitFirstReport(n, 3*time.Minute), api.Drained)
 	time.Sleep(aftermath)
 	if ended := endedBefore(throughNode, time.Now()); ended > 0 {
 		t.Errorf("web: %d idle connections through the node were ended", ended)

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/test/lab"
 	"github.com/nodeagent/nodeagent/test/load"
 )
@@ -133,7 +133,7 @@ func TestWorkloadsOfEveryKindLoseNoRequest(t *testing.T) {
 		s.powerOff(n, 3*time.Minute)
 		s.wantSpared("caller", callersHarm())
 		if !s.control {
-			s.wantOutcomeOf(s.lastDrain(n), report.Drained)
+			s.wantOutcomeOf(s.lastDrain(n), api.Drained)
 			n.Boot()
 			for _, name := range staying {
 				s.awaitAnswerFrom(n, name)

@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
-	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/test/lab"
 	"github.com/nodeagent/nodeagent/test/load"
 )
@@ -82,7 +82,7 @@ func TestWorkloadsKeepTheirWorkAndTheirData(t *testing.T) {
 		s.wantSpared("backup", s.finishJob(job))
 		if !s.control {
 			n.WaitOff(time.Minute)
-			s.wantOutcomeOf(s.lastDrain(n), report.Drained)
+			s.wantOutcomeOf(s.lastDrain(n), api.Drained)
 			n.Boot()
 		}
 		for _, name := range keepers {
@@ -131,7 +131,7 @@ func TestWorkloadsThatComeToHarmAreInTheLedger(t *testing.T) {
 	}
 	s.powerOff(n, 2*time.Minute)
 	drain := s.lastDrain(n)
-	s.wantOutcomeOf(drain, report.Incomplete)
+	s.wantOutcomeOf(drain, api.Incomplete)
 
 	s.wantEachSpared(serviceClients{"plain": clients["plain"]})
 	if !slices.ContainsFunc(drain.Ledger, func(e ledger.Entry) bool { return e.Name == "default/"+plain.Name && e.Clean() }) {

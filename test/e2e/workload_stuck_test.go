@@ -14,8 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
-	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
 
@@ -87,7 +87,7 @@ func TestWorkloadsThatCannotBeReplacedLeaveTheDeadlineAlone(t *testing.T) {
 
 	plan := s.planOf(n)
 	for pod, text := range map[string]string{active.Name: "pair-1", tied.Name: "volume"} {
-		if !slices.ContainsFunc(plan.Pods, func(p report.PlannedPod) bool { return p.Name == pod && strings.Contains(asJSON(p), text) }) {
+		if !slices.ContainsFunc(plan.Pods, func(p api.PlannedPod) bool { return p.Name == pod && strings.Contains(asJSON(p), text) }) {
 			t.Errorf("%s: its plan does not name %q", pod, text)
 		}
 	}
@@ -102,7 +102,7 @@ func TestWorkloadsThatCannotBeReplacedLeaveTheDeadlineAlone(t *testing.T) {
 	drain := s.awaitFirstReport(n, time.Until(limit))
 
 	t.Logf("%s; the ledger has %+v", drain.Summary(), drain.Ledger)
-	if drain.Outcome == report.Drained {
+	if drain.Outcome == api.Drained {
 		t.Error("the outcome is drained, with a pod left on the node and two Services that had no endpoint")
 	}
 	s.wantProblem(drain, rationed, ledger.NoEndpoint)

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeagent/nodeagent/internal/report"
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/test/lab"
 )
 
@@ -93,7 +93,7 @@ func TestWorkloadsThatTheReleaseDrainedArePutBack(t *testing.T) {
 		cordoned, budgets := s.node(n).Spec.Unschedulable, len(s.budgets())
 		return cmp.Or(err, unless(!cordoned && budgets == 0 && record.Drain == nil, "cordoned: %t; %d budgets; the drain is %+v", cordoned, budgets, record.Drain))
 	})
-	if last := s.lastDrain(n); last.Outcome != report.Drained || stepOf(last, "pods").Text != "2 pods moved" {
+	if last := s.lastDrain(n); last.Outcome != api.Drained || stepOf(last, "pods").Text != "2 pods moved" {
 		t.Errorf("the journal's last report has become %+v", last)
 	}
 	s.awaitReady("replaced", 1)

@@ -19,9 +19,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/kube"
-	"github.com/nodeagent/nodeagent/internal/report"
 	"github.com/nodeagent/nodeagent/test/lab"
 	"github.com/nodeagent/nodeagent/test/load"
 )
@@ -217,7 +217,7 @@ func (s *stage) askForDrain(n *lab.Node) {
 }
 
 // awaitFirstReport returns the report of a node's first drain, once that has ended.
-func (s *stage) awaitFirstReport(n *lab.Node, within time.Duration) report.Drain {
+func (s *stage) awaitFirstReport(n *lab.Node, within time.Duration) api.Drain {
 	s.t.Helper()
 	s.eventually(within, "the drain of "+n.Name+" to end", func() error {
 		record, err := readJournal(n)
@@ -226,7 +226,7 @@ func (s *stage) awaitFirstReport(n *lab.Node, within time.Duration) report.Drain
 	return s.lastDrain(n)
 }
 
-func (s *stage) wantOutcomeOf(drain report.Drain, want report.Outcome) {
+func (s *stage) wantOutcomeOf(drain api.Drain, want api.Outcome) {
 	s.t.Helper()
 	s.t.Logf("%s; notes: %q", drain.Summary(), drain.Notes)
 	if drain.Outcome != want {
@@ -235,7 +235,7 @@ func (s *stage) wantOutcomeOf(drain report.Drain, want report.Outcome) {
 }
 
 // wantProblem checks that a pod's entry gives one of the reasons, with a fix.
-func (s *stage) wantProblem(drain report.Drain, pod corev1.Pod, reasons ...ledger.Reason) {
+func (s *stage) wantProblem(drain api.Drain, pod corev1.Pod, reasons ...ledger.Reason) {
 	s.t.Helper()
 	isWanted := func(p ledger.Problem) bool { return slices.Contains(reasons, p.Reason) && p.Fix != "" }
 	if !slices.ContainsFunc(drain.Ledger, func(e ledger.Entry) bool {
@@ -287,7 +287,7 @@ func (s *stage) wantOnlyProblemsOf(n *lab.Node, reason ledger.Reason, apps ...st
 		return
 	}
 	drain := s.awaitFirstReport(n, patience)
-	s.wantOutcomeOf(drain, report.Incomplete)
+	s.wantOutcomeOf(drain, api.Incomplete)
 	var got []string
 	for _, entry := range drain.Ledger {
 		app, _, _ := strings.Cut(strings.TrimPrefix(entry.Name, "default/"), "-")

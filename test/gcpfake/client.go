@@ -1,6 +1,6 @@
 package gcpfake
 
-import "github.com/nodeagent/nodeagent/internal/gcpclient"
+import "github.com/nodeagent/nodeagent/internal/cloud/gcp/gcpclient"
 
 // Client returns the agent's client as it would run on the instance. It opens no socket.
 func (i *Instance) Client() *gcpclient.Client {

@@ -3,7 +3,7 @@ package ledger
 import (
 	"strings"
 
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // Pod is what a drain saw of one pod. Each text that has a fix beside it completes "as ...".

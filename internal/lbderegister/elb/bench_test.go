@@ -10,11 +10,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/awsclient"
+	"github.com/nodeagent/nodeagent/internal/cloud/aws"
+	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
 	"github.com/nodeagent/nodeagent/internal/config"
-	"github.com/nodeagent/nodeagent/internal/notice"
-	"github.com/nodeagent/nodeagent/internal/notice/ec2"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 )
 
@@ -104,8 +104,8 @@ func TestThrottlingIsOutlasted(t *testing.T) {
 
 type firstNotice chan struct{}
 
-func (c firstNotice) Notify(notice.Notice)   { c <- struct{}{} }
-func (c firstNotice) Withdraw(notice.Source) { c <- struct{}{} }
+func (c firstNotice) Notify(trigger.Notice)   { c <- struct{}{} }
+func (c firstNotice) Withdraw(trigger.Source) { c <- struct{}{} }
 
 // BenchmarkDrain runs on the real clock and sockets, from a spot notice that comes just after a poll.
 func BenchmarkDrain(b *testing.B) {
@@ -122,7 +122,7 @@ func BenchmarkDrain(b *testing.B) {
 		w.limit()
 		ctx, cancel := context.WithCancel(b.Context())
 		told := make(firstNotice, 2)
-		go ec2.Triggers(p.api.Client, config.AWS{Spot: true}, slog.New(slog.DiscardHandler))[0].Watch(ctx, told)
+		go aws.Triggers(p.api.Client, config.AWS{Spot: true}, slog.New(slog.DiscardHandler))[0].Watch(ctx, told)
 		<-told
 		start := time.Now()
 		node.Interrupt("terminate", time.Hour)

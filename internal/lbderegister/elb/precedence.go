@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/awsclient"
-	"github.com/nodeagent/nodeagent/internal/step"
+	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 const (

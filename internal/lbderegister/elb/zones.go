@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/awsclient"
+	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/nodeagent/nodeagent/internal/gcpclient"
+	"github.com/nodeagent/nodeagent/internal/cloud/gcp/gcpclient"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )

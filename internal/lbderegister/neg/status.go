@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodeagent/nodeagent/internal/gcpclient"
+	"github.com/nodeagent/nodeagent/internal/cloud/gcp/gcpclient"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
 

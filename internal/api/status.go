@@ -1,0 +1,103 @@
+package api
+
+import (
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/trigger"
+)
+
+// State is where a node stands.
+type State string
+
+// The states of a node.
+const (
+	InService State = "in-service"
+	Draining  State = "draining"
+	// Out means that a drain has ended, well or not, and a trigger still holds the node out.
+	Out State = "out"
+	// Returning means that a drain is being undone.
+	Returning State = "returning"
+)
+
+// Status is one node at one moment.
+type Status struct {
+	Node string `json:"node"`
+	// Time is by the agent's clock, as are the times of its drains.
+	Time time.Time `json:"time,omitzero"`
+	// Stale says why this is not the agent's present word. It is empty when it is.
+	Stale      string     `json:"stale,omitempty"`
+	Version    string     `json:"version,omitempty"`
+	Protection Protection `json:"protection"`
+	State      State      `json:"state"`
+	// Outcome is set while the node is Out.
+	Outcome Outcome `json:"outcome,omitempty"`
+	// Message says what still keeps the node from full service, or is that of the Node's condition.
+	Message string `json:"message,omitempty"`
+	// HeldBy are the triggers that want the node out.
+	HeldBy []Hold `json:"heldBy,omitempty"`
+	// Request is the value of the drain request that the agent has acted on.
+	Request string `json:"request,omitempty"`
+
+	Drain *Drain `json:"drain,omitempty"`
+	Progress
+	Last *Drain `json:"last,omitempty"`
+}
+
+// Hold is one trigger's wish that the node leave.
+type Hold struct {
+	Trigger trigger.Source `json:"trigger"`
+	Reason  string         `json:"reason"`
+}
+
+// Progress is the detail of a running drain. Each list starts with what is still waited for, and
+// its More counts what was left out.
+type Progress struct {
+	Balancers     []BalancerProgress `json:"balancers,omitempty"`
+	MoreBalancers int                `json:"moreBalancers,omitempty"`
+	Entrances     []EntranceProgress `json:"entrances,omitempty"`
+	MoreEntrances int                `json:"moreEntrances,omitempty"`
+	Pods          []PodProgress      `json:"pods,omitempty"`
+	MorePods      int                `json:"morePods,omitempty"`
+}
+
+// BalancerProgress is a group of targets that holds the node or some of its pods.
+type BalancerProgress struct {
+	Provider string `json:"provider"`
+	Name     string `json:"name"`
+	// Targets counts those on this node, and Left those of them whose removal is confirmed.
+	Targets          int `json:"targets"`
+	Left             int `json:"left"`
+	HealthyElsewhere int `json:"healthyElsewhere"`
+	// Stays means that the node is not leaving it.
+	Stays bool   `json:"stays,omitempty"`
+	Error string `json:"error,omitempty"`
+}
+
+// EntranceProgress is a port of the node, or a leaving pod.
+type EntranceProgress struct {
+	Name  string `json:"name"`
+	InUse int    `json:"inUse"`
+	// Trend has the flows in use in each of the last seconds, oldest first. A second in which any
+	// traffic passed counts as at least one.
+	Trend []int `json:"trend,omitempty"`
+	// Waiting completes "waiting for ...". It is empty once the entrance has drained.
+	Waiting string `json:"waiting,omitempty"`
+}
+
+// PodProgress is one pod that is being moved, or that is waited for though it stays.
+type PodProgress struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Method is that of a PlannedPod, and is empty until it has been decided.
+	Method string `json:"method,omitempty"`
+	// Waiting completes "waiting for ...". It is empty once the pod has gone.
+	Waiting string `json:"waiting,omitempty"`
+}
+
+// EndWith turns the status of a running drain into that of its end.
+func (s *Status) EndWith(last *Drain) {
+	s.State, s.Outcome, s.Last, s.Drain, s.Progress = Out, last.Outcome, last, nil, Progress{}
+	if last.Trigger == trigger.Shutdown {
+		s.Protection = MachineLeaving()
+	}
+}

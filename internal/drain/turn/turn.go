@@ -1,0 +1,187 @@
+// Package turn makes nodes that leave at the same time take turns. A turn is a Lease with a
+// numbered name, so the API server decides who has it, and one whose holder has died runs out.
+package turn
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/kube"
+)
+
+// Leases is a kube.Resource of them.
+type Leases interface {
+	Get(ctx context.Context, namespace, name string) (*coordinationv1.Lease, error)
+	List(ctx context.Context, q kube.Query) ([]*coordinationv1.Lease, error)
+	Create(ctx context.Context, namespace string, lease *coordinationv1.Lease) (*coordinationv1.Lease, error)
+	Update(ctx context.Context, namespace, name string, lease *coordinationv1.Lease) (*coordinationv1.Lease, error)
+	Delete(ctx context.Context, namespace, name string, options metav1.DeleteOptions) error
+}
+
+// Options are what a Taker works with.
+type Options struct {
+	Leases          Leases
+	Namespace, Node string
+	CountNodes      func(context.Context) (int, error)
+	// Limit is how many of so many nodes may leave at once.
+	Limit func(nodes int) int
+	// ControlPlane reports whether this node queues for the control plane's single turn instead.
+	ControlPlane func() bool
+	Log          *slog.Logger
+}
+
+// Taker takes and holds this node's turn.
+type Taker struct {
+	options Options
+	ctx     context.Context
+
+	// busy guards the rest. It is no mutex, as a caller must be able to give up.
+	busy *semaphore.Weighted
+	held *coordinationv1.Lease
+	// stopRenewing is set while a turn is held.
+	stopRenewing context.CancelFunc
+	queue        queue
+}
+
+// queue is what a node that waits remembers between looks.
+type queue struct {
+	nodes   int
+	holders []string
+	nextAt  time.Time
+	seen    map[string]sighting
+}
+
+// New makes no call. A turn is renewed until it is passed on, or ctx ends.
+func New(ctx context.Context, options Options) *Taker {
+	return &Taker{options: options, ctx: ctx, busy: semaphore.NewWeighted(1)}
+}
+
+// Take returns nothing once this node has a turn, and until then the nodes that have one.
+func (t *Taker) Take(ctx context.Context) (holders []string, err error) {
+	if err := t.busy.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer t.busy.Release(1)
+	if t.held != nil {
+		return nil, nil
+	}
+	if !step.Passed(t.queue.nextAt) {
+		return t.queue.holders, nil
+	}
+	if holders, err = t.look(ctx); len(holders) > 0 {
+		// The larger the cluster, the more nodes may be waiting, and the sooner one of them looks.
+		pause := time.Second + time.Duration(t.queue.nodes)*2*time.Millisecond
+		t.queue.holders, t.queue.nextAt = holders, time.Now().Add(pause/2+rand.N(pause))
+	}
+	return holders, err
+}
+
+func (t *Taker) look(ctx context.Context) (holders []string, err error) {
+	if t.options.ControlPlane() {
+		return t.claimOneOf(ctx, []string{controlPlaneTurn})
+	}
+	if t.queue.nodes == 0 {
+		// Most nodes leave alone, and need only this call.
+		if err := t.create(ctx, numbered(0)); !lost(err) {
+			return nil, err
+		}
+		if t.queue.nodes, err = t.options.CountNodes(ctx); err != nil {
+			return nil, err
+		}
+		// A guess spares each of a crowd the list of all the others.
+		if limit := t.options.Limit(t.queue.nodes); limit > manyTurns {
+			for range firstGuesses(limit) {
+				if err := t.create(ctx, numbered(rand.N(limit))); !lost(err) {
+					return nil, err
+				}
+			}
+		}
+	}
+	limit := t.options.Limit(t.queue.nodes)
+	if limit > mostListed {
+		return t.claimFromSample(ctx, limit)
+	}
+	names := make([]string, limit)
+	for i := range names {
+		names[i] = numbered(i)
+	}
+	return t.claimOneOf(ctx, names)
+}
+
+const (
+	manyTurns = 20
+	guesses   = 3
+)
+
+func numbered(n int) string { return fmt.Sprint(namePrefix, n) }
+
+func (t *Taker) claimOneOf(ctx context.Context, names []string) (holders []string, err error) {
+	list, err := t.options.Leases.List(ctx, kube.Query{Namespace: t.options.Namespace, Labels: turnLabel})
+	if err != nil {
+		return nil, err
+	}
+	return t.claimAmong(ctx, names, list)
+}
+
+// claimAmong tries those of the names that no live Lease in the list has.
+func (t *Taker) claimAmong(ctx context.Context, names []string, list []*coordinationv1.Lease) (holders []string, err error) {
+	leases := map[string]*coordinationv1.Lease{}
+	for _, lease := range list {
+		if holderOf(lease) == t.options.Node { // from before a restart
+			if err := t.update(ctx, lease); !lost(err) {
+				return nil, err
+			}
+		}
+		leases[lease.Name] = lease
+	}
+	rand.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+	tries := 0
+	for _, name := range names {
+		switch lease := leases[name]; {
+		case lease != nil && !t.queue.expired(lease):
+			holders = append(holders, holderOf(lease))
+			continue
+		case tries == guesses:
+			continue
+		case lease == nil:
+			err = t.create(ctx, name)
+		default:
+			err = t.update(ctx, lease)
+		}
+		if tries++; !lost(err) {
+			return nil, err
+		}
+	}
+	if len(holders) == 0 {
+		holders = []string{"another node"} // it was quicker
+	}
+	slices.Sort(holders)
+	return holders, nil
+}
+
+// Pass gives the turn up, if this node has one. One that cannot be given up runs out.
+func (t *Taker) Pass(ctx context.Context) {
+	if t.busy.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer t.busy.Release(1)
+	held := t.held
+	t.held, t.queue = nil, queue{}
+	if held == nil {
+		return
+	}
+	t.stopRenewing()
+	onlyOurs := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &held.ResourceVersion}}
+	if err := t.options.Leases.Delete(ctx, held.Namespace, held.Name, onlyOurs); err != nil && !lost(err) {
+		t.options.Log.Info("the next node gets its turn only when this one's has run out", "cause", err)
+	}
+}

@@ -1,0 +1,85 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/godbus/dbus/v5"
+)
+
+// DropInName sorts after a platform's own files, and kubelet lets the last one win.
+const DropInName = "zz-nodeagent.conf"
+
+const dropInText = `# From nodeagent, by its setting kubelet.turnOffGracefulShutdown. "nodeagent uninstall" removes it.
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+shutdownGracePeriod: 0s
+shutdownGracePeriodCriticalPods: 0s
+shutdownGracePeriodByPodPriority: []
+`
+
+// TurnOff puts the fix in kubelet's --config-dir, and restarts kubelet. Call it only while kubelet
+// holds its lock. It makes no directory: kubelet would not be reading one that is not there.
+func TurnOff(ctx context.Context, dir string) error {
+	path := filepath.Join(dir, DropInName)
+	if old, _ := os.ReadFile(path); string(old) == dropInText {
+		return fmt.Errorf("%s is in place and has had no effect: check that kubelet's --config-dir is that directory, and restart it", path)
+	}
+	if err := writeDropIn(dir); err != nil {
+		return err
+	}
+	if err := restart(ctx); err != nil {
+		return errors.Join(err, os.Remove(path)) // so that the next agent tries again
+	}
+	return nil
+}
+
+func writeDropIn(dir string) error {
+	// kubelet does not start with a torn file, and reads only those that end in .conf.
+	next, err := os.OpenFile(filepath.Join(dir, "."+DropInName+".next"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o644)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(next.Name())
+	_, err = next.WriteString(dropInText)
+	if err := errors.Join(err, next.Sync(), next.Close()); err != nil {
+		return err
+	}
+	return os.Rename(next.Name(), filepath.Join(dir, DropInName))
+}
+
+// Restore takes TurnOff back, and leaves a kubelet alone that was never changed.
+func Restore(ctx context.Context, dir string) error {
+	switch err := os.Remove(filepath.Join(dir, DropInName)); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return err
+	}
+	if err := restart(ctx); err != nil {
+		return errors.Join(err, writeDropIn(dir)) // so that the next try restarts it
+	}
+	return nil
+}
+
+// restart has systemd restart kubelet if it is running, and does not wait. Pods run on meanwhile.
+func restart(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	bus, err := dbus.ConnectSystemBus(dbus.WithContext(ctx))
+	if err == nil {
+		defer bus.Close()
+		// "fail" leaves a job alone that is stopping kubelet.
+		err = bus.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1").
+			CallWithContext(ctx, "org.freedesktop.systemd1.Manager.TryRestartUnit", 0, "kubelet.service", "fail").Err
+	}
+	if err != nil {
+		return fmt.Errorf("cannot restart kubelet.service: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,52 @@
+package plan
+
+import (
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/pods"
+	"github.com/nodeagent/nodeagent/internal/traffic"
+)
+
+// overhead is for the calls to the API server and the balancers, and the reading that confirms.
+const overhead = time.Second
+
+func (f *findings) peerWait() time.Duration { return f.Budget.PeerBy().Sub(f.Budget.Start) }
+
+func (f *findings) timeout() time.Duration { return f.Budget.Deadline.Sub(f.Budget.Start) }
+
+// duration estimates the drain, given how long each gate takes, and names its longest wait.
+func (f *findings) duration(quiet func(traffic.Gate) time.Duration) (total time.Duration, slowest string) {
+	for _, pod := range f.pods {
+		if pod.Blocked != "" {
+			return f.timeout(), pod.Blocked
+		}
+	}
+	leaves := min(f.Mover.SuccessorWait(f.pods, f.Balancers.NodePorts()), f.peerWait())
+	if leaves == 0 && f.balancers.Waiting != "" {
+		leaves = f.peerWait() // no replacement is coming that would end it sooner
+	}
+	for _, gate := range f.gates {
+		if end := leaves + quiet(gate); end > total {
+			total, slowest = end, "the entrance "+gate.Name
+			if f.samples[gate.Name].Unproven {
+				slowest += ", which shows no traffic to judge by"
+			}
+		}
+	}
+	if leaves > total/2 && f.balancers.Waiting != "" {
+		total, slowest = max(total, leaves), f.balancers.Waiting
+	}
+	if end, pod := pods.Estimate(f.pods, pods.Timing{Quiet: quiet, NodeLeaves: leaves}); end > total {
+		total, slowest = end, "the pod "+pod.Pod.Namespace+"/"+pod.Pod.Name
+	}
+	return min(total+overhead, f.timeout()), slowest
+}
+
+func (f *findings) quietIfPrompt(gate traffic.Gate) time.Duration { return f.samples[gate.Name].Quiet }
+
+func (f *findings) quietIfSlow(gate traffic.Gate) time.Duration {
+	if f.samples[gate.Name].Unused {
+		return 0
+	}
+	return gate.Settle
+}

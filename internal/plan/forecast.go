@@ -1,0 +1,147 @@
+// Package plan asks a drain's own parts what they would do, and makes a plan of the answers.
+package plan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain"
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/pods"
+	"github.com/nodeagent/nodeagent/internal/traffic"
+)
+
+// Input is a drain that will not be run. Its parts are used up by one plan.
+type Input struct {
+	Node     string
+	Budget   step.Budget
+	MovePods bool
+	Peers    func(context.Context) (drain.Peers, error)
+	// Balancers must pretend.
+	Balancers *lbderegister.Set
+	Mover     *pods.Mover
+	Entrances *traffic.Node
+	// Notes and Changed are those that the parts were given.
+	Notes   *step.Notes
+	Changed *step.Signal
+}
+
+// findings is what the parts have said.
+type findings struct {
+	Input
+	peers     drain.Peers
+	pods      []*pods.Forecast
+	balancers lbderegister.Rehearsal
+	// gates are the node's own, and podGates those of the pods that would be waited for.
+	gates, podGates []traffic.Gate
+	samples         map[string]traffic.Sample
+}
+
+// Make only reads.
+func Make(ctx context.Context, in Input) (api.Plan, error) {
+	f := &findings{Input: in}
+	if err := f.awaitLists(ctx); err != nil {
+		return api.Plan{}, err
+	}
+	_, _, _ = in.Balancers.Groups() // starts the search, which runs beside the rest
+	for _, find := range []func(context.Context) error{f.findPeers, f.findPods, f.findBalancers} {
+		if err := find(ctx); err != nil {
+			return api.Plan{}, err
+		}
+	}
+	f.findTraffic(ctx)
+	return f.plan(), nil
+}
+
+func (f *findings) findPeers(ctx context.Context) (err error) {
+	if f.peers, err = f.Peers(ctx); err != nil {
+		return fmt.Errorf("list the other nodes: %w", err)
+	}
+	if f.Budget.Replaced {
+		f.peers.Pods, f.peers.Traffic, f.peers.TrafficInZone = true, true, true
+	}
+	if !f.peers.Traffic {
+		f.Notes.Add(ledger.WithFix("the node stays in its balancers, as no other node can take the traffic", "add a node, or bring one back, first"))
+	}
+	return nil
+}
+
+func (f *findings) awaitLists(ctx context.Context) error {
+	for {
+		woken := f.Changed.Next()
+		_, podsErr := f.Mover.Pods.Items()
+		_, servicesErr := f.Mover.Services()
+		err := errors.Join(podsErr, servicesErr)
+		if err == nil {
+			return nil
+		}
+		if !errors.Is(err, kube.ErrNotListed) || !step.Pause(ctx, woken, time.Second) {
+			return fmt.Errorf("list the pods and Services: %w", err)
+		}
+	}
+}
+
+func (f *findings) findPods(ctx context.Context) (err error) {
+	why, fix := pods.NowhereToRun, pods.NowhereToRunFix
+	switch {
+	case !f.MovePods:
+		why, fix = "the setting pods.move is off", "turn that on, or empty the node first"
+	case f.peers.Pods:
+		if f.pods, err = f.Mover.Foresee(ctx, f.Budget); err != nil {
+			return fmt.Errorf("decide how the pods would move: %w", err)
+		}
+		return nil
+	}
+	f.Notes.Add(ledger.WithFix("the pods stay, as "+why, fix))
+	all, err := f.Mover.Pods.Items()
+	f.pods = pods.Unmoved(all, why)
+	return err
+}
+
+func (f *findings) findBalancers(ctx context.Context) (err error) {
+	outlook := lbderegister.Outlook{Alone: !f.peers.Traffic, InZone: f.peers.TrafficInZone, Hopeless: f.Mover.Hopeless, KeepLast: f.peers.ControlPlane}
+	if f.balancers, err = f.Balancers.Rehearse(ctx, f.Budget, outlook, f.Changed); err != nil {
+		return fmt.Errorf("find the balancers: %w", err)
+	}
+	if f.balancers.Waiting != "" {
+		f.Notes.Add(ledger.WithFix(fmt.Sprintf("the node waits up to %s for %s", f.peerWait().Round(time.Second), f.balancers.Waiting),
+			"give that balancer a healthy target on another node first"))
+	}
+	return nil
+}
+
+func (f *findings) findTraffic(ctx context.Context) {
+	f.gates = f.Entrances.Gates()
+	for _, pod := range f.pods {
+		if gate, waits := pod.Gate(); waits {
+			f.podGates = append(f.podGates, gate)
+		}
+	}
+	var blind error
+	if f.samples, blind = f.Entrances.Watcher.Sample(ctx, slices.Concat(f.gates, f.podGates)); blind != nil {
+		f.Notes.Add(ledger.WithFix(fmt.Sprintf("the drain waits by the clock, and ends as incomplete: %v", blind), "run nodeagent doctor, which checks the table and kube-proxy"))
+	}
+	var lasting []string
+	for _, gate := range f.gates {
+		if count := f.samples[gate.Name].Lasting; count > 0 {
+			lasting = append(lasting, fmt.Sprintf("%d on %s", count, gate.Name))
+		}
+	}
+	for _, gate := range f.podGates {
+		if count := f.samples[gate.Name].Lasting; count > 0 {
+			f.Notes.Add(ledger.WithFix(fmt.Sprintf("%s has %s older than two minutes in use, which will delay its stop and then be cut", gate.Name, step.Count(count, "connection")),
+				"have the application or its clients limit how long a connection lives"))
+		}
+	}
+	if len(lasting) > 0 {
+		f.Notes.Add(ledger.WithFix("connections older than two minutes are in use, and hold the drain to its timeout if they stay so: "+step.List(lasting),
+			"limit how long the balancer keeps a connection"))
+	}
+}

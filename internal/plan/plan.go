@@ -1,0 +1,75 @@
+package plan
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/pods"
+)
+
+// listedEntrances is enough to show where the traffic is. A cluster can have thousands.
+const listedEntrances = 20
+
+// Skipped is the plan of a node that is exempt. why completes "as ...".
+func Skipped(node, why string) api.Plan {
+	plan := emptyPlan(node)
+	plan.Skipped = why
+	return plan
+}
+
+// emptyPlan has lists that are empty and not null, for the sake of scripts.
+func emptyPlan(node string) api.Plan {
+	return api.Plan{
+		Node: node, Made: time.Now(),
+		Balancers: []api.PlannedBalancer{}, Entrances: []api.PlannedEntrance{}, Pods: []api.PlannedPod{}, Risks: []string{},
+	}
+}
+
+func seconds(d time.Duration) int { return int(d.Round(time.Second).Seconds()) }
+
+func (f *findings) plan() api.Plan {
+	plan := emptyPlan(f.Node)
+	plan.Cordon, plan.Label = f.MovePods && f.peers.Pods, f.balancers.Label
+	expected, slowest := f.duration(f.quietIfPrompt)
+	slow, _ := f.duration(f.quietIfSlow)
+	plan.ExpectedSeconds, plan.SlowSeconds, plan.Slowest, plan.TimeoutSeconds = seconds(expected), seconds(slow), slowest, seconds(f.timeout())
+
+	for _, g := range f.balancers.Groups {
+		if len(g.Members) > 0 {
+			plan.Balancers = append(plan.Balancers, api.PlannedBalancer{
+				Provider: g.Provider, Name: g.Name, Ports: g.Ports, Pods: g.Pods,
+				HealthyElsewhere: g.HealthyElsewhere, Stays: g.Stays, SettleSeconds: seconds(g.Settle),
+			})
+		}
+	}
+	for name, sample := range f.samples {
+		plan.Entrances = append(plan.Entrances, api.PlannedEntrance{
+			Name: name, PerSecond: math.Round(100*sample.PerSecond) / 100, InUse: sample.InUse, Idle: sample.Idle, QuietSeconds: seconds(sample.Quiet),
+		})
+	}
+	slices.SortFunc(plan.Entrances, func(a, b api.PlannedEntrance) int {
+		return cmp.Or(cmp.Compare(b.PerSecond, a.PerSecond), b.InUse-a.InUse, b.QuietSeconds-a.QuietSeconds, cmp.Compare(a.Name, b.Name))
+	})
+	if more := len(plan.Entrances) - listedEntrances; more > 0 {
+		plan.Entrances, plan.MoreEntrances = plan.Entrances[:listedEntrances], more
+	}
+	for _, pod := range f.pods {
+		plan.Pods = append(plan.Pods, plannedPod(pod))
+	}
+	plan.Risks = append(plan.Risks, f.Notes.Lines()...)
+	return plan
+}
+
+func plannedPod(f *pods.Forecast) api.PlannedPod {
+	return api.PlannedPod{
+		Namespace: f.Pod.Namespace, Name: f.Pod.Name, Method: string(f.Method), Why: f.Why, Order: f.Order, After: f.After,
+		LeavesServices: f.LeavesServices, Controller: f.Controller, Finished: kube.IsFinished(f.Pod), Risks: f.Risks,
+		EmptyDir: slices.ContainsFunc(f.Pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }),
+	}
+}
