@@ -61,7 +61,7 @@ type agent struct {
 	shutdownChanged step.Signal
 	providers       providerList
 	// localPods starts a lasting watch of the node's pods, for the listeners that need one.
-	localPods   func() *kube.Mirror[corev1.Pod]
+	localPods   func() *kube.Cache[corev1.Pod]
 	podsChanged step.Signal
 	// draining is true from a drain's start until it has been undone.
 	draining atomic.Bool
@@ -89,8 +89,8 @@ func newAgent(options Options) *agent {
 func (a *agent) connect(ctx context.Context) {
 	a.journal, a.boot = journal.Open(a.StateDir, a.Log), journal.BootID(a.RunDir)
 	a.self = node.Watch(ctx, a.Client, a.Node)
-	a.localPods = sync.OnceValue(func() *kube.Mirror[corev1.Pod] {
-		return a.Client.Pods.Mirror(ctx, kube.PodsOn(a.Node), a.podsChanged.Wake)
+	a.localPods = sync.OnceValue(func() *kube.Cache[corev1.Pod] {
+		return a.Client.Pods.Cache(ctx, kube.PodsOn(a.Node), a.podsChanged.Wake)
 	})
 	a.events = node.StartEvents(ctx, a.Client, a.Node, a.Log)
 }

@@ -30,7 +30,7 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func())
 		listed.Wake()
 		changed()
 	}
-	localPods := a.Client.Pods.Mirror(ctx, kube.PodsOn(a.Node), onListed)
+	localPods := a.Client.Pods.Cache(ctx, kube.PodsOn(a.Node), onListed)
 	services := kubeproxy.NewCatalog(ctx, a.Client, onListed).Services
 
 	balancers := lbderegister.NewSet(ctx, lbderegister.Options{
@@ -93,7 +93,7 @@ func (a *agent) hasVolumes() bool {
 // subjectPatience is short because the node can leave its balancers without the API server.
 const subjectPatience = 5 * time.Second
 
-func (a *agent) subject(ctx context.Context, localPods *kube.Mirror[corev1.Pod], listServices func() (kubeproxy.Services, error), listed *step.Signal) (lbderegister.Subject, error) {
+func (a *agent) subject(ctx context.Context, localPods *kube.Cache[corev1.Pod], listServices func() (kubeproxy.Services, error), listed *step.Signal) (lbderegister.Subject, error) {
 	ctx, cancel := context.WithTimeout(ctx, subjectPatience)
 	defer cancel()
 	for {

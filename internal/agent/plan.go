@@ -45,7 +45,7 @@ func (a *agent) planFor(ctx context.Context, n trigger.Notice) (api.Plan, error)
 	}
 
 	in := a.pretendedParts(ctx)
-	in.Budget = step.Budget{Start: now, Deadline: now.Add(timeout), Forced: n.Forced, ForGood: n.ForGood, Replaced: n.Replaced,
+	in.Budget = step.Deadlines{Start: now, Deadline: now.Add(timeout), Forced: n.Forced, Permanent: n.Permanent, Replaced: n.Replaced,
 		Tainted: n.Source == trigger.Taint}
 	plan, err := plan.Make(ctx, in)
 	if err != nil {
@@ -78,7 +78,7 @@ func consentsNeeded(mover *pods.Mover) (risks []string) {
 	var bare, scratch []string
 	all, _ := mover.Pods.Items() // the plan was made from them
 	for _, pod := range all {
-		movable, hasNoController, _ := pods.Stakes(pod)
+		movable, hasNoController, _ := pods.EvictionRisks(pod)
 		if hasNoController {
 			bare = append(bare, pod.Namespace+"/"+pod.Name)
 		}

@@ -75,7 +75,7 @@ func (a *agent) concerns(ctx context.Context, request *control.Request) (*contro
 	}
 	err := a.Client.Pods.Each(ctx, kube.PodsOn(a.Node), func(pod *corev1.Pod) bool {
 		name := pod.Namespace + "/" + pod.Name
-		movable, hasNoController, hasEmptyDir := pods.Stakes(pod)
+		movable, hasNoController, hasEmptyDir := pods.EvictionRisks(pod)
 		if movable && choices.LeavesOut(pod) {
 			concerns.NotSelected = append(concerns.NotSelected, name)
 			return true

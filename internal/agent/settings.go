@@ -113,7 +113,7 @@ func (a *agent) keepSettings() {
 
 const badSettingsEvent = "BadSettings"
 
-// replacePrivately syncs before it renames: a file that a power cut had emptied would mean the defaults.
+// replacePrivately writes only what has changed.
 func replacePrivately(path string, text []byte) error {
 	if kept, err := os.ReadFile(path); err == nil && bytes.Equal(kept, text) {
 		return nil
@@ -121,15 +121,7 @@ func replacePrivately(path string, text []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	next, err := os.OpenFile(path+".next", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = next.Write(text)
-	if err := errors.Join(err, next.Sync(), next.Close()); err != nil {
-		return err
-	}
-	return os.Rename(next.Name(), path)
+	return host.WriteFile(path, text, 0o600)
 }
 
 // failOneStart makes `systemctl restart` fail on bad settings, which stops a rollout across hosts.

@@ -47,7 +47,7 @@ func (c Cluster) WatchStatuses(ctx context.Context, interval time.Duration, visi
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	nodes, pods := c.Client.Nodes.Mirror(ctx, kube.Query{}, func() {}), c.Client.Pods.Mirror(ctx, kube.Query{Labels: agentLabel}, func() {})
+	nodes, pods := c.Client.Nodes.Cache(ctx, kube.Query{}, func() {}), c.Client.Pods.Cache(ctx, kube.Query{Labels: agentLabel}, func() {})
 	// A mirror keeps its last word when the API server goes away, which would look like a quiet cluster.
 	var probe step.Pace
 	probe.Due(10 * time.Second)

@@ -155,7 +155,7 @@ func (r *Requests) apply(ctx context.Context, drains Drains, value string, first
 		drains.Withdraw(trigger.Request)
 	} else {
 		actedOn = *request.Value()
-		n := trigger.Notice{Source: trigger.Request, Reason: "a drain was requested", ForGood: request.Force}
+		n := trigger.Notice{Source: trigger.Request, Reason: "a drain was requested", Permanent: request.Force}
 		if first {
 			drains.Notify(n) // a drain that is resumed keeps its deadline
 		} else {

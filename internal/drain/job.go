@@ -133,7 +133,7 @@ func (d *Drainer) undo(ctx context.Context) {
 		d.openSession(ctx)
 	}
 	now := time.Now()
-	d.session.setBudget(step.Budget{Start: now, Deadline: now.Add(settleTimeout)})
+	d.session.setBudget(step.Deadlines{Start: now, Deadline: now.Add(settleTimeout)})
 	r := &runner{session: d.session, entries: d.session.comeBack(), log: d.options.Log, endless: true, longestBackOff: time.Minute}
 	if record := d.options.Journal.Record(); record.Drain != nil || len(record.Removals) > 0 {
 		d.options.Log.Info("putting the node back in service")

@@ -11,15 +11,15 @@ import (
 // podsStay is the Pods of an agent that may not write to them. Its drain has no step for pods.
 type podsStay struct{}
 
-func (podsStay) AwaitSuccessors([]uint16) string                       { return "" }
-func (podsStay) Hopeless(uint16) bool                                  { return false }
-func (podsStay) Move(context.Context, step.Budget) step.Answer         { return step.Done("") }
-func (podsStay) AwaitVolumes(context.Context, step.Budget) step.Answer { return step.Done("") }
-func (podsStay) Settle(context.Context, step.Budget) step.Answer       { return step.Done("") }
-func (podsStay) ConfirmEndpoints(context.Context)                      {}
-func (podsStay) KeepMarks()                                            {}
-func (podsStay) GiveBack(context.Context, step.Budget) step.Answer     { return step.Done("") }
-func (podsStay) Serving(string, netip.Addr) bool                       { return false }
+func (podsStay) AwaitSuccessors([]uint16) string                          { return "" }
+func (podsStay) NoEndpointElsewhere(uint16) bool                          { return false }
+func (podsStay) Move(context.Context, step.Deadlines) step.Answer         { return step.Done("") }
+func (podsStay) AwaitVolumes(context.Context, step.Deadlines) step.Answer { return step.Done("") }
+func (podsStay) Settle(context.Context, step.Deadlines) step.Answer       { return step.Done("") }
+func (podsStay) ConfirmEndpoints(context.Context)                         {}
+func (podsStay) KeepMarks()                                               {}
+func (podsStay) GiveBack(context.Context, step.Deadlines) step.Answer     { return step.Done("") }
+func (podsStay) Serving(string, netip.Addr) bool                          { return false }
 
 func withoutPods(entries []entry) []entry {
 	return slices.DeleteFunc(entries, func(e entry) bool { return slices.Contains([]string{"cordon", "pods", "volumes", "tidy"}, e.name) })

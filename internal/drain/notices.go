@@ -58,16 +58,16 @@ func (all notices) byDeadline() []held {
 }
 
 // budget needs at least one notice.
-func (all notices) budget(start time.Time) step.Budget {
-	budget := step.Budget{Start: start, Deadline: all.byDeadline()[0].Deadline, Tainted: true, Tentative: true}
+func (all notices) budget(start time.Time) step.Deadlines {
+	budget := step.Deadlines{Start: start, Deadline: all.byDeadline()[0].Deadline, Tainted: true, Tentative: true}
 	for _, n := range all {
 		budget.Tainted, budget.Tentative = budget.Tainted && n.Source == trigger.Taint, budget.Tentative && n.Tentative
 		budget.Held = budget.Held || n.Source == trigger.Shutdown || n.Source == trigger.LifecycleHook
 		budget.Forced = budget.Forced || n.Forced
 		// A request's --force was given for the pods that it selects, and another trigger moves them all.
-		budget.ForGood = budget.ForGood || n.ForGood && (n.Source != trigger.Request || len(all) == 1)
+		budget.Permanent = budget.Permanent || n.Permanent && (n.Source != trigger.Request || len(all) == 1)
 		budget.Replaced = budget.Replaced || n.Replaced
-		budget.Contested = budget.Contested || n.Source == trigger.Cordon || n.Source == trigger.Taint || n.Source == trigger.LifecycleHook
+		budget.ExternalEvictor = budget.ExternalEvictor || n.Source == trigger.Cordon || n.Source == trigger.Taint || n.Source == trigger.LifecycleHook
 	}
 	if budget.Deadline.Before(start) {
 		budget.Deadline = start

@@ -53,21 +53,21 @@ type Turns interface {
 // Balancers are those that hold the node.
 type Balancers interface {
 	NodePorts() []uint16
-	Check(budget step.Budget, outlook lbderegister.Outlook) step.Answer
-	SetLabel(ctx context.Context, budget step.Budget) step.Answer
-	Deregister(budget step.Budget, outlook lbderegister.Outlook) step.Answer
-	RemoveLabel(ctx context.Context, budget step.Budget) step.Answer
+	Check(budget step.Deadlines, outlook lbderegister.PeerCapacity) step.Answer
+	SetLabel(ctx context.Context, budget step.Deadlines) step.Answer
+	Deregister(budget step.Deadlines, outlook lbderegister.PeerCapacity) step.Answer
+	RemoveLabel(ctx context.Context, budget step.Deadlines) step.Answer
 	Restore(ctx context.Context, serving func(uid string, addr netip.Addr) bool) step.Answer
 }
 
 // Pods are those on the node.
 type Pods interface {
 	AwaitSuccessors(targeted []uint16) (waiting string)
-	Hopeless(port uint16) bool
-	Move(ctx context.Context, budget step.Budget) step.Answer
-	AwaitVolumes(ctx context.Context, budget step.Budget) step.Answer
-	Settle(ctx context.Context, budget step.Budget) step.Answer
-	GiveBack(ctx context.Context, budget step.Budget) step.Answer
+	NoEndpointElsewhere(port uint16) bool
+	Move(ctx context.Context, budget step.Deadlines) step.Answer
+	AwaitVolumes(ctx context.Context, budget step.Deadlines) step.Answer
+	Settle(ctx context.Context, budget step.Deadlines) step.Answer
+	GiveBack(ctx context.Context, budget step.Deadlines) step.Answer
 	ConfirmEndpoints(ctx context.Context)
 	KeepMarks()
 	Serving(uid string, addr netip.Addr) bool
@@ -75,14 +75,14 @@ type Pods interface {
 
 // PodLedger has an entry for each pod. Neither method blocks.
 type PodLedger interface {
-	Ledger(budget step.Budget) []ledger.Entry
+	Ledger(budget step.Deadlines) []ledger.Entry
 	// Stopped returns the entries of the pods that are no longer there to be seen.
 	Stopped() []ledger.Entry
 }
 
 // Entrances are the node's own addresses and ports by which clients come in.
 type Entrances interface {
-	Drain(ctx context.Context, budget step.Budget) step.Answer
-	Close(ctx context.Context, budget step.Budget) step.Answer
+	Drain(ctx context.Context, budget step.Deadlines) step.Answer
+	Close(ctx context.Context, budget step.Deadlines) step.Answer
 	Ledger() []ledger.Entry
 }

@@ -63,10 +63,10 @@ func TestRequestsTimeoutDoesNotCutAShutdownShort(t *testing.T) {
 func TestForceOfARequestIsNotLentToAnotherTrigger(t *testing.T) {
 	for _, other := range []trigger.Notice{shutdown, cordon} {
 		all := notices{}
-		all.add(trigger.Notice{Source: trigger.Request, ForGood: true}, time.Minute)
-		alone := all.budget(time.Now()).ForGood
+		all.add(trigger.Notice{Source: trigger.Request, Permanent: true}, time.Minute)
+		alone := all.budget(time.Now()).Permanent
 		all.add(other, time.Minute)
-		if joined := all.budget(time.Now()).ForGood; !alone || joined {
+		if joined := all.budget(time.Now()).Permanent; !alone || joined {
 			t.Errorf("for good alone: %t; with %s: %t", alone, other.Source, joined)
 		}
 	}

@@ -106,7 +106,7 @@ func (r *rig) fault(call string, f fault) { r.with(func() { r.faults[call] = f }
 
 var (
 	shutdown = trigger.Notice{Source: trigger.Shutdown, Forced: true}
-	hook     = trigger.Notice{Source: trigger.LifecycleHook, Forced: true, ForGood: true, Replaced: true}
+	hook     = trigger.Notice{Source: trigger.LifecycleHook, Forced: true, Permanent: true, Replaced: true}
 	cordon   = trigger.Notice{Source: trigger.Cordon}
 )
 

@@ -44,7 +44,7 @@ const (
 )
 
 // cordon leaves a last node alone: the cluster must be able to boot again by itself.
-func (s *session) cordon(ctx context.Context, budget step.Budget) step.Answer {
+func (s *session) cordon(ctx context.Context, budget step.Deadlines) step.Answer {
 	if !s.peers(ctx, budget).Pods {
 		s.lastNode.Store(true)
 		return step.Done("not cordoned, as " + nowhereToRun)
@@ -61,7 +61,7 @@ func (s *session) cordon(ctx context.Context, budget step.Budget) step.Answer {
 }
 
 // check waits until the node's traffic has somewhere else to go.
-func (s *session) check(ctx context.Context, budget step.Budget) step.Answer {
+func (s *session) check(ctx context.Context, budget step.Deadlines) step.Answer {
 	if budget.Tentative {
 		return step.Waiting("the Node to be deleted, as its new node may not be there yet")
 	}
@@ -80,14 +80,14 @@ func (s *session) check(ctx context.Context, budget step.Budget) step.Answer {
 	return answer
 }
 
-func (s *session) deregister(ctx context.Context, budget step.Budget) step.Answer {
+func (s *session) deregister(ctx context.Context, budget step.Deadlines) step.Answer {
 	answer := s.Balancers.Deregister(budget, s.outlook(ctx, budget))
 	s.deregistered.Store(!answer.IsWaiting())
 	return answer
 }
 
 // movePods moves those that can leave. Then, if the machine goes, those that stay leave their Services.
-func (s *session) movePods(ctx context.Context, budget step.Budget) step.Answer {
+func (s *session) movePods(ctx context.Context, budget step.Deadlines) step.Answer {
 	// Without a cordon the pods would come straight back, even if a peer has turned up since.
 	if s.lastNode.Load() || !s.peers(ctx, budget).Pods {
 		if answer := s.stayAsLastNode(ctx, budget); answer.State != step.StateDone {
@@ -110,7 +110,7 @@ func (s *session) movePods(ctx context.Context, budget step.Budget) step.Answer 
 }
 
 // stayAsLastNode takes the cordon back, as the other nodes may have started to leave since it was set.
-func (s *session) stayAsLastNode(ctx context.Context, budget step.Budget) step.Answer {
+func (s *session) stayAsLastNode(ctx context.Context, budget step.Deadlines) step.Answer {
 	s.lastNode.Store(true)
 	s.notes.Add("the pods stay, as " + nowhereToRun)
 	if s.uncordoned {
@@ -131,7 +131,7 @@ func (s *session) stayAsLastNode(ctx context.Context, budget step.Budget) step.A
 }
 
 // awaitTraffic stops waiting for the label to work if every other node has started to leave since.
-func (s *session) awaitTraffic(ctx context.Context, budget step.Budget) step.Answer {
+func (s *session) awaitTraffic(ctx context.Context, budget step.Deadlines) step.Answer {
 	if budget.Forced && s.hadPeers.Load() {
 		if outlook := s.outlook(ctx, budget); outlook.Alone {
 			s.Balancers.Check(budget, outlook)
@@ -148,7 +148,7 @@ func (s *session) awaitTraffic(ctx context.Context, budget step.Budget) step.Ans
 
 // close looks again: a balancer found late can have added an entrance, and a shutdown that has joined
 // a requested drain takes the pods that stay along.
-func (s *session) close(ctx context.Context, budget step.Budget) step.Answer {
+func (s *session) close(ctx context.Context, budget step.Deadlines) step.Answer {
 	if !step.Passed(budget.CloseBy()) {
 		s.lastLook = s.Entrances.Drain(ctx, budget)
 		if done := s.podsDone.Load(); !s.lastLook.IsWaiting() && done != nil && !done.SameKind(budget) {
@@ -166,13 +166,13 @@ func (s *session) close(ctx context.Context, budget step.Budget) step.Answer {
 	return answer
 }
 
-func (s *session) uncordon(ctx context.Context, _ step.Budget) step.Answer {
+func (s *session) uncordon(ctx context.Context, _ step.Deadlines) step.Answer {
 	if err := s.Node.Uncordon(ctx); err != nil {
 		return step.WaitingForAPI(err)
 	}
 	return step.Done("")
 }
 
-func (s *session) register(ctx context.Context, _ step.Budget) step.Answer {
+func (s *session) register(ctx context.Context, _ step.Deadlines) step.Answer {
 	return s.Balancers.Restore(ctx, s.Pods.Serving)
 }

@@ -26,7 +26,7 @@ type session struct {
 	Parts
 	notes  *step.Notes
 	wake   *step.Signal
-	budget atomic.Pointer[step.Budget]
+	budget atomic.Pointer[step.Deadlines]
 	// end stops the parts' watches.
 	end context.CancelFunc
 
@@ -45,7 +45,7 @@ type session struct {
 	// entrancesDrained means that the steps deregister and traffic have ended, and that the latter still holds.
 	deregistered, trafficDone, entrancesDrained atomic.Bool
 	// podsDone is the budget under which the pods' step ended, once it has.
-	podsDone atomic.Pointer[step.Budget]
+	podsDone atomic.Pointer[step.Deadlines]
 	// lastLook is what the closing step last heard of the entrances.
 	lastLook step.Answer
 
@@ -64,12 +64,12 @@ func newSession(log *slog.Logger, end context.CancelFunc) *session {
 	return s
 }
 
-func (s *session) setBudget(budget step.Budget) {
+func (s *session) setBudget(budget step.Deadlines) {
 	s.budget.Store(&budget)
 	s.wake.Wake()
 }
 
-func (s *session) currentBudget() step.Budget {
+func (s *session) currentBudget() step.Deadlines {
 	budget := *s.budget.Load()
 	budget.Alone, budget.EntrancesDrained = s.lastNode.Load(), s.entrancesDrained.Load()
 	if at := s.turnAt.Load(); at != nil {
@@ -79,7 +79,7 @@ func (s *session) currentBudget() step.Budget {
 }
 
 // peers assumes that there are some until the API server says otherwise.
-func (s *session) peers(ctx context.Context, budget step.Budget) Peers {
+func (s *session) peers(ctx context.Context, budget step.Deadlines) Peers {
 	s.askForPeers(ctx)
 	peers := *s.lastPeers.Load()
 	if budget.Replaced && !step.Passed(budget.Start.Add(replacedWithin)) {
@@ -108,7 +108,7 @@ func (s *session) askForPeers(ctx context.Context) {
 	s.apiAnswers.Store(err == nil)
 }
 
-func (s *session) outlook(ctx context.Context, budget step.Budget) lbderegister.Outlook {
+func (s *session) outlook(ctx context.Context, budget step.Deadlines) lbderegister.PeerCapacity {
 	peers := s.peers(ctx, budget)
-	return lbderegister.Outlook{Alone: !peers.Traffic, InZone: peers.TrafficInZone, Hopeless: s.Pods.Hopeless, KeepLast: peers.ControlPlane}
+	return lbderegister.PeerCapacity{Alone: !peers.Traffic, InZone: peers.TrafficInZone, NoEndpointElsewhere: s.Pods.NoEndpointElsewhere, KeepLast: peers.ControlPlane}
 }

@@ -73,7 +73,7 @@ type hold struct {
 }
 
 var (
-	triggers = []trigger.Notice{shutdown, hook, cordon, {Source: trigger.Spot, Forced: true, ForGood: true}, {Source: trigger.Rebalance}}
+	triggers = []trigger.Notice{shutdown, hook, cordon, {Source: trigger.Spot, Forced: true, Permanent: true}, {Source: trigger.Rebalance}}
 	calls    = strings.Fields("cordon uncordon turn peers label deregister unlabel restore move volumes settle giveBack traffic close")
 )
 
@@ -257,7 +257,7 @@ func (s *simulation) release(h *hold) {
 	outOfTime := s.overdueAt.Equal(time.Now())
 	if !outOfTime {
 		plan := s.plans[len(s.plans)-1]
-		outOfTime = step.Passed(step.Budget{Start: plan.Started, Deadline: plan.Deadline}.CloseBy())
+		outOfTime = step.Passed(step.Deadlines{Start: plan.Started, Deadline: plan.Deadline}.CloseBy())
 	}
 	// A request holds no machine. One that is still queueing gives way to a forced notice.
 	gaveWay := !h.Forced && s.anyForced() && !s.hasTurn

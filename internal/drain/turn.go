@@ -11,7 +11,7 @@ import (
 )
 
 // takeTurn waits while too many other nodes are leaving. A forced drain waits only while it can afford to.
-func (s *session) takeTurn(ctx context.Context, budget step.Budget) step.Answer {
+func (s *session) takeTurn(ctx context.Context, budget step.Deadlines) step.Answer {
 	if peers := s.peers(ctx, budget); !peers.Pods && !peers.Traffic {
 		return step.Done("none needed, as no other node stays")
 	}

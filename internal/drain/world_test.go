@@ -136,10 +136,10 @@ func (p *fakeParts) Pass(ctx context.Context) { _ = p.call(ctx, "pass", func() {
 
 func (p *fakeParts) NodePorts() []uint16             { return nil }
 func (p *fakeParts) AwaitSuccessors([]uint16) string { return "" }
-func (p *fakeParts) Hopeless(uint16) bool            { return false }
+func (p *fakeParts) NoEndpointElsewhere(uint16) bool { return false }
 func (p *fakeParts) Serving(string, netip.Addr) bool { return true }
 
-func (p *fakeParts) Check(budget step.Budget, outlook lbderegister.Outlook) step.Answer {
+func (p *fakeParts) Check(budget step.Deadlines, outlook lbderegister.PeerCapacity) step.Answer {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.alone && !outlook.Alone && !step.Passed(budget.PeerBy()) {
@@ -149,7 +149,7 @@ func (p *fakeParts) Check(budget step.Budget, outlook lbderegister.Outlook) step
 	return step.Done("")
 }
 
-func (p *fakeParts) SetLabel(ctx context.Context, _ step.Budget) step.Answer {
+func (p *fakeParts) SetLabel(ctx context.Context, _ step.Deadlines) step.Answer {
 	return p.answer(ctx, "label", func() string {
 		if !p.checked {
 			p.broke("the label was set before the check")
@@ -162,7 +162,7 @@ func (p *fakeParts) SetLabel(ctx context.Context, _ step.Budget) step.Answer {
 }
 
 // Deregister does not block, and fails for good, as the real one does.
-func (p *fakeParts) Deregister(step.Budget, lbderegister.Outlook) step.Answer {
+func (p *fakeParts) Deregister(step.Deadlines, lbderegister.PeerCapacity) step.Answer {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	f := p.faults["deregister"]
@@ -179,7 +179,7 @@ func (p *fakeParts) Deregister(step.Budget, lbderegister.Outlook) step.Answer {
 	return step.Done("")
 }
 
-func (p *fakeParts) RemoveLabel(ctx context.Context, _ step.Budget) step.Answer {
+func (p *fakeParts) RemoveLabel(ctx context.Context, _ step.Deadlines) step.Answer {
 	return p.set(ctx, "unlabel", &p.labeled, false)
 }
 
@@ -187,7 +187,7 @@ func (p *fakeParts) Restore(ctx context.Context, _ func(string, netip.Addr) bool
 	return p.set(ctx, "restore", &p.removed, false)
 }
 
-func (p *fakeParts) Move(ctx context.Context, budget step.Budget) step.Answer {
+func (p *fakeParts) Move(ctx context.Context, budget step.Deadlines) step.Answer {
 	if budget.Forced && ctx.Err() == nil && !p.mayForce() {
 		p.broke("the pods were forced out with no forced notice")
 	}
@@ -226,7 +226,7 @@ func (l podLedger) Stopped() (entries []ledger.Entry) {
 	return entries
 }
 
-func (l podLedger) Ledger(budget step.Budget) []ledger.Entry {
+func (l podLedger) Ledger(budget step.Deadlines) []ledger.Entry {
 	if budget.Alone {
 		return []ledger.Entry{ledger.Pod{Name: "default/web", NotMoved: "it is alone"}.Entry()}
 	}
@@ -241,19 +241,19 @@ func (p *fakeParts) Ledger() (entries []ledger.Entry) {
 	return entries
 }
 
-func (p *fakeParts) AwaitVolumes(ctx context.Context, _ step.Budget) step.Answer {
+func (p *fakeParts) AwaitVolumes(ctx context.Context, _ step.Deadlines) step.Answer {
 	return p.answer(ctx, "volumes", func() string { return "" })
 }
 
-func (p *fakeParts) Settle(ctx context.Context, _ step.Budget) step.Answer {
+func (p *fakeParts) Settle(ctx context.Context, _ step.Deadlines) step.Answer {
 	return p.answer(ctx, "settle", func() string { p.detached, p.moved = false, false; return "" })
 }
 
-func (p *fakeParts) GiveBack(ctx context.Context, _ step.Budget) step.Answer {
+func (p *fakeParts) GiveBack(ctx context.Context, _ step.Deadlines) step.Answer {
 	return p.set(ctx, "giveBack", &p.detached, false)
 }
 
-func (p *fakeParts) Drain(ctx context.Context, budget step.Budget) step.Answer {
+func (p *fakeParts) Drain(ctx context.Context, budget step.Deadlines) step.Answer {
 	p.with(func() { p.drainedBefore = !budget.DrainedAt.IsZero() })
 	return p.answer(ctx, "traffic", func() string {
 		if p.stays || p.latePort && !p.asked || p.trafficLeft() {
@@ -263,7 +263,7 @@ func (p *fakeParts) Drain(ctx context.Context, budget step.Budget) step.Answer {
 	})
 }
 
-func (p *fakeParts) Close(ctx context.Context, budget step.Budget) step.Answer {
+func (p *fakeParts) Close(ctx context.Context, budget step.Deadlines) step.Answer {
 	err := p.call(ctx, "close", func() {
 		if !p.stays && !p.trafficLeft() && !step.Passed(budget.CloseBy()) && p.faults["close"].deaf == 0 {
 			p.broke("flows were closed before the traffic had left")

@@ -62,8 +62,7 @@ func (p *InstanceLock) Take() (err error) {
 		return &fs.PathError{Op: "flock", Path: p.path, Err: err}
 	}
 	// An uninstall may have removed the file, and nobody would see a lock on that one.
-	locked, _ := p.file.Stat()
-	if named, err := os.Stat(p.path); err != nil || !os.SameFile(locked, named) {
+	if !isAt(p.file, p.path) {
 		p.Leave()
 		return ErrTaken
 	}

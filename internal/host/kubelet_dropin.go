@@ -30,27 +30,13 @@ func TurnOff(ctx context.Context, dir string) error {
 	if old, _ := os.ReadFile(path); string(old) == dropInText {
 		return fmt.Errorf("%s is in place and has had no effect: check that kubelet's --config-dir is that directory, and restart it", path)
 	}
-	if err := writeDropIn(dir); err != nil {
+	if err := WriteFile(path, []byte(dropInText), 0o644); err != nil {
 		return err
 	}
 	if err := restart(ctx); err != nil {
 		return errors.Join(err, os.Remove(path)) // so that the next agent tries again
 	}
 	return nil
-}
-
-func writeDropIn(dir string) error {
-	// kubelet does not start with a torn file, and reads only those that end in .conf.
-	next, err := os.OpenFile(filepath.Join(dir, "."+DropInName+".next"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o644)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(next.Name())
-	_, err = next.WriteString(dropInText)
-	if err := errors.Join(err, next.Sync(), next.Close()); err != nil {
-		return err
-	}
-	return os.Rename(next.Name(), filepath.Join(dir, DropInName))
 }
 
 // Restore takes TurnOff back, and leaves a kubelet alone that was never changed.
@@ -62,7 +48,7 @@ func Restore(ctx context.Context, dir string) error {
 		return err
 	}
 	if err := restart(ctx); err != nil {
-		return errors.Join(err, writeDropIn(dir)) // so that the next try restarts it
+		return errors.Join(err, WriteFile(filepath.Join(dir, DropInName), []byte(dropInText), 0o644)) // so that the next try restarts it
 	}
 	return nil
 }

@@ -21,7 +21,7 @@ func TestAChangeStandsOnlyWithItsRestart(t *testing.T) {
 	want(Restore(t.Context(), dir), "<nil>", 0)
 	want(TurnOff(t.Context(), filepath.Join(dir, "missing")), "no such file", 0)
 	want(TurnOff(t.Context(), dir), "cannot restart", 0)
-	want(writeDropIn(dir), "<nil>", 1)
+	want(WriteFile(filepath.Join(dir, DropInName), []byte(dropInText), 0o644), "<nil>", 1)
 	want(TurnOff(t.Context(), dir), "has had no effect", 1)
 	want(Restore(t.Context(), dir), "cannot restart", 1)
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/host"
 	"github.com/nodeagent/nodeagent/systemd"
 )
 
@@ -78,7 +79,7 @@ func (d dropIns) write(delayCap, before time.Duration, twin bool) (changed bool,
 		if err := os.MkdirAll(d.dir, 0o755); err != nil {
 			return changed, err
 		}
-		if err := writeAtomically(d.path(name), []byte(text)); err != nil {
+		if err := host.WriteFile(d.path(name), []byte(text), 0o644); err != nil {
 			return changed, err
 		}
 		changed = true

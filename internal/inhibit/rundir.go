@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+
+	"github.com/nodeagent/nodeagent/internal/host"
 )
 
 // The files through which the agent, the keeper and Hold talk. Each has one kind of writer.
@@ -55,7 +57,7 @@ func (d runDir) announce() error {
 	if err := d.create(); err != nil {
 		return err
 	}
-	return writeAtomically(d.path(presenceFile), []byte(bootID()))
+	return host.WriteFile(d.path(presenceFile), []byte(bootID()), 0o644)
 }
 
 func (d runDir) agentPresent() bool {
@@ -75,7 +77,7 @@ func (d runDir) write(name string, r record) error {
 	if err != nil {
 		return err
 	}
-	return writeAtomically(d.path(name), data)
+	return host.WriteFile(d.path(name), data, 0o644)
 }
 
 // read returns a record only if it is whole, from this boot, and newer than the last moment at
@@ -100,24 +102,4 @@ func (d runDir) remove(name string) error {
 // An agent whose shutdown trigger is off calls this in place of Watch.
 func StandDown(dir string) error {
 	return errors.Join(runDir(dir).remove(presenceFile), runDir(dir).remove(agentFile))
-}
-
-// writeAtomically does not sync: none of these files needs to survive a power cut.
-func writeAtomically(path string, data []byte) error {
-	tmp, err := os.CreateTemp(filepath.Dir(path), ".nodeagent-*")
-	if err != nil {
-		// The temporary name differs each time, and would make one fault look like many.
-		return &fs.PathError{Op: "write", Path: path, Err: errors.Unwrap(err)}
-	}
-	defer os.Remove(tmp.Name())
-	_, err = tmp.Write(data)
-	for _, err := range []error{err, tmp.Chmod(0o644), tmp.Close()} {
-		if err != nil {
-			return &fs.PathError{Op: "write", Path: path, Err: errors.Unwrap(err)}
-		}
-	}
-	if err := os.Rename(tmp.Name(), path); err != nil {
-		return &fs.PathError{Op: "write", Path: path, Err: errors.Unwrap(err)}
-	}
-	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/host"
 	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
@@ -78,7 +79,7 @@ func (s *Shutdown) Watch(ctx context.Context, inbox trigger.Inbox) {
 	}
 	if s.current == nil {
 		if t.lock.held() {
-			_ = writeAtomically(s.dir.path(stoppedFile), nil) // Without it the keeper merely waits longer.
+			_ = host.WriteFile(s.dir.path(stoppedFile), nil, 0o644) // Without it the keeper merely waits longer.
 		}
 		t.lock.drop()
 	}

@@ -21,7 +21,7 @@ var (
 	webRef  = GroupRef{Provider: "fake", ID: "web-id", Name: "web"}
 	podAddr = netip.MustParseAddr("10.1.0.1")
 	webPod  = Pod{UID: "uid", Addrs: []netip.Addr{podAddr}}
-	outlook = Outlook{InZone: true, Hopeless: func(uint16) bool { return false }}
+	outlook = PeerCapacity{InZone: true, NoEndpointElsewhere: func(uint16) bool { return false }}
 )
 
 func thisNode() Member {
@@ -124,7 +124,7 @@ type rig struct {
 	balancer *balancer
 	provider Provider
 	journal  *journal.Journal
-	budget   step.Budget
+	budget   step.Deadlines
 	podAddrs []netip.Addr
 	labelled bool
 }
@@ -134,7 +134,7 @@ func withMembers(t *testing.T, name string, members []Member, scenario func(*rig
 		synctest.Test(t, func(t *testing.T) {
 			b := &balancer{group: Group{GroupRef: webRef, Members: members, Settle: groupSettle}, faults: map[string]error{}}
 			r := &rig{t: t, balancer: b, provider: b, journal: journal.InMemory(), podAddrs: webPod.Addrs}
-			r.budget = step.Budget{Start: time.Now(), Deadline: time.Now().Add(5 * time.Minute)}
+			r.budget = step.Deadlines{Start: time.Now(), Deadline: time.Now().Add(5 * time.Minute)}
 			r.restart()
 			scenario(r)
 		})
@@ -169,11 +169,11 @@ func (r *rig) run(limit time.Duration, do func() step.Answer) step.Answer {
 	}
 }
 
-func (r *rig) check(limit time.Duration, outlook Outlook) step.Answer {
+func (r *rig) check(limit time.Duration, outlook PeerCapacity) step.Answer {
 	return r.run(limit, func() step.Answer { return r.Check(r.budget, outlook) })
 }
 
-func (r *rig) leave(limit time.Duration, outlook Outlook) step.Answer {
+func (r *rig) leave(limit time.Duration, outlook PeerCapacity) step.Answer {
 	r.check(limit, outlook)
 	r.SetLabel(r.t.Context(), r.budget)
 	return r.run(limit, func() step.Answer { return r.Deregister(r.budget, outlook) })

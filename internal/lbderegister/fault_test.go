@@ -39,7 +39,7 @@ func TestAShortDrainWaitsLessForACloudThatHangs(t *testing.T) {
 
 func TestARemovalThatTheDiskDidNotTakeIsNamed(t *testing.T) {
 	dir := t.TempDir()
-	if err := os.Mkdir(filepath.Join(dir, "journal.json.next"), 0o700); err != nil {
+	if err := os.Mkdir(filepath.Join(dir, ".journal.json.next"), 0o700); err != nil {
 		t.Fatal(err)
 	}
 	withMembers(t, "and still made", pair(), func(r *rig) {

@@ -9,14 +9,14 @@ import (
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
-// Outlook is what the drain knows about who could take over from this node.
-type Outlook struct {
+// PeerCapacity is what the drain knows about who could take over from this node.
+type PeerCapacity struct {
 	// Alone means that no other node can take traffic, and none is coming.
 	Alone bool
 	// InZone means that another node of this zone can, or one is coming.
 	InZone bool
-	// Hopeless reports a port that leads only to pods that nothing will stand in for.
-	Hopeless func(port uint16) bool
+	// NoEndpointElsewhere reports a port that leads only to pods that nothing will stand in for.
+	NoEndpointElsewhere func(port uint16) bool
 	// KeepLast forbids ever removing a group's last healthy target, as for the API server's.
 	KeepLast bool
 }
@@ -64,7 +64,7 @@ func (s *Set) onThisNode(m Member) bool {
 }
 
 // guard returns what the node waits for before it leaves a group, or stays if it should not leave.
-func (s *Set) guard(g *group, budget step.Budget, outlook Outlook) (waiting string, stays bool) {
+func (s *Set) guard(g *group, budget step.Deadlines, outlook PeerCapacity) (waiting string, stays bool) {
 	for _, m := range g.Members {
 		if !m.OnNode || g.exits[m.Target] != nil {
 			continue
@@ -73,7 +73,7 @@ func (s *Set) guard(g *group, budget step.Budget, outlook Outlook) (waiting stri
 		if missing == lacksNothing {
 			continue
 		}
-		hope := !outlook.Alone && (missing == lacksPeer || outlook.InZone) && !outlook.Hopeless(m.Port)
+		hope := !outlook.Alone && (missing == lacksPeer || outlook.InZone) && !outlook.NoEndpointElsewhere(m.Port)
 		switch {
 		case (starting || hope) && !step.Passed(budget.PeerBy()):
 			g.refreshAfter(healthInterval)
@@ -90,7 +90,7 @@ func (s *Set) guard(g *group, budget step.Budget, outlook Outlook) (waiting stri
 
 // Check waits while this node is the last healthy target of a group, and another can be expected.
 // It comes before the label, which alone is enough to start a deregistration.
-func (s *Set) Check(budget step.Budget, outlook Outlook) step.Answer {
+func (s *Set) Check(budget step.Deadlines, outlook PeerCapacity) step.Answer {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.startSearch()

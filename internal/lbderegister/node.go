@@ -10,7 +10,7 @@ import (
 )
 
 // SetLabel sets the exclusion label, unless the traffic has nowhere else to go.
-func (s *Set) SetLabel(ctx context.Context, _ step.Budget) step.Answer {
+func (s *Set) SetLabel(ctx context.Context, _ step.Deadlines) step.Answer {
 	s.mu.Lock()
 	alone := s.alone
 	s.mu.Unlock()
@@ -25,7 +25,7 @@ func (s *Set) SetLabel(ctx context.Context, _ step.Budget) step.Answer {
 }
 
 // Deregister removes the node from every group that holds it, and waits to read that back.
-func (s *Set) Deregister(budget step.Budget, outlook Outlook) step.Answer {
+func (s *Set) Deregister(budget step.Deadlines, outlook PeerCapacity) step.Answer {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.startSearch()

@@ -28,11 +28,11 @@ func TestGuard(t *testing.T) {
 	withMembers(t, "a zonal group needs a peer in the zone", pair(), func(r *rig) {
 		r.balancer.group.Zonal, r.balancer.group.Members[0].Zone, r.balancer.group.Members[1].Zone = true, "a", "b"
 		r.wantAnswer(r.check(time.Minute, outlook), step.StateWaiting, "of web in a")
-		r.wantAnswer(r.check(0, Outlook{Hopeless: outlook.Hopeless}), step.StateDone, "")
+		r.wantAnswer(r.check(0, PeerCapacity{NoEndpointElsewhere: outlook.NoEndpointElsewhere}), step.StateDone, "")
 	})
-	for name, last := range map[string]Outlook{"the last node": {Alone: true}, "the API server's last target": {KeepLast: true}} {
+	for name, last := range map[string]PeerCapacity{"the last node": {Alone: true}, "the API server's last target": {KeepLast: true}} {
 		withMembers(t, name+" stays", []Member{thisNode()}, func(r *rig) {
-			last.Hopeless = outlook.Hopeless
+			last.NoEndpointElsewhere = outlook.NoEndpointElsewhere
 			r.leave(time.Hour, last)
 			_, _, leaves := r.NodeRemoval(80)
 			r.want(!leaves && !r.labelled && r.state(0) == Healthy, "the node left in service, and that reported")

@@ -122,7 +122,7 @@ func (s *Set) AwaitHealthy(pod Pod, others []Pod, need int) (group string) {
 
 // CheckPod returns what to wait for while the pod is the last healthy target of a group that has
 // another on its way.
-func (s *Set) CheckPod(pod Pod, budget step.Budget) (waiting string) {
+func (s *Set) CheckPod(pod Pod, budget step.Deadlines) (waiting string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, g := range s.groups {

@@ -77,7 +77,7 @@ func (s *Set) Search(ctx context.Context, changed *step.Signal) ([]Group, error)
 }
 
 // Rehearse runs the drain's own steps on a Set that pretends, without waiting for any peer.
-func (s *Set) Rehearse(ctx context.Context, budget step.Budget, outlook Outlook, changed *step.Signal) (Rehearsal, error) {
+func (s *Set) Rehearse(ctx context.Context, budget step.Deadlines, outlook PeerCapacity, changed *step.Signal) (Rehearsal, error) {
 	if _, pretends := s.options.Label.(noLabel); !pretends {
 		return Rehearsal{}, errors.New("a rehearsal needs a Set that pretends")
 	}
@@ -86,7 +86,7 @@ func (s *Set) Rehearse(ctx context.Context, budget step.Budget, outlook Outlook,
 	if answer := s.Check(budget, outlook); answer.IsWaiting() {
 		rehearsal.Waiting = answer.Text
 	}
-	var spent step.Budget
+	var spent step.Deadlines
 	s.Check(spent, outlook)
 	s.SetLabel(ctx, spent)
 	for woken := changed.Next(); s.Deregister(spent, outlook).IsWaiting(); woken = changed.Next() {

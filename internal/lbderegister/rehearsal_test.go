@@ -8,7 +8,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
-func (r *rig) rehearse(outlook Outlook) Rehearsal {
+func (r *rig) rehearse(outlook PeerCapacity) Rehearsal {
 	r.t.Helper()
 	var changed step.Signal
 	r.options.Changed = changed.Wake
@@ -39,7 +39,7 @@ func TestRehearsal(t *testing.T) {
 		r.want(got.Waiting == "another healthy target of web" && got.Label && r.noted("leaving without"), "the wait, and what follows it")
 	})
 	withMembers(t, "leaves a last node in", []Member{thisNode()}, func(r *rig) {
-		got := r.rehearse(Outlook{Alone: true, Hopeless: outlook.Hopeless})
+		got := r.rehearse(PeerCapacity{Alone: true, NoEndpointElsewhere: outlook.NoEndpointElsewhere})
 		r.want(!got.Label && got.Groups[0].Stays, "no label, and the node staying")
 	})
 	withMembers(t, "does not take up the removals in the journal", []Member{thisNode(), peer(Healthy)}, func(r *rig) {
@@ -47,7 +47,7 @@ func TestRehearsal(t *testing.T) {
 		r.restart()
 		r.labelled = false
 		r.change(func(b *balancer) { b.group.Members[0].State, b.calls = Healthy, nil })
-		r.rehearse(Outlook{Alone: true, Hopeless: outlook.Hopeless})
+		r.rehearse(PeerCapacity{Alone: true, NoEndpointElsewhere: outlook.NoEndpointElsewhere})
 		r.want(r.recorded() == 1 && r.state(0) == Healthy, "the journal and the balancer as they were")
 	})
 	withMembers(t, "outlasts a balancer that hangs", nil, func(r *rig) {

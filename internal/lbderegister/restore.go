@@ -14,7 +14,7 @@ import (
 )
 
 // RemoveLabel removes the exclusion label if the agent set it.
-func (s *Set) RemoveLabel(ctx context.Context, _ step.Budget) step.Answer {
+func (s *Set) RemoveLabel(ctx context.Context, _ step.Deadlines) step.Answer {
 	if err := s.options.Label.Include(ctx); err != nil {
 		return step.WaitingForAPI(err)
 	}

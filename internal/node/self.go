@@ -20,7 +20,7 @@ type Self struct {
 	Changed step.Signal
 
 	client *kube.Client
-	mirror *kube.Mirror[corev1.Node]
+	mirror *kube.Cache[corev1.Node]
 	// last outlives the Node's deletion.
 	last atomic.Pointer[corev1.Node]
 	// uncordoned means that the agent has itself taken back the cordon that it last asked for.
@@ -31,7 +31,7 @@ type Self struct {
 // Watch follows the Node until ctx ends.
 func Watch(ctx context.Context, client *kube.Client, name string) *Self {
 	s := &Self{Name: name, client: client, judged: map[corev1.NodeConditionType]judged{}}
-	s.mirror = client.Nodes.Mirror(ctx, kube.Query{Fields: "metadata.name=" + name}, s.Changed.Wake)
+	s.mirror = client.Nodes.Cache(ctx, kube.Query{Fields: "metadata.name=" + name}, s.Changed.Wake)
 	return s
 }
 

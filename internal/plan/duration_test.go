@@ -27,7 +27,7 @@ func TestDuration(t *testing.T) {
 		now := time.Now()
 		f := &findings{
 			Input: Input{
-				Budget: step.Budget{Start: now, Deadline: now.Add(5 * time.Minute)},
+				Budget: step.Deadlines{Start: now, Deadline: now.Add(5 * time.Minute)},
 				Mover:  pods.NewMover(t.Context(), pods.Options{}), Balancers: lbderegister.NewSet(t.Context(), lbderegister.Options{}),
 			},
 			gates: []traffic.Gate{{Name: "web", Settle: settle}}, samples: map[string]traffic.Sample{"web": {Quiet: 5 * time.Second}},

@@ -21,7 +21,7 @@ import (
 // Input is a drain that will not be run. Its parts are used up by one plan.
 type Input struct {
 	Node     string
-	Budget   step.Budget
+	Budget   step.Deadlines
 	MovePods bool
 	Peers    func(context.Context) (drain.Peers, error)
 	// Balancers must pretend.
@@ -106,7 +106,7 @@ func (f *findings) findPods(ctx context.Context) (err error) {
 }
 
 func (f *findings) findBalancers(ctx context.Context) (err error) {
-	outlook := lbderegister.Outlook{Alone: !f.peers.Traffic, InZone: f.peers.TrafficInZone, Hopeless: f.Mover.Hopeless, KeepLast: f.peers.ControlPlane}
+	outlook := lbderegister.PeerCapacity{Alone: !f.peers.Traffic, InZone: f.peers.TrafficInZone, NoEndpointElsewhere: f.Mover.NoEndpointElsewhere, KeepLast: f.peers.ControlPlane}
 	if f.balancers, err = f.Balancers.Rehearse(ctx, f.Budget, outlook, f.Changed); err != nil {
 		return fmt.Errorf("find the balancers: %w", err)
 	}

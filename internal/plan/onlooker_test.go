@@ -34,7 +34,7 @@ func observeCluster(t *testing.T, nodes int, planErr error) *watched {
 			case <-ctx.Done():
 			}
 			plan := api.Plan{Made: time.Now(), Cordon: true, ExpectedSeconds: 7, TimeoutSeconds: 300}
-			if n.ForGood {
+			if n.Permanent {
 				plan.Risks = []string{"a bare pod is lost"}
 			}
 			w.mu.Lock()
@@ -79,7 +79,7 @@ func TestEachNoticeIsReportedOnceAndNothingIsHeld(t *testing.T) {
 		w.expect(time.Second, "Normal Observing On a power-off, the agent would cordon the node", "about 7s")
 
 		released := 0
-		spot := trigger.Notice{Source: trigger.Spot, Reason: "the spot ends", ForGood: true, Release: func() { released++ }}
+		spot := trigger.Notice{Source: trigger.Spot, Reason: "the spot ends", Permanent: true, Release: func() { released++ }}
 		w.Notify(spot)
 		w.Notify(spot)
 		if released != 2 {

@@ -34,9 +34,9 @@ func (m *Mover) choices() Choices {
 	return m.Choices()
 }
 
-// Stakes says whether a drain could evict a pod, and what would then be lost for good.
-func Stakes(pod *corev1.Pod) (movable, hasNoController, hasEmptyDir bool) {
-	if whyStays(pod, step.Budget{ForGood: true, Start: time.Now()}) != "" {
+// EvictionRisks says whether a drain could evict a pod, and what would then be lost for good.
+func EvictionRisks(pod *corev1.Pod) (movable, hasNoController, hasEmptyDir bool) {
+	if whyStays(pod, step.Deadlines{Permanent: true, Start: time.Now()}) != "" {
 		return false, false, false
 	}
 	return true, ownerOf(pod) == nil, slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })

@@ -16,7 +16,7 @@ import (
 )
 
 // Ledger returns an entry for every pod that is or was on the node. It does not block.
-func (m *Mover) Ledger(budget step.Budget) []ledger.Entry {
+func (m *Mover) Ledger(budget step.Deadlines) []ledger.Entry {
 	view := m.lastView()
 	entries := slices.Concat(view.stopped, view.running)
 	pods, err := m.Pods.Items()

@@ -59,7 +59,7 @@ func newForecast(pod *corev1.Pod, plan Plan) *Forecast {
 
 // Foresee makes the decisions that Move would, and only reads. It needs the pods and Services
 // listed, and leaves the Mover of no use for a drain. The pods come in the order that they go.
-func (m *Mover) Foresee(ctx context.Context, budget step.Budget) ([]*Forecast, error) {
+func (m *Mover) Foresee(ctx context.Context, budget step.Deadlines) ([]*Forecast, error) {
 	m.working.Lock()
 	defer m.working.Unlock()
 	m.Warn = func(*corev1.Pod, string, string) {}
@@ -106,7 +106,7 @@ func (w *workload) foresee(p pass) ([]*Forecast, error) {
 
 func (w *workload) decideAll(ctx pass) (err error) {
 	// With this in their place, deciding starts no watch of the siblings. Few forecasts need them.
-	w.siblings = new(kube.Mirror[corev1.Pod])
+	w.siblings = new(kube.Cache[corev1.Pod])
 	needsSiblings := false
 	for _, mv := range w.moves {
 		switch {

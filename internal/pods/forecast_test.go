@@ -57,7 +57,7 @@ func TestForecastOfAMixedNode(t *testing.T) {
 		total, slowest := Estimate(forecasts, Timing{Quiet: func(gate traffic.Gate) time.Duration { return gate.Settle }})
 		w.want(total == time.Second+traffic.KubeProxySettle+2*usualExit && slowest.Pod.Name == "dns", fmt.Sprint("another time than ", total))
 
-		w.budget.ForGood = true
+		w.budget.Permanent = true
 		w.foresee(slices.Concat([]string{"1 evict bare"}, going, []string{"0 stay logs"})...)
 	})
 }

@@ -56,7 +56,7 @@ func TestOnlyReplicaKeepsItsDataIfTheMachineComesBack(t *testing.T) {
 		w.wantDone()
 		w.wantStopped()
 		w.wantProblems()
-		w.budget.ForGood = true
+		w.budget.Permanent = true
 		w.move(time.Second)
 		w.wantStopped("a")
 	})

@@ -48,7 +48,7 @@ var stagesToStay = []stage{
 // pass is one run of the step.
 type pass struct {
 	context.Context
-	budget step.Budget
+	budget step.Deadlines
 	// ordinaryLeft is true while the pods that go last have others to wait for.
 	ordinaryLeft bool
 	// refused counts the pods that a budget or a StatefulSet is holding back.
@@ -245,7 +245,7 @@ func (mv *move) stopBy(p pass) time.Time {
 
 // mustStop spares a pod that may hold data until it is known whether it is the only replica.
 func (mv *move) mustStop(p pass) bool {
-	return p.budget.Forced && step.Passed(mv.stopBy(p)) && !p.budget.Alone && (mv.planned || p.budget.ForGood || localData(mv.pod) == "")
+	return p.budget.Forced && step.Passed(mv.stopBy(p)) && !p.budget.Alone && (mv.planned || p.budget.Permanent || localData(mv.pod) == "")
 }
 
 // leaveBy is when a pod must begin to leave its Services in a forced drain.

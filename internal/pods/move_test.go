@@ -69,7 +69,7 @@ func TestBarePodGoesOnceTheMachineGoesForGood(t *testing.T) {
 		w.add("a", here, func(pod *corev1.Pod) { pod.OwnerReferences = nil })
 		w.move(time.Second)
 		w.wantStopped()
-		w.budget.ForGood = true
+		w.budget.Permanent = true
 		w.move(time.Second)
 		w.wantStopped("a")
 	})
@@ -151,7 +151,7 @@ func TestAPodIsWaitedForUntilKubeletHasDeletedIt(t *testing.T) {
 		}
 		w.add("a", here, stopped(30))
 		var answer step.Answer
-		move := func(m *Mover, ctx context.Context, budget step.Budget) step.Answer {
+		move := func(m *Mover, ctx context.Context, budget step.Deadlines) step.Answer {
 			answer = m.Move(ctx, budget)
 			return answer
 		}

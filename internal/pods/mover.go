@@ -33,7 +33,7 @@ const parallelWorkloads = 16
 type Balancers interface {
 	Reach(pod lbderegister.Pod) lbderegister.Reach
 	AwaitHealthy(pod lbderegister.Pod, others []lbderegister.Pod, need int) (group string)
-	CheckPod(pod lbderegister.Pod, budget step.Budget) (waiting string)
+	CheckPod(pod lbderegister.Pod, budget step.Deadlines) (waiting string)
 	RemovePod(pod lbderegister.Pod) (at time.Time, waiting string)
 	PodCheckers(pod lbderegister.Pod) []netip.Addr
 	RestorePod(pod lbderegister.Pod)
@@ -45,7 +45,7 @@ type Options struct {
 	Client *kube.Client
 	// Namespace is where agents keep their Leases.
 	Node, Namespace string
-	Pods            *kube.Mirror[corev1.Pod]
+	Pods            *kube.Cache[corev1.Pod]
 	Services        func() (kubeproxy.Services, error)
 	Settings        config.Pods
 	// UnknownSettle is the settle time of a balancer that is suspected and cannot be asked.
@@ -92,7 +92,7 @@ type Mover struct {
 	moves     map[types.UID]*move
 	workloads map[string]*workload
 	// budget is that of the latest pass.
-	budget step.Budget
+	budget step.Deadlines
 	// undoing limits the work to the pods that are detached.
 	undoing bool
 	// replacing counts the replacements that are starting.
@@ -108,7 +108,7 @@ func NewMover(ctx context.Context, options Options) *Mover {
 }
 
 // Move advances every pod as far as it can go, and is done when none is left to wait for.
-func (m *Mover) Move(ctx context.Context, budget step.Budget) step.Answer {
+func (m *Mover) Move(ctx context.Context, budget step.Deadlines) step.Answer {
 	m.working.Lock()
 	defer m.working.Unlock()
 	m.KeepMarks()
@@ -122,7 +122,7 @@ func waitingFor(err error) step.Answer {
 	return step.WaitingForAPI(err)
 }
 
-func (m *Mover) advance(ctx context.Context, budget step.Budget) step.Answer {
+func (m *Mover) advance(ctx context.Context, budget step.Deadlines) step.Answer {
 	if err := m.survey(budget); err != nil {
 		return waitingFor(err)
 	}
@@ -150,7 +150,7 @@ func (m *Mover) advance(ctx context.Context, budget step.Budget) step.Answer {
 }
 
 // survey brings the moves in line with the pods that are on the node now.
-func (m *Mover) survey(budget step.Budget) error {
+func (m *Mover) survey(budget step.Deadlines) error {
 	pods, err := m.Pods.Items()
 	if err != nil {
 		return err
@@ -197,7 +197,7 @@ func (m *Mover) survey(budget step.Budget) error {
 	return nil
 }
 
-func (m *Mover) add(pod *corev1.Pod, budget step.Budget) (*move, error) {
+func (m *Mover) add(pod *corev1.Pod, budget step.Deadlines) (*move, error) {
 	services, err := m.Services()
 	if err != nil {
 		return nil, err
@@ -211,7 +211,7 @@ func (m *Mover) add(pod *corev1.Pod, budget step.Budget) (*move, error) {
 	if mv.isStopping() {
 		// kubelet or another tool may have been quicker than the list. Any other pod that is stopping
 		// has nothing to do with this node's leaving.
-		mv.wasReady = (m.KubeletStopsPods() || budget.Contested) && !isDetached(pod) && !isMarkedNotReady(pod) && stoppedSince(pod, budget.Start)
+		mv.wasReady = (m.KubeletStopsPods() || budget.ExternalEvictor) && !isDetached(pod) && !isMarkedNotReady(pod) && stoppedSince(pod, budget.Start)
 		mv.facts.Undisturbed = !mv.wasReady
 	}
 	mv.resume()

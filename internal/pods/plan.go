@@ -50,13 +50,13 @@ type Plan struct {
 const noController = "it has no controller to bring it back"
 
 // whyStays needs no call. It returns nothing for a pod that goes.
-func whyStays(pod *corev1.Pod, budget step.Budget) string {
+func whyStays(pod *corev1.Pod, budget step.Deadlines) string {
 	switch owner := ownerOf(pod); {
 	case isMirror(pod):
 		return "it is a static pod"
 	case kube.IsFinished(pod):
 		return "it has finished"
-	case owner == nil && !budget.ForGood:
+	case owner == nil && !budget.Permanent:
 		return noController
 	case owner != nil && owner.Kind == "DaemonSet":
 		return "it belongs to a DaemonSet"
@@ -78,7 +78,7 @@ func isMirror(pod *corev1.Pod) bool {
 }
 
 // planToStay settles what needs no call, and leaves any other pod to decide.
-func (mv *move) planToStay(budget step.Budget) {
+func (mv *move) planToStay(budget step.Deadlines) {
 	why, fix := whyStays(mv.pod, budget), ""
 	switch {
 	case why == comesBack:
@@ -128,7 +128,7 @@ func (mv *move) decide(p pass) (plan Plan, err error) {
 		_ = mv.workload.load(p) // only for a Job's sake, and the API server may be going too
 		return Plan{Method: Stay, Why: NowhereToRun, Fix: NowhereToRunFix, Protected: mv.protection()}, nil
 	}
-	if err = mv.workload.load(p); err == nil && p.budget.Forced && !p.budget.ForGood {
+	if err = mv.workload.load(p); err == nil && p.budget.Forced && !p.budget.Permanent {
 		data, err = mv.onlyCopy(p)
 	}
 	if err == nil && data == "" {
@@ -137,7 +137,7 @@ func (mv *move) decide(p pass) (plan Plan, err error) {
 	switch protected := mv.protection(); {
 	case err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err):
 		return Plan{}, err
-	case data != "", err != nil && p.budget.Forced && !p.budget.ForGood && localData(mv.pod) != "":
+	case data != "", err != nil && p.budget.Forced && !p.budget.Permanent && localData(mv.pod) != "":
 		plan = Plan{Method: Stay, Why: "it would lose " + localData(mv.pod), Keeps: localData(mv.pod)}
 	case protected != "" && p.budget.Tainted && !isDetached(mv.pod):
 		return Plan{Method: Stay, Why: protected + ", which is for the tool that set the taint to judge"}, nil

@@ -60,7 +60,7 @@ func TestRestartKnowsWhichPodWasReplaced(t *testing.T) {
 func TestRestartWaitsForQuietAndLiftsItsOwnBudget(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deployWeb(1, "a")
-		w.budget.Contested = true
+		w.budget.ExternalEvictor = true
 		w.move(time.Second)
 		w.add("new", there)
 		w.move(time.Second)

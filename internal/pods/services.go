@@ -85,7 +85,7 @@ func (mv *move) chooseRoute(p pass, detached bool) (route, error) {
 	if !lasts {
 		r = route{keptBy: mv.services, why: "the admission policy " + ReadinessPolicy + " is not installed", fix: "set the chart's value admissionPolicy.enabled"}
 	}
-	if !detached || len(r.keptBy) == 0 && !p.budget.Contested {
+	if !detached || len(r.keptBy) == 0 && !p.budget.ExternalEvictor {
 		return r, nil
 	}
 	rules, err := mv.policies.in(p, mv.Client, mv.pod.Namespace)
@@ -104,7 +104,7 @@ func (mv *move) chooseRoute(p pass, detached bool) (route, error) {
 		r.drop, r.keptBy = drop, nil
 	}
 	// Under two budgets a pod cannot be evicted at all, and kubectl gives up.
-	r.hold = p.budget.Contested && r.leaves() && !rules.hasBudget(without(mv.labels, r.drop...))
+	r.hold = p.budget.ExternalEvictor && r.leaves() && !rules.hasBudget(without(mv.labels, r.drop...))
 	return r, nil
 }
 
@@ -179,7 +179,7 @@ func (mv *move) routeOfLast(g gap) route {
 	return route{keptBy: mv.services, why: "it was the last endpoint of " + g.unserved[0].Name, fix: "have that Service select a pod on another node too"}
 }
 
-func (mv *move) leavesWithMachine(budget step.Budget) bool {
+func (mv *move) leavesWithMachine(budget step.Deadlines) bool {
 	return budget.Forced && mv.wasReady && len(only(mv.services, needsNoSuccessor)) < len(mv.services)
 }
 

@@ -90,7 +90,7 @@ func TestStickyPodWaitsForItsClients(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {
 				start := time.Now()
-				w.budget = step.Budget{Start: start, Deadline: start.Add(c.timeout), Forced: c.forced}
+				w.budget = step.Deadlines{Start: start, Deadline: start.Add(c.timeout), Forced: c.forced}
 				w.deployWeb(1)
 				w.add("a", here, func(pod *corev1.Pod) {
 					for key, value := range map[string]string{StickyIdleAnnotation: c.idle, StickyLimitAnnotation: c.limit} {

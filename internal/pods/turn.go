@@ -29,7 +29,7 @@ func (mv *move) awaitTurn(p pass) (string, error) {
 }
 
 // downUntilNodeReturns is true of a pod for which every second that the drain goes on after its stop is lost.
-func (mv *move) downUntilNodeReturns(budget step.Budget) bool {
+func (mv *move) downUntilNodeReturns(budget step.Deadlines) bool {
 	return budget.Forced && mv.wasReady && (mv.plan.Pinned != "" || mv.unreplaced.kind == notScheduled && mv.isLast())
 }
 

@@ -17,7 +17,7 @@ import (
 
 // Settle leaves no pod detached. One whose replacement is Ready finishes its move, since its
 // ReplicaSet would otherwise kill one of the two in mid-request. The rest are given back.
-func (m *Mover) Settle(ctx context.Context, budget step.Budget) step.Answer {
+func (m *Mover) Settle(ctx context.Context, budget step.Deadlines) step.Answer {
 	m.working.Lock()
 	defer m.working.Unlock()
 	m.undoing = true
@@ -43,7 +43,7 @@ func (m *Mover) Settle(ctx context.Context, budget step.Budget) step.Answer {
 
 // GiveBack returns every detached pod to its ReplicaSet at once. Unless the machine goes, it also
 // returns every pod to its Services.
-func (m *Mover) GiveBack(ctx context.Context, budget step.Budget) step.Answer {
+func (m *Mover) GiveBack(ctx context.Context, budget step.Deadlines) step.Answer {
 	m.working.Lock()
 	defer m.working.Unlock()
 	defer m.publish()

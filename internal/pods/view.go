@@ -67,9 +67,9 @@ func (m *Mover) AwaitSuccessors(targeted []uint16) (waiting string) {
 	return ""
 }
 
-// Hopeless reports whether a port of the node belongs to a Local Service that no other node will
+// NoEndpointElsewhere reports whether a port of the node belongs to a Local Service that no other node will
 // serve until its pods here have gone. Any goroutine may call it.
-func (m *Mover) Hopeless(port uint16) bool {
+func (m *Mover) NoEndpointElsewhere(port uint16) bool {
 	services, _ := m.Services()
 	return slices.ContainsFunc(services, func(service *kubeproxy.Service) bool {
 		return service.Local && m.lastView().successors[service.Key()].None &&

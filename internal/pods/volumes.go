@@ -88,7 +88,7 @@ type volumeWait struct {
 
 // AwaitVolumes waits until the volumes of the pods that have left are detached. A machine that
 // goes off with one attached keeps it from its next node for six minutes.
-func (m *Mover) AwaitVolumes(ctx context.Context, _ step.Budget) step.Answer {
+func (m *Mover) AwaitVolumes(ctx context.Context, _ step.Deadlines) step.Answer {
 	wait := &m.volumes
 	if wait.attachments == nil {
 		if !m.HasVolumes() && !m.anyClaims() {

@@ -31,7 +31,7 @@ type workload struct {
 	template    *corev1.PodTemplateSpec
 	selector    *metav1.LabelSelector
 	// siblings is all the owner's pods, on every node.
-	siblings             *kube.Mirror[corev1.Pod]
+	siblings             *kube.Cache[corev1.Pod]
 	reloadDue, pinnedDue step.Pace
 
 	replacement replacementWait
@@ -115,7 +115,7 @@ func (w *workload) watchSiblings() {
 	if w.siblings == nil {
 		query := w.siblingsQuery()
 		query.Cached = w.statefulSet == nil // a member that only seems Ready would cost the quorum
-		w.siblings = w.Client.Pods.Mirror(w.ctx, query, w.Changed)
+		w.siblings = w.Client.Pods.Cache(w.ctx, query, w.Changed)
 	}
 }
 

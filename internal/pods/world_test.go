@@ -41,7 +41,7 @@ type world struct {
 	meter        *stillMeter
 	services     kubeproxy.Services
 	gates        []traffic.Gate
-	budget       step.Budget
+	budget       step.Deadlines
 	limit        int
 	made         int
 	kubeletStops bool
@@ -61,7 +61,7 @@ func inWorld(t *testing.T, scenario func(*world)) {
 			api: &memoryAPI{pods: map[string]*corev1.Pod{}, leases: map[string]*coordinationv1.Lease{}, failing: map[string]int{}, others: map[string]metav1.Object{
 				"validatingadmissionpolicies/" + ReadinessPolicy: &metav1.ObjectMeta{}, "validatingadmissionpolicybindings/" + ReadinessPolicy: &metav1.ObjectMeta{},
 			}},
-			budget: step.Budget{Start: time.Now(), Deadline: time.Now().Add(5 * time.Minute), Forced: true, EntrancesDrained: true},
+			budget: step.Deadlines{Start: time.Now(), Deadline: time.Now().Add(5 * time.Minute), Forced: true, EntrancesDrained: true},
 		})
 	})
 }
@@ -80,7 +80,7 @@ func (w *world) restart() {
 	notes := &step.Notes{Log: log}
 	w.stop, w.mover = stop, NewMover(ctx, Options{
 		Client: client, Node: here, Namespace: "default", KubeletStopsPods: func() bool { return w.kubeletStops }, Balancers: w.balancers, Notes: notes, Log: log, Changed: w.wake.Wake,
-		Pods:      client.Pods.Mirror(ctx, kube.PodsOn(here), w.wake.Wake),
+		Pods:      client.Pods.Cache(ctx, kube.PodsOn(here), w.wake.Wake),
 		Services:  func() (kubeproxy.Services, error) { return w.services, nil },
 		Settings:  config.Pods{Move: true, ReplaceFirst: true, MaxReplacements: w.limit, StreamGrace: 30 * time.Second},
 		NodeGates: func(*corev1.Pod, []*kubeproxy.Service) []traffic.Gate { return w.gates },
@@ -98,7 +98,7 @@ func (w *world) restart() {
 }
 
 // run repeats a step as the drain does, until it is done or the time is up, and fails one that spins.
-func (w *world) run(limit time.Duration, do func(*Mover, context.Context, step.Budget) step.Answer) {
+func (w *world) run(limit time.Duration, do func(*Mover, context.Context, step.Deadlines) step.Answer) {
 	w.t.Helper()
 	if w.mover == nil {
 		w.restart()
@@ -120,7 +120,7 @@ func (w *world) run(limit time.Duration, do func(*Mover, context.Context, step.B
 func (w *world) move(limit time.Duration) { w.run(limit, (*Mover).Move) }
 
 func (w *world) undo(limit time.Duration) {
-	w.budget = step.Budget{Start: time.Now(), Deadline: time.Now().Add(3 * time.Minute)}
+	w.budget = step.Deadlines{Start: time.Now(), Deadline: time.Now().Add(3 * time.Minute)}
 	w.run(limit, (*Mover).Settle)
 }
 
@@ -304,7 +304,7 @@ type podBalancers struct {
 
 func (b *podBalancers) Reach(lbderegister.Pod) lbderegister.Reach                   { return b.reach }
 func (*podBalancers) AwaitHealthy(lbderegister.Pod, []lbderegister.Pod, int) string { return "" }
-func (*podBalancers) CheckPod(lbderegister.Pod, step.Budget) string                 { return "" }
+func (*podBalancers) CheckPod(lbderegister.Pod, step.Deadlines) string              { return "" }
 func (*podBalancers) ForgetPod(lbderegister.Pod)                                    {}
 
 func (*podBalancers) PodCheckers(lbderegister.Pod) []netip.Addr { return nil }

@@ -30,7 +30,7 @@ type lulls struct {
 }
 
 // close does nothing until a forced drain's window has begun.
-func (l *lulls) close(ctx context.Context, watcher *Watcher, gates []Gate, budget step.Budget) {
+func (l *lulls) close(ctx context.Context, watcher *Watcher, gates []Gate, budget step.Deadlines) {
 	inWindow := budget.Forced && step.Passed(budget.StopBy(lullWindow))
 	l.mu.Lock()
 	if l.between == nil {

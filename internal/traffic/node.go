@@ -59,7 +59,7 @@ type look struct {
 }
 
 // Drain waits until every entrance of the node has drained.
-func (n *Node) Drain(ctx context.Context, budget step.Budget) step.Answer {
+func (n *Node) Drain(ctx context.Context, budget step.Deadlines) step.Answer {
 	reading := n.Watcher.readings.Load()
 	n.mu.Lock()
 	last := n.last
@@ -75,7 +75,7 @@ func (n *Node) Drain(ctx context.Context, budget step.Budget) step.Answer {
 	return answer
 }
 
-func (n *Node) judgeAll(ctx context.Context, budget step.Budget) step.Answer {
+func (n *Node) judgeAll(ctx context.Context, budget step.Deadlines) step.Answer {
 	_, servicesErr := n.Services()
 	if errors.Is(servicesErr, kube.ErrNotListed) {
 		return step.Waiting("the list of Services")
@@ -132,7 +132,7 @@ func (n *Node) judgeAll(ctx context.Context, budget step.Budget) step.Answer {
 const suspectAfter = 30 * time.Second
 
 // Close ends the flows that remain, if the machine is going anyway. Those in use get until the deadline.
-func (n *Node) Close(ctx context.Context, budget step.Budget) step.Answer {
+func (n *Node) Close(ctx context.Context, budget step.Deadlines) step.Answer {
 	gates, which := n.gates(), conntrack.IdleFlows
 	verdicts := make(map[string]Verdict, len(gates))
 	for _, gate := range gates {

@@ -149,12 +149,12 @@ func (r *rig) arrivals(gap, pause time.Duration, last, busyUntil float64) {
 	}
 }
 
-func (r *rig) budget(seconds float64, forced bool) step.Budget {
-	return step.Budget{Start: r.began, Deadline: r.at(seconds), Forced: forced}
+func (r *rig) budget(seconds float64, forced bool) step.Deadlines {
+	return step.Deadlines{Start: r.began, Deadline: r.at(seconds), Forced: forced}
 }
 
 // drain runs the step until it is done or out of time, and returns each answer that had a new text.
-func (r *rig) drain(budget step.Budget) (answers []step.Answer) {
+func (r *rig) drain(budget step.Deadlines) (answers []step.Answer) {
 	for {
 		answer := r.node.Drain(r.t.Context(), budget)
 		if strings.HasSuffix(answer.Detail, ": ") {

@@ -33,8 +33,8 @@ type Notice struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 	// Forced means that the machine goes whether or not the drain succeeds.
 	Forced bool `json:"forced,omitempty"`
-	// ForGood means that the machine will not boot again.
-	ForGood bool `json:"forGood,omitempty"`
+	// Permanent means that the machine will not boot again.
+	Permanent bool `json:"forGood,omitempty"`
 	// Replaced means that another machine is being started in this one's place.
 	Replaced bool `json:"replaced,omitempty"`
 	// Tentative means that the tool which asks has yet to add the capacity, and may still give up.

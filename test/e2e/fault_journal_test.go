@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"path"
 	"strings"
 	"testing"
 	"time"
@@ -35,7 +36,7 @@ func TestFaultJournalTornNewerOrUnwritable(t *testing.T) {
 
 	// Unlike a file mode, a directory in the way stops root too.
 	n := s.Node(1)
-	n.Run("mkdir", journalPath+".next")
+	n.Run("mkdir", path.Dir(journalPath)+"/.journal.json.next")
 	before := n.Run("cat", journalPath)
 	offBy := time.Now().Add(s.timeout)
 	s.shutDown(n)

@@ -37,10 +37,10 @@ func newDeparture(l *lifecycle, inbox trigger.Inbox, to heading) *departure {
 		began: time.Now(), released: make(chan struct{}), logged: map[string]bool{},
 	}
 	d.notice = trigger.Notice{
-		Source:  trigger.LifecycleHook,
-		Reason:  "Auto Scaling is terminating the instance",
-		Forced:  true,
-		ForGood: to != toWarmPool,
+		Source:    trigger.LifecycleHook,
+		Reason:    "Auto Scaling is terminating the instance",
+		Forced:    true,
+		Permanent: to != toWarmPool,
 		// Nothing tells a replacement from a scale-in, and expecting one in vain costs only time.
 		Replaced: to == terminating,
 		Release:  sync.OnceFunc(func() { close(d.released) }),

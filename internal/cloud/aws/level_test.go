@@ -25,7 +25,7 @@ func TestSpot(t *testing.T) {
 			start := time.Now()
 			w.node.Interrupt(c.action, c.warning)
 			w.wait(time.Minute)
-			if n := w.expect("notify"); n.Source != trigger.Spot || !n.Forced || n.ForGood != (c.action == "terminate") || n.Deadline.Sub(start) != c.deadline {
+			if n := w.expect("notify"); n.Source != trigger.Spot || !n.Forced || n.Permanent != (c.action == "terminate") || n.Deadline.Sub(start) != c.deadline {
 				w.Errorf("%s: %+v", c.action, n)
 			}
 			w.wait(10 * time.Minute) // The machine runs on, and the notice is still there.
@@ -111,7 +111,7 @@ func TestScheduledEventsEnd(t *testing.T) {
 				w.wait(5*time.Minute - time.Second)
 				w.expect("withdraw")
 				w.wait(5 * time.Second)
-				if n := w.expect("notify"); n.Source != trigger.ScheduledEvent || !n.Forced || n.ForGood || !n.Deadline.Equal(at.Add(-margin)) {
+				if n := w.expect("notify"); n.Source != trigger.ScheduledEvent || !n.Forced || n.Permanent || !n.Deadline.Equal(at.Add(-margin)) {
 					w.Errorf("notice %+v", n)
 				}
 				end(w, id)
@@ -130,7 +130,7 @@ func TestRebalanceIsOptionalAndUndone(t *testing.T) {
 		w.settings = config.AWS{Rebalance: config.Rebalance{Enabled: true, UndoAfter: 30 * time.Minute}}
 		w.start()
 		w.wait(29 * time.Minute)
-		if n := w.expect("notify"); n.Source != trigger.Rebalance || n.Forced || n.ForGood || !n.Deadline.IsZero() {
+		if n := w.expect("notify"); n.Source != trigger.Rebalance || n.Forced || n.Permanent || !n.Deadline.IsZero() {
 			w.Errorf("notice %+v", n)
 		}
 		w.start() // A restart does not start the time again.

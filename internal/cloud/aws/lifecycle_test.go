@@ -48,7 +48,7 @@ func TestHookIsHeldForTheWholeDrainAndOnlyOursIsCompleted(t *testing.T) {
 		asg.Terminate(w.node)
 		w.wait(time.Second)
 		n := w.expect("notify", "notify")
-		if n.Source != trigger.LifecycleHook || !n.Forced || !n.ForGood || !n.Replaced || !n.Deadline.Before(limit) || limit.Sub(n.Deadline) > 10*time.Second {
+		if n.Source != trigger.LifecycleHook || !n.Forced || !n.Permanent || !n.Replaced || !n.Deadline.Before(limit) || limit.Sub(n.Deadline) > 10*time.Second {
 			w.Errorf("notice %+v, for a cap at %v", n, limit)
 		}
 		w.wait(5 * time.Minute)
@@ -145,7 +145,7 @@ func TestAReturnToTheWarmPool(t *testing.T) {
 				w.wait(2 * time.Minute)
 				n = w.expect("notify")
 			}
-			if n.ForGood || n.Replaced || !n.Forced || n.Deadline.IsZero() {
+			if n.Permanent || n.Replaced || !n.Forced || n.Deadline.IsZero() {
 				w.Errorf("notice %+v", n)
 			}
 			n.Release()

@@ -39,10 +39,10 @@ func (s spot) judge(body []byte, now time.Time) (*trigger.Notice, error) {
 		deadline = now.Add(margin)
 	}
 	return &trigger.Notice{
-		Reason:   fmt.Sprintf("EC2 will %s this spot instance at %s", action.Action, stamp(action.Time)),
-		Deadline: deadline,
-		Forced:   true,
-		ForGood:  action.Action == "terminate",
+		Reason:    fmt.Sprintf("EC2 will %s this spot instance at %s", action.Action, stamp(action.Time)),
+		Deadline:  deadline,
+		Forced:    true,
+		Permanent: action.Action == "terminate",
 	}, nil
 }
 

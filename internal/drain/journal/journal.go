@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/nodeagent/nodeagent/internal/host"
 )
 
 const (
@@ -151,30 +153,13 @@ func encode(record Record) ([]byte, error) {
 	return nil, errTooLarge
 }
 
-// write replaces the file whole, so that a power cut leaves the old record or the new one.
 func (j *Journal) write() error {
 	data, err := encode(j.record)
 	if err != nil {
 		return err
 	}
-	dir := filepath.Dir(j.path)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := os.MkdirAll(filepath.Dir(j.path), 0o700); err != nil {
 		return err
 	}
-	next, err := os.OpenFile(j.path+".next", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = next.Write(data)
-	if err := errors.Join(err, next.Sync(), next.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(next.Name(), j.path); err != nil {
-		return err
-	}
-	parent, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(parent.Sync(), parent.Close())
+	return host.WriteFile(j.path, data, 0o600)
 }

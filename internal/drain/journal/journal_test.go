@@ -88,7 +88,7 @@ func TestUnusableFileIsExplainedAndKept(t *testing.T) {
 func TestUnwritableFileIsReportedOnceAndCaughtUp(t *testing.T) {
 	dir := dirWith(t, format1)
 	// Unlike a file mode, this stops root too.
-	obstacle := filepath.Join(dir, fileName+".next")
+	obstacle := filepath.Join(dir, "."+fileName+".next")
 	must(t, os.Mkdir(obstacle, 0o700))
 	j, log := open(dir)
 	j.Update(addRemoval)

@@ -28,7 +28,7 @@ func randomRecord(random *rand.Rand) Record {
 	record := Record{Version: version}
 	if toss() {
 		record.Drain = &Drain{Boot: text(), Started: moment(), Ended: toss(), Final: toss(), Notices: []trigger.Notice{
-			{Source: trigger.Source(text()), Reason: text(), Deadline: moment(), Forced: toss(), ForGood: toss(), Replaced: toss()},
+			{Source: trigger.Source(text()), Reason: text(), Deadline: moment(), Forced: toss(), Permanent: toss(), Replaced: toss()},
 		}}
 	}
 	for range random.IntN(4) {

@@ -19,7 +19,7 @@ func TestBudgetIsPlannedBackwards(t *testing.T) {
 		5 * time.Minute:  "peer 2m0s, stop 4m26s or 3m17s, close 4m57s",
 		12 * time.Hour:   "peer 11h55m0s, stop 11h59m26s or 7h59m57s, close 11h59m57s",
 	} {
-		b := Budget{Start: start, Deadline: start.Add(total)}
+		b := Deadlines{Start: start, Deadline: start.Add(total)}
 		after := func(moment time.Time) time.Duration { return moment.Sub(start).Round(time.Millisecond) }
 		got := fmt.Sprintf("peer %s, stop %s or %s, close %s",
 			after(b.PeerBy()), after(b.StopBy(30*time.Second)), after(b.StopBy(24*time.Hour)), after(b.CloseBy()))
@@ -32,7 +32,7 @@ func TestBudgetIsPlannedBackwards(t *testing.T) {
 func TestBudgetKeepsItsOrder(t *testing.T) {
 	start := time.Now()
 	for total := time.Second; total <= 48*time.Hour; total += total / 20 {
-		b := Budget{Start: start, Deadline: start.Add(total)}
+		b := Deadlines{Start: start, Deadline: start.Add(total)}
 		moments := []time.Time{start, b.PeerBy(), b.StopBy(30 * time.Second), b.CloseBy(), b.Deadline}
 		for i := 1; i < len(moments); i++ {
 			if !moments[i].After(moments[i-1]) {
@@ -88,7 +88,7 @@ func TestListAndCount(t *testing.T) {
 func TestALongWaitForATurnLeavesAPodTimeToMove(t *testing.T) {
 	start := time.Now()
 	for _, total := range []time.Duration{5 * time.Minute, 30 * time.Minute, 12 * time.Hour} {
-		b := Budget{Start: start, Deadline: start.Add(total)}
+		b := Deadlines{Start: start, Deadline: start.Add(total)}
 		if b.TurnAt = b.TurnBy(); b.StopBy(time.Hour).Sub(b.TurnAt) < 2*time.Minute {
 			t.Errorf("of %s, a pod has %s", total, b.StopBy(time.Hour).Sub(b.TurnAt))
 		}

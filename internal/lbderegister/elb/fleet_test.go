@@ -90,9 +90,9 @@ func (d *departure) run(w *world, p *Provider, timeout time.Duration) {
 		Subject:   func(context.Context) (lbderegister.Subject, error) { return w.subject, nil },
 		Label:     d, Journal: journal.InMemory(), Notes: &step.Notes{Log: log}, Log: log, Changed: wake.Wake,
 	})
-	budget := step.Budget{Start: time.Now(), Deadline: time.Now().Add(timeout)}
-	outlook := lbderegister.Outlook{Hopeless: func(uint16) bool { return false }}
-	await := func(do func(step.Budget, lbderegister.Outlook) step.Answer) step.Answer {
+	budget := step.Deadlines{Start: time.Now(), Deadline: time.Now().Add(timeout)}
+	outlook := lbderegister.PeerCapacity{NoEndpointElsewhere: func(uint16) bool { return false }}
+	await := func(do func(step.Deadlines, lbderegister.PeerCapacity) step.Answer) step.Answer {
 		for {
 			woken := wake.Next()
 			if answer := do(budget, outlook); !answer.IsWaiting() || !step.Pause(ctx, woken, time.Second) {

@@ -29,7 +29,7 @@ type Board struct {
 
 	own atomic.Pointer[Record]
 	// records is nil unless this agent is a reporter.
-	records  atomic.Pointer[kube.Mirror[coordinationv1.Lease]]
+	records  atomic.Pointer[kube.Cache[coordinationv1.Lease]]
 	scrapes  chan struct{}
 	stepDown step.Signal
 }

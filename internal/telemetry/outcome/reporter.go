@@ -117,7 +117,7 @@ func (b *Board) renew(ctx context.Context, seat *coordinationv1.Lease) (*coordin
 func (b *Board) report(ctx context.Context, seat *coordinationv1.Lease, stepDown <-chan struct{}) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	records := b.leases.Mirror(ctx, kube.Query{Namespace: b.namespace, Labels: recordSelector}, func() {})
+	records := b.leases.Cache(ctx, kube.Query{Namespace: b.namespace, Labels: recordSelector}, func() {})
 	b.records.Store(records)
 	defer b.records.Store(nil)
 	b.log.Debug("reporting the outcomes of other nodes' drains", "seat", seat.Name)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/host"
 )
 
 const (
@@ -111,14 +112,10 @@ func (l *ledger) save() {
 	}
 }
 
-// write replaces the file whole, as a power-off is likely to follow.
 func (l *ledger) write() error {
-	next, err := os.OpenFile(l.path+".next", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	data, err := json.Marshal(l.addrs)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(json.NewEncoder(next).Encode(l.addrs), next.Sync(), next.Close()); err != nil {
-		return err
-	}
-	return os.Rename(next.Name(), l.path)
+	return host.WriteFile(l.path, data, 0o600)
 }

@@ -2,17 +2,17 @@ package step
 
 import "time"
 
-// Budget is the time that a drain has, planned backwards from its deadline.
-type Budget struct {
+// Deadlines is the time that a drain has, planned backwards from its deadline.
+type Deadlines struct {
 	Start, Deadline time.Time
 	// Forced means that the machine goes at the deadline whatever happens.
 	Forced bool
-	// ForGood means that it will not boot again.
-	ForGood bool
+	// Permanent means that it will not boot again.
+	Permanent bool
 	// Replaced means that another machine is being started in its place.
 	Replaced bool
-	// Contested means that another tool is evicting the same pods.
-	Contested bool
+	// ExternalEvictor means that another tool is evicting the same pods.
+	ExternalEvictor bool
 	// Held means that it goes as soon as the drain has ended.
 	Held bool
 	// Tainted means that another tool's taint asked for the drain, and nothing else did.
@@ -30,42 +30,42 @@ type Budget struct {
 }
 
 // SameKind reports whether both would make the same plan for a pod.
-func (b Budget) SameKind(other Budget) bool {
-	return b.Forced == other.Forced && b.ForGood == other.ForGood && b.Tainted == other.Tainted && b.Alone == other.Alone
+func (d Deadlines) SameKind(other Deadlines) bool {
+	return d.Forced == other.Forced && d.Permanent == other.Permanent && d.Tainted == other.Tainted && d.Alone == other.Alone
 }
 
-func (b Budget) total() time.Duration { return b.Deadline.Sub(b.Start) }
+func (d Deadlines) total() time.Duration { return d.Deadline.Sub(d.Start) }
 
 // afterTurn is what the wait for a turn has left.
-func (b Budget) afterTurn() Budget {
-	if b.TurnAt.After(b.Start) && b.TurnAt.Before(b.Deadline) {
-		b.Start = b.TurnAt
+func (d Deadlines) afterTurn() Deadlines {
+	if d.TurnAt.After(d.Start) && d.TurnAt.Before(d.Deadline) {
+		d.Start = d.TurnAt
 	}
-	return b
+	return d
 }
 
 // CloseBy ends all waiting. What is left is for closing flows and reporting.
-func (b Budget) CloseBy() time.Time {
-	return b.Deadline.Add(-min(3*time.Second, b.total()/10))
+func (d Deadlines) CloseBy() time.Time {
+	return d.Deadline.Add(-min(3*time.Second, d.total()/10))
 }
 
 // StopBy is when a pod must get SIGTERM to have its grace period. A long grace period is cut to
 // a third of the drain, or it would leave no time to take the pod out of its balancers first.
-func (b Budget) StopBy(grace time.Duration) time.Time {
-	return b.CloseBy().Add(-min(grace+time.Second, b.afterTurn().total()/3))
+func (d Deadlines) StopBy(grace time.Duration) time.Time {
+	return d.CloseBy().Add(-min(grace+time.Second, d.afterTurn().total()/3))
 }
 
 // PeerBy ends the wait for a replacement pod or a healthy peer, and leaves the larger share of the
 // time for the balancers to stop sending.
-func (b Budget) PeerBy() time.Time {
-	b = b.afterTurn()
-	return b.Start.Add(max(b.total()*2/5, b.total()-5*time.Minute))
+func (d Deadlines) PeerBy() time.Time {
+	d = d.afterTurn()
+	return d.Start.Add(max(d.total()*2/5, d.total()-5*time.Minute))
 }
 
 // TurnBy ends a forced drain's wait for other nodes. What it leaves is enough for the slowest
 // balancer to stop sending, so a drain that is short to begin with does not wait at all.
-func (b Budget) TurnBy() time.Time {
-	return b.Deadline.Add(-max(150*time.Second, min(b.total()*2/3, 10*time.Minute)))
+func (d Deadlines) TurnBy() time.Time {
+	return d.Deadline.Add(-max(150*time.Second, min(d.total()*2/3, 10*time.Minute)))
 }
 
 // Passed reports whether the moment has come.

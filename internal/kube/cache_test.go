@@ -17,7 +17,7 @@ import (
 // script lets a test answer a mirror's requests one by one.
 type script struct {
 	t        *testing.T
-	mirror   *Mirror[corev1.Pod]
+	mirror   *Cache[corev1.Pod]
 	requests chan exchange
 }
 
@@ -41,7 +41,7 @@ func mirroredBy(t *testing.T, query Query, play func(*script)) {
 				return nil, r.Context().Err()
 			}
 		})
-		s.mirror = client.Pods.Mirror(t.Context(), query, func() {})
+		s.mirror = client.Pods.Cache(t.Context(), query, func() {})
 		play(s)
 	})
 }

@@ -24,9 +24,9 @@ import (
 // ErrNotListed is a mirror's answer until its first list has returned.
 var ErrNotListed = errors.New("no answer yet")
 
-// Mirror keeps the objects that match a query in memory, by list and watch.
+// Cache keeps the objects that match a query in memory, by list and watch.
 // The objects are shared: callers do not change them.
-type Mirror[T any] struct {
+type Cache[T any] struct {
 	resource Resource[T]
 	query    Query
 	changed  func()
@@ -36,16 +36,16 @@ type Mirror[T any] struct {
 	err     error
 }
 
-// Mirror starts a mirror that runs until ctx ends, and calls changed after each change.
-func (r Resource[T]) Mirror(ctx context.Context, q Query, changed func()) *Mirror[T] {
-	m := &Mirror[T]{resource: r, query: q, changed: changed, err: ErrNotListed}
+// Cache starts a mirror that runs until ctx ends, and calls changed after each change.
+func (r Resource[T]) Cache(ctx context.Context, q Query, changed func()) *Cache[T] {
+	m := &Cache[T]{resource: r, query: q, changed: changed, err: ErrNotListed}
 	go m.run(ctx)
 	return m
 }
 
 // Items returns the objects by namespace and name. It fails only until the first list succeeds:
 // after that, an API server that is away leaves the last known state.
-func (m *Mirror[T]) Items() ([]*T, error) {
+func (m *Cache[T]) Items() ([]*T, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.objects == nil {
@@ -58,7 +58,7 @@ func (m *Mirror[T]) Items() ([]*T, error) {
 
 // Refresh takes in the reply to a write or a read, so that the caller does not act again on what
 // the watch has yet to replace.
-func (m *Mirror[T]) Refresh(object *T) {
+func (m *Cache[T]) Refresh(object *T) {
 	m.mu.Lock()
 	if _, held := m.objects[meta(object).GetUID()]; held {
 		m.keepNewer(object)
@@ -69,7 +69,7 @@ func (m *Mirror[T]) Refresh(object *T) {
 
 func meta[T any](object *T) metav1.Object { return any(object).(metav1.Object) }
 
-func (m *Mirror[T]) keepNewer(object *T) {
+func (m *Cache[T]) keepNewer(object *T) {
 	version := func(o *T) uint64 {
 		number, _ := strconv.ParseUint(meta(o).GetResourceVersion(), 10, 64)
 		return number
@@ -81,7 +81,7 @@ func (m *Mirror[T]) keepNewer(object *T) {
 	}
 }
 
-func (m *Mirror[T]) run(ctx context.Context) {
+func (m *Cache[T]) run(ctx context.Context) {
 	const firstDelay, longestDelay = 250 * time.Millisecond, 15 * time.Second
 	cached := m.query.Cached
 	for delay := firstDelay; ; delay = min(2*delay, longestDelay) {
@@ -107,7 +107,7 @@ func (m *Mirror[T]) run(ctx context.Context) {
 	}
 }
 
-func (m *Mirror[T]) list(ctx context.Context) (resourceVersion string, err error) {
+func (m *Cache[T]) list(ctx context.Context) (resourceVersion string, err error) {
 	objects := map[types.UID]*T{}
 	resourceVersion, err = m.resource.each(ctx, m.query, func(object *T) bool {
 		meta(object).SetManagedFields(nil)
@@ -127,7 +127,7 @@ func (m *Mirror[T]) list(ctx context.Context) (resourceVersion string, err error
 var errWatchEnded = errors.New("the watch ended early")
 
 // watch returns the version to go on from when the server ends the watch in good order.
-func (m *Mirror[T]) watch(ctx context.Context, version string) (string, error) {
+func (m *Cache[T]) watch(ctx context.Context, version string) (string, error) {
 	began, lifetime := time.Now(), 10*time.Minute+rand.N(10*time.Minute)
 	ctx, cancel := context.WithTimeout(ctx, lifetime+callTimeout)
 	defer cancel()
@@ -157,7 +157,7 @@ func (m *Mirror[T]) watch(ctx context.Context, version string) (string, error) {
 	}
 }
 
-func (m *Mirror[T]) apply(event watch.EventType, object *T) {
+func (m *Cache[T]) apply(event watch.EventType, object *T) {
 	m.mu.Lock()
 	if event == watch.Deleted {
 		delete(m.objects, meta(object).GetUID())
