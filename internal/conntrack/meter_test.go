@@ -185,7 +185,8 @@ func TestUDP(t *testing.T) {
 		must(t, err)
 		defer server.Close()
 		must(t, server.SetDeadline(time.Now().Add(patience)))
-		for exchanges := 1; exchanges <= 2; exchanges++ {
+		// Four answered datagrams are still a lookup. The fifth makes it a conversation.
+		for exchanges := 4; exchanges <= 5; exchanges++ {
 			client, err := n.dial(n.clientNS, "udp", at(n.node, clusterPort), patience)
 			must(t, err)
 			for range exchanges {

@@ -104,13 +104,9 @@ func (s *stage) awaitRollout() {
 // installedBy is forFaults with another way to install the agent.
 func (s *stage) installedBy(options faultOptions, install func(*faultStage)) *faultStage {
 	s.t.Helper()
-	s.control, options.beforeAgent = true, func(f *faultStage) {
-		s.control = false
-		install(f)
-		s.awaitAgents(s.Nodes()...)
-		s.control = true // so that the manifest is not applied
+	options.beforeAgent = func(f *faultStage) {
+		s.installer = func(string, map[string]string) { install(f) }
 	}
-	defer func() { s.control = false }()
 	return s.forFaults(options)
 }
 
