@@ -59,7 +59,7 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func())
 		HealthyAfter:     a.Config.Balancers.HealthyAfter,
 		Balancers:        balancers,
 		Traffic:          watcher,
-		NodeGates:        entrances.Before,
+		NodeEntrances:    entrances.Before,
 		ClosePooled:      watcher.ClosePooled,
 		HasVolumes:       a.hasVolumes,
 		Choices:          a.podChoices,
@@ -72,7 +72,7 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func())
 }
 
 func (a *agent) watchTraffic(ctx context.Context, notes *step.Notes, changed func()) *traffic.Watcher {
-	return traffic.Watch(ctx, traffic.Options{
+	return traffic.NewWatcher(ctx, traffic.Options{
 		Meter:      conntrack.NewMeter(a.Config.Traffic.IdleAfter),
 		Pacer:      a.pacer,
 		QuietFloor: a.Config.Traffic.QuietFloor,

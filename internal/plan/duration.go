@@ -15,7 +15,7 @@ func (f *findings) peerWait() time.Duration { return f.Budget.PeerBy().Sub(f.Bud
 func (f *findings) timeout() time.Duration { return f.Budget.Deadline.Sub(f.Budget.Start) }
 
 // duration estimates the drain, given how long each gate takes, and names its longest wait.
-func (f *findings) duration(quiet func(traffic.Gate) time.Duration) (total time.Duration, slowest string) {
+func (f *findings) duration(quiet func(traffic.Entrance) time.Duration) (total time.Duration, slowest string) {
 	for _, pod := range f.pods {
 		if pod.Blocked != "" {
 			return f.timeout(), pod.Blocked
@@ -42,9 +42,11 @@ func (f *findings) duration(quiet func(traffic.Gate) time.Duration) (total time.
 	return min(total+overhead, f.timeout()), slowest
 }
 
-func (f *findings) quietIfPrompt(gate traffic.Gate) time.Duration { return f.samples[gate.Name].Quiet }
+func (f *findings) quietIfPrompt(gate traffic.Entrance) time.Duration {
+	return f.samples[gate.Name].Quiet
+}
 
-func (f *findings) quietIfSlow(gate traffic.Gate) time.Duration {
+func (f *findings) quietIfSlow(gate traffic.Entrance) time.Duration {
 	if f.samples[gate.Name].Unused {
 		return 0
 	}

@@ -30,7 +30,7 @@ func TestDuration(t *testing.T) {
 				Budget: step.Deadlines{Start: now, Deadline: now.Add(5 * time.Minute)},
 				Mover:  pods.NewMover(t.Context(), pods.Options{}), Balancers: lbderegister.NewSet(t.Context(), lbderegister.Options{}),
 			},
-			gates: []traffic.Gate{{Name: "web", Settle: settle}}, samples: map[string]traffic.Sample{"web": {Quiet: 5 * time.Second}},
+			gates: []traffic.Entrance{{Name: "web", Settle: settle}}, samples: map[string]traffic.Sample{"web": {Quiet: 5 * time.Second}},
 		}
 		c.edit(f)
 		expected, slowest := f.duration(f.quietIfPrompt)

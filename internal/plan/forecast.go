@@ -40,7 +40,7 @@ type findings struct {
 	pods      []*pods.Forecast
 	balancers lbderegister.Rehearsal
 	// gates are the node's own, and podGates those of the pods that would be waited for.
-	gates, podGates []traffic.Gate
+	gates, podGates []traffic.Entrance
 	samples         map[string]traffic.Sample
 }
 
@@ -118,9 +118,9 @@ func (f *findings) findBalancers(ctx context.Context) (err error) {
 }
 
 func (f *findings) findTraffic(ctx context.Context) {
-	f.gates = f.Entrances.Gates()
+	f.gates = f.Entrances.Entrances()
 	for _, pod := range f.pods {
-		if gate, waits := pod.Gate(); waits {
+		if gate, waits := pod.Entrance(); waits {
 			f.podGates = append(f.podGates, gate)
 		}
 	}

@@ -52,7 +52,7 @@ func (mv *move) disrupt(p pass, goesAnyway bool, act func(context.Context) (wait
 		}
 	}
 	mv.refusedBy = r.by
-	if r.by != "" && (!goesAnyway || r.mayPass && !mv.outOfTime(p) && !p.budget.Alone) {
+	if r.by != "" && (!goesAnyway || r.mayPass && !mv.outOfTime(p) && !p.deadlines.Alone) {
 		return mv.whileRefused(r), nil
 	}
 	waiting := ""

@@ -27,7 +27,7 @@ func (mv *move) findEndpoints(ctx context.Context, p pass) (g gap, err error) {
 		if needsNoSuccessor(service) {
 			continue
 		}
-		served, coming, err := mv.otherEndpoint(ctx, service, p.budget.Start)
+		served, coming, err := mv.otherEndpoint(ctx, service, p.deadlines.Start)
 		if err != nil {
 			return gap{}, err
 		}
@@ -99,7 +99,7 @@ func (m *Mover) ConfirmEndpoints(ctx context.Context) {
 	for _, mv := range m.moves {
 		if left := !mv.exit.leftServices.IsZero() || !mv.terminatingAt.IsZero() && mv.wasReady; left && len(mv.facts.Unserved) == 0 {
 			all.Go(func() error {
-				_, err := mv.findEndpoints(ctx, pass{budget: m.budget})
+				_, err := mv.findEndpoints(ctx, pass{deadlines: m.deadlines})
 				return err
 			})
 		}

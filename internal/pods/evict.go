@@ -24,7 +24,7 @@ func (mv *move) evict(p pass) (string, error) {
 			return "", err
 		}
 		by, err := mv.requestEviction(p, false)
-		if by != "" && p.budget.Forced && !mv.wasReady && isCrashLooping(mv.pod) {
+		if by != "" && p.deadlines.Forced && !mv.wasReady && isCrashLooping(mv.pod) {
 			return mv.stay("it keeps crashing, and "+by+" does not let it go", ""), nil
 		}
 		if by != "" || err != nil {
@@ -104,11 +104,11 @@ func (mv *move) deleteOptions(p pass, dryRun bool) metav1.DeleteOptions {
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
-	if seconds := mv.choices().GraceSeconds; seconds > 0 && !p.budget.Forced {
+	if seconds := mv.choices().GraceSeconds; seconds > 0 && !p.deadlines.Forced {
 		options.GracePeriodSeconds = &seconds
 	}
 	// Never zero, which would drop the pod from the API while it still runs.
-	if left := time.Until(p.budget.CloseBy()) - time.Second; p.budget.Forced && left < mv.grace() {
+	if left := time.Until(p.deadlines.CloseBy()) - time.Second; p.deadlines.Forced && left < mv.grace() {
 		options.GracePeriodSeconds = new(max(1, int64(left.Seconds())))
 	}
 	return options

@@ -16,7 +16,7 @@ import (
 )
 
 // Ledger returns an entry for every pod that is or was on the node. It does not block.
-func (m *Mover) Ledger(budget step.Deadlines) []ledger.Entry {
+func (m *Mover) Ledger(deadlines step.Deadlines) []ledger.Entry {
 	view := m.lastView()
 	entries := slices.Concat(view.stopped, view.running)
 	pods, err := m.Pods.Items()
@@ -30,7 +30,7 @@ func (m *Mover) Ledger(budget step.Deadlines) []ledger.Entry {
 		if slices.ContainsFunc(entries, func(e ledger.Entry) bool { return e.Name == name }) {
 			continue
 		}
-		facts := ledger.Pod{Name: name, Undisturbed: !budget.Forced || !kube.IsReady(pod), Traffic: ledger.Traffic{Quiet: true}}
+		facts := ledger.Pod{Name: name, Undisturbed: !deadlines.Forced || !kube.IsReady(pod), Traffic: ledger.Traffic{Quiet: true}}
 		facts.InServices = namesOf(reachedThrough(services.Selecting(pod.Namespace, pod.Labels)))
 		facts.WhyInServices, facts.InServicesFix = "the drain did not get to it", "see what the step pods waited for"
 		if !m.Settings.Move {
@@ -50,7 +50,7 @@ func reachedThrough(services []*kubeproxy.Service) []*kubeproxy.Service {
 
 // evidence is what is known of the pod, if the drain ended now.
 func (mv *move) evidence() ledger.Pod {
-	facts, forced := mv.facts, mv.budget.Forced
+	facts, forced := mv.facts, mv.deadlines.Forced
 	facts.Name = mv.name
 	if stuck := mv.plan.Method == Stay && mv.plan.Fix != "" && !mv.isStopping(); stuck && (!forced || mv.plan.Pinned == "") {
 		facts.NotMoved, facts.NotMovedFix = mv.plan.Why, mv.plan.Fix
@@ -63,7 +63,7 @@ func (mv *move) evidence() ledger.Pod {
 	}
 
 	keptBy, byOthers := mv.exit.keptBy, !mv.terminatingAt.IsZero()
-	turnedAway := !mv.gate().RemovedAt.IsZero()
+	turnedAway := !mv.entrance().RemovedAt.IsZero()
 	switch {
 	case !mv.wasReady:
 		keptBy = nil
@@ -142,6 +142,6 @@ func (mv *move) watchStop() {
 	}
 	// After the containers have gone, silence proves nothing.
 	if !mv.gone && !kube.IsFinished(mv.pod) && hasPreStop(mv.pod) {
-		mv.verdict = mv.Traffic.Judge(mv.gate())
+		mv.verdict = mv.Traffic.Judge(mv.entrance())
 	}
 }

@@ -59,11 +59,11 @@ func newForecast(pod *corev1.Pod, plan Plan) *Forecast {
 
 // Foresee makes the decisions that Move would, and only reads. It needs the pods and Services
 // listed, and leaves the Mover of no use for a drain. The pods come in the order that they go.
-func (m *Mover) Foresee(ctx context.Context, budget step.Deadlines) ([]*Forecast, error) {
+func (m *Mover) Foresee(ctx context.Context, deadlines step.Deadlines) ([]*Forecast, error) {
 	m.working.Lock()
 	defer m.working.Unlock()
 	m.Warn = func(*corev1.Pod, string, string) {}
-	if err := m.survey(budget); err != nil {
+	if err := m.survey(deadlines); err != nil {
 		return nil, err
 	}
 	workloads := slices.Collect(maps.Values(m.workloads))
@@ -72,7 +72,7 @@ func (m *Mover) Foresee(ctx context.Context, budget step.Deadlines) ([]*Forecast
 	all.SetLimit(parallelWorkloads)
 	for i, w := range workloads {
 		all.Go(func() (err error) {
-			byWorkload[i], err = w.foresee(pass{Context: ctx, budget: budget})
+			byWorkload[i], err = w.foresee(pass{Context: ctx, deadlines: deadlines})
 			return err
 		})
 	}

@@ -15,13 +15,13 @@ func (f *Forecast) findRisks(p pass) error {
 		return nil
 	}
 	then := "the drain fails"
-	if p.budget.Forced {
+	if p.deadlines.Forced {
 		then = "it is stopped at the deadline"
 	}
 	if f.Blocked != "" {
 		f.addRisk("is held by "+f.Blocked+": unless that changes, "+then, f.blockedFix)
 	}
-	if f.Protected != "" && (f.Method != Stay || p.budget.Forced) {
+	if f.Protected != "" && (f.Method != Stay || p.deadlines.Forced) {
 		f.addRisk("is waited for, as "+f.Protected+": unless it finishes in time, "+then, ledger.ProtectedFix)
 	}
 	if f.standby != "" {
@@ -41,7 +41,7 @@ func (f *Forecast) findRisks(p pass) error {
 	} else if data != "" && f.Method != Stay && f.Pinned == "" && !HoldsDataInEmptyDir(f.Pod) { // for that, drain asks first
 		f.addRisk("leaves "+data+" behind", "keep that data on a persistent volume")
 	}
-	if !mv.wasReady || len(reachedThrough(mv.services)) == 0 || f.Method == Stay && !p.budget.Forced {
+	if !mv.wasReady || len(reachedThrough(mv.services)) == 0 || f.Method == Stay && !p.deadlines.Forced {
 		return nil
 	}
 	return f.findRisksToServices(p)
@@ -58,7 +58,7 @@ func (f *Forecast) findRisksToServices(p pass) error {
 		if replaced && mv.replacementWouldJoin(service) {
 			continue
 		}
-		served, _, err := mv.otherEndpoint(p, service, p.budget.Start)
+		served, _, err := mv.otherEndpoint(p, service, p.deadlines.Start)
 		if err != nil {
 			return err
 		}

@@ -18,7 +18,7 @@ func (w *world) foresee(want ...string) []*Forecast {
 	w.t.Helper()
 	w.restart()
 	version := w.api.version
-	forecasts, err := w.mover.Foresee(w.t.Context(), w.budget)
+	forecasts, err := w.mover.Foresee(w.t.Context(), w.deadlines)
 	var got []string
 	for _, f := range forecasts {
 		got = append(got, fmt.Sprint(f.Order, " ", f.Method, " ", f.Pod.Name))
@@ -54,17 +54,17 @@ func TestForecastOfAMixedNode(t *testing.T) {
 			w.want(len(f.Risks) == 0, fmt.Sprint("no risk, got ", f.Risks))
 		}
 		// web starts, leaves kube-proxy and stops, and only then does dns stop.
-		total, slowest := Estimate(forecasts, Timing{Quiet: func(gate traffic.Gate) time.Duration { return gate.Settle }})
+		total, slowest := Estimate(forecasts, Timing{Quiet: func(entrance traffic.Entrance) time.Duration { return entrance.Settle }})
 		w.want(total == time.Second+traffic.KubeProxySettle+2*usualExit && slowest.Pod.Name == "dns", fmt.Sprint("another time than ", total))
 
-		w.budget.Permanent = true
+		w.deadlines.Permanent = true
 		w.foresee(slices.Concat([]string{"1 evict bare"}, going, []string{"0 stay logs"})...)
 	})
 }
 
 func TestForecastOfBudgets(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.budget.Forced = false
+		w.deadlines.Forced = false
 		w.deployWeb(1, "web")
 		w.allow(0)
 		w.want(w.foresee("1 replace first web")[0].Blocked == "", "the replacement to make room in the budget")

@@ -19,24 +19,24 @@ const (
 	usualStart   = 10 * time.Second
 )
 
-// Gate returns the pod's own entrance, if a drain would wait for that. It needs the balancers found.
-func (f *Forecast) Gate() (gate traffic.Gate, waits bool) {
+// Entrance returns the pod's own entrance, if a drain would wait for that. It needs the balancers found.
+func (f *Forecast) Entrance() (entrance traffic.Entrance, waits bool) {
 	mv := f.move
 	if mv == nil || kube.IsFinished(f.Pod) || f.Pod.DeletionTimestamp != nil {
-		return traffic.Gate{}, false
+		return traffic.Entrance{}, false
 	}
 	if reach := mv.Balancers.Reach(mv.target()); !f.LeavesServices && (!reach.Direct || reach.ControllerOnly) {
-		return traffic.Gate{}, false
+		return traffic.Entrance{}, false
 	}
-	gate = mv.gate()
-	gate.Settle = mv.settle()
-	return gate, true
+	entrance = mv.entrance()
+	entrance.Settle = mv.settle()
+	return entrance, true
 }
 
 // Timing is what the time of a move depends on outside the pod.
 type Timing struct {
-	// Quiet is how long a gate takes to drain once it has been removed.
-	Quiet func(traffic.Gate) time.Duration
+	// Quiet is how long an entrance takes to drain once it has been removed.
+	Quiet func(traffic.Entrance) time.Duration
 	// NodeLeaves is when the node leaves its balancers, from the drain's start.
 	NodeLeaves time.Duration
 }
@@ -98,15 +98,15 @@ func Estimate(forecasts []*Forecast, timing Timing) (total time.Duration, slowes
 func (f *Forecast) end(at time.Duration, timing Timing) time.Duration {
 	mv := f.move
 	if f.Method != Stay && mv.wasReady {
-		for _, gate := range mv.NodeGates(mv.pod, mv.services) {
-			at = max(at, timing.NodeLeaves+timing.Quiet(gate))
+		for _, entrance := range mv.NodeEntrances(mv.pod, mv.services) {
+			at = max(at, timing.NodeLeaves+timing.Quiet(entrance))
 		}
 	}
 	if idle, limit := mv.stickyTimes(); mv.wasReady {
 		at += min(idle, limit)
 	}
-	if gate, waits := f.Gate(); waits {
-		at += timing.Quiet(gate)
+	if entrance, waits := f.Entrance(); waits {
+		at += timing.Quiet(entrance)
 	}
 	if f.Method != Stay {
 		at += min(usualExit, mv.grace())

@@ -56,7 +56,7 @@ func TestOnlyReplicaKeepsItsDataIfTheMachineComesBack(t *testing.T) {
 		w.wantDone()
 		w.wantStopped()
 		w.wantProblems()
-		w.budget.Permanent = true
+		w.deadlines.Permanent = true
 		w.move(time.Second)
 		w.wantStopped("a")
 	})
@@ -106,10 +106,10 @@ func TestProtectedPodGetsTheTimeThatThereIs(t *testing.T) {
 	})
 	inWorld(t, func(w *world) {
 		protected(w)
-		w.budget.Forced = false
+		w.deadlines.Forced = false
 		w.move(5 * time.Minute)
 		w.wantStopped()
-		w.budget.Tainted = true
+		w.deadlines.Tainted = true
 		w.move(time.Second)
 		w.wantDone()
 		w.wantProblems()
@@ -118,7 +118,7 @@ func TestProtectedPodGetsTheTimeThatThereIs(t *testing.T) {
 
 func TestTentativeDrainMovesOnlyWhatIsReplacedFirst(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.budget.Forced, w.budget.Tentative = false, true
+		w.deadlines.Forced, w.deadlines.Tentative = false, true
 		w.deployWeb(1, "a")
 		w.add("task", here, ownedBy("Task"), unlabelled)
 		w.add("new", "", unschedulable)
@@ -211,19 +211,19 @@ func TestStandbyIsToldFromAMemberThatIsDown(t *testing.T) {
 func TestPinnedPodStopsLastAndDoesNotWaitForABudgetThatCannotAllowIt(t *testing.T) {
 	pinned := func(w *world) {
 		w.deployWeb(1, "a").Spec.Template.Spec.NodeName = here
-		w.budget.EntrancesDrained = false
+		w.deadlines.EntrancesDrained = false
 	}
 	inWorld(t, func(w *world) {
 		pinned(w)
 		w.move(time.Minute)
 		w.wantStopped()
-		w.budget.EntrancesDrained = true
+		w.deadlines.EntrancesDrained = true
 		w.move(time.Second)
 		w.wantStopped("a")
 	})
 	inWorld(t, func(w *world) {
 		pinned(w)
-		w.budget.Forced = false
+		w.deadlines.Forced = false
 		w.allow(0)
 		w.move(5 * time.Second)
 		w.wantDone()

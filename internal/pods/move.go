@@ -48,7 +48,7 @@ var stagesToStay = []stage{
 // pass is one run of the step.
 type pass struct {
 	context.Context
-	budget step.Deadlines
+	deadlines step.Deadlines
 	// ordinaryLeft is true while the pods that go last have others to wait for.
 	ordinaryLeft bool
 	// refused counts the pods that a budget or a StatefulSet is holding back.
@@ -152,7 +152,7 @@ func (mv *move) run(p pass) (waiting string, err error) {
 		mv.watchStop()
 		return mv.awaitExit(), nil
 	}
-	mv.verdict = mv.Traffic.Judge(mv.gate()) // from the start, so that its usual rate is known when it is needed
+	mv.verdict = mv.Traffic.Judge(mv.entrance()) // from the start, so that its usual rate is known when it is needed
 	if mv.plan.Method != Stay && mv.mustStop(p) {
 		return mv.stopNow(p)
 	}
@@ -237,30 +237,30 @@ const shortDrain = 45 * time.Second
 
 // stopBy then favours the lag, as no grace period helps the requests that are still being sent.
 func (mv *move) stopBy(p pass) time.Time {
-	if !mv.exit.leftServices.IsZero() && p.budget.Deadline.Sub(p.budget.Start) <= shortDrain {
-		return p.budget.StopBy(min(mv.grace(), time.Second))
+	if !mv.exit.leftServices.IsZero() && p.deadlines.Deadline.Sub(p.deadlines.Start) <= shortDrain {
+		return p.deadlines.StopBy(min(mv.grace(), time.Second))
 	}
-	return p.budget.StopBy(mv.grace())
+	return p.deadlines.StopBy(mv.grace())
 }
 
 // mustStop spares a pod that may hold data until it is known whether it is the only replica.
 func (mv *move) mustStop(p pass) bool {
-	return p.budget.Forced && step.Passed(mv.stopBy(p)) && !p.budget.Alone && (mv.planned || p.budget.Permanent || localData(mv.pod) == "")
+	return p.deadlines.Forced && step.Passed(mv.stopBy(p)) && !p.deadlines.Alone && (mv.planned || p.deadlines.Permanent || localData(mv.pod) == "")
 }
 
 // leaveBy is when a pod must begin to leave its Services in a forced drain.
 func (mv *move) leaveBy(p pass) time.Time {
-	end := p.budget.CloseBy()
+	end := p.deadlines.CloseBy()
 	if mv.plan.Method != Stay {
 		end = mv.stopBy(p)
 	}
 	if len(mv.services) == 0 {
 		return end.Add(-time.Second)
 	}
-	return end.Add(-min(mv.settle()+5*time.Second, end.Sub(p.budget.Start)/4))
+	return end.Add(-min(mv.settle()+5*time.Second, end.Sub(p.deadlines.Start)/4))
 }
 
-func (mv *move) outOfTime(p pass) bool { return p.budget.Forced && step.Passed(mv.leaveBy(p)) }
+func (mv *move) outOfTime(p pass) bool { return p.deadlines.Forced && step.Passed(mv.leaveBy(p)) }
 
 func (mv *move) target() lbderegister.Pod { return targetOf(mv.pod) }
 

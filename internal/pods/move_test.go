@@ -20,11 +20,11 @@ func TestOnlyAForcedDrainOverridesABudget(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.add("a", here, ownedBy("Job"))
 		w.allow(0)
-		w.budget.Forced = false
+		w.deadlines.Forced = false
 		w.move(280 * time.Second)
 		w.wantStopped()
 		w.want(strings.Contains(w.answer.Text, "(the budget web)"), "the budget named")
-		w.budget.Forced = true
+		w.deadlines.Forced = true
 		w.move(3 * time.Second)
 		w.wantStopped("a")
 		w.wantProblems("a BudgetOverridden")
@@ -69,7 +69,7 @@ func TestBarePodGoesOnceTheMachineGoesForGood(t *testing.T) {
 		w.add("a", here, func(pod *corev1.Pod) { pod.OwnerReferences = nil })
 		w.move(time.Second)
 		w.wantStopped()
-		w.budget.Permanent = true
+		w.deadlines.Permanent = true
 		w.move(time.Second)
 		w.wantStopped("a")
 	})
@@ -90,7 +90,7 @@ func TestHostNetworkPodWaitsUntilItsPortsAreKnown(t *testing.T) {
 		w.add("a", here, ownedBy("Job"), func(pod *corev1.Pod) { pod.Spec.HostNetwork = true })
 		w.balancers.reach.Searching = true
 		w.move(time.Second)
-		w.balancers.reach.Searching, w.gates = false, []traffic.Gate{{Name: "host port 80"}}
+		w.balancers.reach.Searching, w.entrances = false, []traffic.Entrance{{Name: "host port 80"}}
 		w.move(time.Minute)
 		w.wantStopped()
 	})
@@ -151,8 +151,8 @@ func TestAPodIsWaitedForUntilKubeletHasDeletedIt(t *testing.T) {
 		}
 		w.add("a", here, stopped(30))
 		var answer step.Answer
-		move := func(m *Mover, ctx context.Context, budget step.Deadlines) step.Answer {
-			answer = m.Move(ctx, budget)
+		move := func(m *Mover, ctx context.Context, deadlines step.Deadlines) step.Answer {
+			answer = m.Move(ctx, deadlines)
 			return answer
 		}
 		w.run(5*time.Second, move)

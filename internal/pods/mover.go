@@ -33,7 +33,7 @@ const parallelWorkloads = 16
 type Balancers interface {
 	Reach(pod lbderegister.Pod) lbderegister.Reach
 	AwaitHealthy(pod lbderegister.Pod, others []lbderegister.Pod, need int) (group string)
-	CheckPod(pod lbderegister.Pod, budget step.Deadlines) (waiting string)
+	CheckPod(pod lbderegister.Pod, deadlines step.Deadlines) (waiting string)
 	RemovePod(pod lbderegister.Pod) (at time.Time, waiting string)
 	PodCheckers(pod lbderegister.Pod) []netip.Addr
 	RestorePod(pod lbderegister.Pod)
@@ -54,10 +54,10 @@ type Options struct {
 	HealthyAfter time.Duration
 	Balancers    Balancers
 	Traffic      *traffic.Watcher
-	// NodeGates returns the node's own entrances that lead only to this pod.
-	NodeGates func(*corev1.Pod, []*kubeproxy.Service) []traffic.Gate
+	// NodeEntrances returns the node's own entrances that lead only to this pod.
+	NodeEntrances func(*corev1.Pod, []*kubeproxy.Service) []traffic.Entrance
 	// ClosePooled is that of Traffic.
-	ClosePooled func(ctx context.Context, gate traffic.Gate, from time.Time) *conntrack.Pool
+	ClosePooled func(ctx context.Context, entrance traffic.Entrance, from time.Time) *conntrack.Pool
 	// HasVolumes reports whether the Node lists any attached volume.
 	HasVolumes func() bool
 	// KubeletStopsPods is true in a shutdown that kubelet answers too.
@@ -91,8 +91,8 @@ type Mover struct {
 	working   sync.Mutex
 	moves     map[types.UID]*move
 	workloads map[string]*workload
-	// budget is that of the latest pass.
-	budget step.Deadlines
+	// deadlines are those of the latest pass.
+	deadlines step.Deadlines
 	// undoing limits the work to the pods that are detached.
 	undoing bool
 	// replacing counts the replacements that are starting.
@@ -108,11 +108,11 @@ func NewMover(ctx context.Context, options Options) *Mover {
 }
 
 // Move advances every pod as far as it can go, and is done when none is left to wait for.
-func (m *Mover) Move(ctx context.Context, budget step.Deadlines) step.Answer {
+func (m *Mover) Move(ctx context.Context, deadlines step.Deadlines) step.Answer {
 	m.working.Lock()
 	defer m.working.Unlock()
 	m.KeepMarks()
-	return m.advance(ctx, budget)
+	return m.advance(ctx, deadlines)
 }
 
 func waitingFor(err error) step.Answer {
@@ -122,17 +122,17 @@ func waitingFor(err error) step.Answer {
 	return step.WaitingForAPI(err)
 }
 
-func (m *Mover) advance(ctx context.Context, budget step.Deadlines) step.Answer {
-	if err := m.survey(budget); err != nil {
+func (m *Mover) advance(ctx context.Context, deadlines step.Deadlines) step.Answer {
+	if err := m.survey(deadlines); err != nil {
 		return waitingFor(err)
 	}
-	p := pass{Context: ctx, budget: budget}
+	p := pass{Context: ctx, deadlines: deadlines}
 	for _, mv := range m.moves {
 		if !mv.done && mv.plan.Method != Stay {
 			if p.leavingLeft = true; mv.refusedBy != "" && !mv.isStopping() {
 				p.refused++
 			}
-			p.ordinaryLeft = p.ordinaryLeft || !mv.goesLast() && !mv.isProtected() && !mv.downUntilNodeReturns(budget)
+			p.ordinaryLeft = p.ordinaryLeft || !mv.goesLast() && !mv.isProtected() && !mv.downUntilNodeReturns(deadlines)
 		}
 	}
 	// A workload's pods share state and go in turn. Workloads do not wait for each other.
@@ -150,7 +150,7 @@ func (m *Mover) advance(ctx context.Context, budget step.Deadlines) step.Answer 
 }
 
 // survey brings the moves in line with the pods that are on the node now.
-func (m *Mover) survey(budget step.Deadlines) error {
+func (m *Mover) survey(deadlines step.Deadlines) error {
 	pods, err := m.Pods.Items()
 	if err != nil {
 		return err
@@ -158,15 +158,15 @@ func (m *Mover) survey(budget step.Deadlines) error {
 	if m.undoing {
 		pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !isDetached(pod) })
 	}
-	replan := !budget.SameKind(m.budget)
-	m.budget = budget
+	replan := !deadlines.SameKind(m.deadlines)
+	m.deadlines = deadlines
 	for _, mv := range m.moves {
 		mv.gone = true
 	}
 	for _, pod := range pods {
 		mv := m.moves[pod.UID]
 		if mv == nil {
-			if mv, err = m.add(pod, budget); err != nil {
+			if mv, err = m.add(pod, deadlines); err != nil {
 				return err
 			}
 		}
@@ -175,14 +175,14 @@ func (m *Mover) survey(budget step.Deadlines) error {
 		if labels := LabelsBefore(pod); !mv.isStopping() && !maps.Equal(labels, mv.labels) {
 			services, _ := m.Services() // they were there when the pod was added
 			mv.labels, mv.services = labels, services.Selecting(pod.Namespace, labels)
-			mv.done = mv.done && (!budget.Forced || m.undoing)
+			mv.done = mv.done && (!deadlines.Forced || m.undoing)
 			if mv.plan.Method == Stay && mv.exit.leftServices.IsZero() {
 				mv.next = 0
 			}
 		}
-		if replan && !m.undoing && !mv.isStopping() && (mv.plan.Method == Stay || budget.Alone || !mv.exit.begun && !isDetached(pod)) {
+		if replan && !m.undoing && !mv.isStopping() && (mv.plan.Method == Stay || deadlines.Alone || !mv.exit.begun && !isDetached(pod)) {
 			// A later trigger has said more of what becomes of the machine.
-			mv.planToStay(budget)
+			mv.planToStay(deadlines)
 			mv.done, mv.next = false, 0
 		}
 	}
@@ -197,7 +197,7 @@ func (m *Mover) survey(budget step.Deadlines) error {
 	return nil
 }
 
-func (m *Mover) add(pod *corev1.Pod, budget step.Deadlines) (*move, error) {
+func (m *Mover) add(pod *corev1.Pod, deadlines step.Deadlines) (*move, error) {
 	services, err := m.Services()
 	if err != nil {
 		return nil, err
@@ -205,13 +205,13 @@ func (m *Mover) add(pod *corev1.Pod, budget step.Deadlines) (*move, error) {
 	mv := &move{Mover: m, pod: pod, name: pod.Namespace + "/" + pod.Name, labels: LabelsBefore(pod)}
 	mv.services = services.Selecting(pod.Namespace, mv.labels)
 	mv.workload = m.workloadOf(pod)
-	mv.cameBack = whyStays(pod, budget) == "" && mv.workload.keepsComingBack()
-	mv.planToStay(budget)
+	mv.cameBack = whyStays(pod, deadlines) == "" && mv.workload.keepsComingBack()
+	mv.planToStay(deadlines)
 	mv.wasReady, mv.startTakes = mv.serves(), timeToStart(pod)
 	if mv.isStopping() {
 		// kubelet or another tool may have been quicker than the list. Any other pod that is stopping
 		// has nothing to do with this node's leaving.
-		mv.wasReady = (m.KubeletStopsPods() || budget.ExternalEvictor) && !isDetached(pod) && !isMarkedNotReady(pod) && stoppedSince(pod, budget.Start)
+		mv.wasReady = (m.KubeletStopsPods() || deadlines.ExternalEvictor) && !isDetached(pod) && !isMarkedNotReady(pod) && stoppedSince(pod, deadlines.Start)
 		mv.facts.Undisturbed = !mv.wasReady
 	}
 	mv.resume()

@@ -59,7 +59,7 @@ func (mv *move) lastingObstacle(p pass) obstacle {
 		return obstacle{}
 	}
 	if o.unplaced != nil {
-		if wait.scaleUp = wait.scaleUp || p.budget.Replaced || w.triggeredScaleUp(p, o.unplaced); wait.scaleUp {
+		if wait.scaleUp = wait.scaleUp || p.deadlines.Replaced || w.triggeredScaleUp(p, o.unplaced); wait.scaleUp {
 			return obstacle{}
 		}
 	}
@@ -76,7 +76,7 @@ func (mv *move) obstacle() (o obstacle) {
 		switch {
 		case pod.DeletionTimestamp != nil || kube.IsFinished(pod):
 		case pod.Spec.NodeName == w.Node:
-			if !isDetached(pod) && !w.undoing && whyStays(pod, w.budget) == comesBack {
+			if !isDetached(pod) && !w.undoing && whyStays(pod, w.deadlines) == comesBack {
 				return obstacle{kind: landsHere, why: "it tolerates the cordon, and its replacement lands on this node"}
 			}
 		case kube.IsReady(pod):

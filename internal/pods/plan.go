@@ -50,17 +50,17 @@ type Plan struct {
 const noController = "it has no controller to bring it back"
 
 // whyStays needs no call. It returns nothing for a pod that goes.
-func whyStays(pod *corev1.Pod, budget step.Deadlines) string {
+func whyStays(pod *corev1.Pod, deadlines step.Deadlines) string {
 	switch owner := ownerOf(pod); {
 	case isMirror(pod):
 		return "it is a static pod"
 	case kube.IsFinished(pod):
 		return "it has finished"
-	case owner == nil && !budget.Permanent:
+	case owner == nil && !deadlines.Permanent:
 		return noController
 	case owner != nil && owner.Kind == "DaemonSet":
 		return "it belongs to a DaemonSet"
-	case toleratesCordon(pod) && pod.CreationTimestamp.After(budget.Start.Add(-time.Second)):
+	case toleratesCordon(pod) && pod.CreationTimestamp.After(deadlines.Start.Add(-time.Second)):
 		return comesBack
 	}
 	return ""
@@ -78,8 +78,8 @@ func isMirror(pod *corev1.Pod) bool {
 }
 
 // planToStay settles what needs no call, and leaves any other pod to decide.
-func (mv *move) planToStay(budget step.Deadlines) {
-	why, fix := whyStays(mv.pod, budget), ""
+func (mv *move) planToStay(deadlines step.Deadlines) {
+	why, fix := whyStays(mv.pod, deadlines), ""
 	switch {
 	case why == comesBack:
 		fix = comesBackFix
@@ -124,11 +124,11 @@ func ownerOf(pod *corev1.Pod) *metav1.OwnerReference {
 
 func (mv *move) decide(p pass) (plan Plan, err error) {
 	var data string
-	if p.budget.Alone {
+	if p.deadlines.Alone {
 		_ = mv.workload.load(p) // only for a Job's sake, and the API server may be going too
 		return Plan{Method: Stay, Why: NowhereToRun, Fix: NowhereToRunFix, Protected: mv.protection()}, nil
 	}
-	if err = mv.workload.load(p); err == nil && p.budget.Forced && !p.budget.Permanent {
+	if err = mv.workload.load(p); err == nil && p.deadlines.Forced && !p.deadlines.Permanent {
 		data, err = mv.onlyCopy(p)
 	}
 	if err == nil && data == "" {
@@ -137,9 +137,9 @@ func (mv *move) decide(p pass) (plan Plan, err error) {
 	switch protected := mv.protection(); {
 	case err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err):
 		return Plan{}, err
-	case data != "", err != nil && p.budget.Forced && !p.budget.Permanent && localData(mv.pod) != "":
+	case data != "", err != nil && p.deadlines.Forced && !p.deadlines.Permanent && localData(mv.pod) != "":
 		plan = Plan{Method: Stay, Why: "it would lose " + localData(mv.pod), Keeps: localData(mv.pod)}
-	case protected != "" && p.budget.Tainted && !isDetached(mv.pod):
+	case protected != "" && p.deadlines.Tainted && !isDetached(mv.pod):
 		return Plan{Method: Stay, Why: protected + ", which is for the tool that set the taint to judge"}, nil
 	case err != nil:
 		// Asking again would not help, and a plain eviction needs none of it.

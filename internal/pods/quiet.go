@@ -27,27 +27,27 @@ func (mv *move) awaitNodeEntrances(p pass) (string, error) {
 	if mv.Balancers.Reach(mv.target()).Searching {
 		return "the balancers to be found", nil
 	}
-	gates := mv.NodeGates(mv.pod, mv.services)
+	entrances := mv.NodeEntrances(mv.pod, mv.services)
 	if mv.plan.Method == Stay || mv.pod.Spec.HostNetwork && len(mv.services) > 0 {
 		// Being not Ready does not close a host port, and its Services may be what sends to it.
-		hostPorts := mv.NodeGates(mv.pod, nil)
-		gates = slices.DeleteFunc(gates, func(gate traffic.Gate) bool {
-			return slices.ContainsFunc(hostPorts, func(port traffic.Gate) bool { return port.Name == gate.Name })
+		hostPorts := mv.NodeEntrances(mv.pod, nil)
+		entrances = slices.DeleteFunc(entrances, func(entrance traffic.Entrance) bool {
+			return slices.ContainsFunc(hostPorts, func(port traffic.Entrance) bool { return port.Name == entrance.Name })
 		})
 	}
-	return mv.awaitGates(p, gates), nil
+	return mv.awaitEntrances(p, entrances), nil
 }
 
-func (mv *move) awaitGates(p pass, gates []traffic.Gate) (waiting string) {
-	for _, gate := range gates {
-		if mv.undoing && gate.RemovedAt.IsZero() {
+func (mv *move) awaitEntrances(p pass, entrances []traffic.Entrance) (waiting string) {
+	for _, entrance := range entrances {
+		if mv.undoing && entrance.RemovedAt.IsZero() {
 			continue
 		}
-		gate.DrainedAt = p.budget.DrainedAt
-		verdict := mv.Traffic.Judge(gate)
+		entrance.DrainedAt = p.deadlines.DrainedAt
+		verdict := mv.Traffic.Judge(entrance)
 		if !verdict.Drained && (verdict.QuietSince.IsZero() || !step.Passed(verdict.QuietSince.Add(mv.streamGrace()))) {
 			mv.detail = verdict.Detail
-			return "the entrance " + gate.Name + " to drain"
+			return "the entrance " + entrance.Name + " to drain"
 		}
 		if !verdict.Drained {
 			mv.exit.streamsSince = verdict.QuietSince
@@ -60,7 +60,7 @@ func (mv *move) checkBalancers(p pass) (string, error) {
 	if !mv.pod.Spec.HostNetwork && mv.Balancers.Reach(mv.target()).Searching {
 		return "the balancers to be found", nil
 	}
-	return mv.Balancers.CheckPod(mv.target(), p.budget), nil
+	return mv.Balancers.CheckPod(mv.target(), p.deadlines), nil
 }
 
 // leaveBalancers takes the pod out of those that reach it directly, unless no other pod could take its traffic.
@@ -94,29 +94,29 @@ func (mv *move) awaitQuiet(p pass) (string, error) {
 		return waiting, nil
 	}
 	if mv.plan.Method != Stay && mv.wasReady && mv.pod.Spec.HostNetwork && len(mv.exit.keptBy) == 0 {
-		if waiting := mv.awaitGates(p, mv.NodeGates(mv.pod, nil)); waiting != "" {
+		if waiting := mv.awaitEntrances(p, mv.NodeEntrances(mv.pod, nil)); waiting != "" {
 			return waiting, nil
 		}
 	}
-	gate := mv.gate()
-	if gate.RemovedAt.IsZero() && mv.plan.Method == Stay && (mv.verdict.Read || !p.budget.Forced || !mv.hasOwnTraffic()) {
+	entrance := mv.entrance()
+	if entrance.RemovedAt.IsZero() && mv.plan.Method == Stay && (mv.verdict.Read || !p.deadlines.Forced || !mv.hasOwnTraffic()) {
 		return "", nil
 	}
-	mv.verdict = mv.Traffic.Judge(gate)
+	mv.verdict = mv.Traffic.Judge(entrance)
 	mv.detail = mv.verdict.Detail
 	switch verdict := mv.verdict; {
 	case !verdict.Read:
 		return "a first reading", nil
 	case verdict.Drained:
 		return "", nil
-	case gate.RemovedAt.IsZero(), mv.isStillReached() && step.Passed(gate.RemovedAt.Add(gate.Settle)):
-		return mv.awaitRequests(p, mv.budget.Start), nil
+	case entrance.RemovedAt.IsZero(), mv.isStillReached() && step.Passed(entrance.RemovedAt.Add(entrance.Settle)):
+		return mv.awaitRequests(p, mv.deadlines.Start), nil
 	case verdict.Late > 0 && mv.plan.Method != Stay && !mv.undoing && step.Passed(mv.shareEnds(p)):
 		return "", nil // nothing that the drain may do would stop that sender
 	case verdict.QuietSince.IsZero():
 		return verdict.Waiting, nil
 	}
-	return mv.awaitOpenConnections(p, gate), nil
+	return mv.awaitOpenConnections(p, entrance), nil
 }
 
 // isStillReached is true where clients go on coming however long the pod waits: a Service keeps it,
@@ -133,7 +133,7 @@ func (mv *move) isStillReached() bool {
 const recheckInterval = 2 * time.Second
 
 // awaitOpenConnections gives kept-alive connections, which never end by themselves, the stream grace.
-func (mv *move) awaitOpenConnections(p pass, gate traffic.Gate) (waiting string) {
+func (mv *move) awaitOpenConnections(p pass, entrance traffic.Entrance) (waiting string) {
 	verdict := mv.verdict
 	if mv.exit.streamsSince.IsZero() {
 		mv.exit.streamsSince = verdict.QuietSince
@@ -147,7 +147,7 @@ func (mv *move) awaitOpenConnections(p pass, gate traffic.Gate) (waiting string)
 		return mv.awaitRequests(p, mv.exit.streamsSince)
 	}
 	if verdict.InUse > 0 {
-		mv.closePooled(p, gate, end)
+		mv.closePooled(p, entrance, end)
 	}
 	return verdict.Waiting
 }
@@ -158,7 +158,7 @@ func (mv *move) awaitRequests(p pass, since time.Time) (waiting string) {
 	if _, set := mv.pod.Annotations[StreamGraceAnnotation]; (set || mv.undoing) && since.Add(mv.streamGrace()).Before(end) {
 		end = since.Add(mv.streamGrace())
 	}
-	if mv.verdict.Ongoing == 0 || step.Passed(end) || mv.plan.Method == Stay && !p.budget.Forced {
+	if mv.verdict.Ongoing == 0 || step.Passed(end) || mv.plan.Method == Stay && !p.deadlines.Forced {
 		return ""
 	}
 	return "a long request or download to end"
@@ -166,8 +166,8 @@ func (mv *move) awaitRequests(p pass, since time.Time) (waiting string) {
 
 // closePooled ends pooled connections between two requests, in the second half of the stream grace.
 // Packet counts cannot tell that from the middle of a transaction, so the pod must ask for it.
-func (mv *move) closePooled(p pass, gate traffic.Gate, streamsEnd time.Time) {
-	if mv.stopClosing != nil || !p.budget.Forced || !mv.boolAnnotation(ClosePooledAnnotation, false) {
+func (mv *move) closePooled(p pass, entrance traffic.Entrance, streamsEnd time.Time) {
+	if mv.stopClosing != nil || !p.deadlines.Forced || !mv.boolAnnotation(ClosePooledAnnotation, false) {
 		return
 	}
 	if mv.stopBy(p).Before(streamsEnd) {
@@ -175,7 +175,7 @@ func (mv *move) closePooled(p pass, gate traffic.Gate, streamsEnd time.Time) {
 	}
 	ctx, stop := context.WithDeadline(mv.ctx, streamsEnd)
 	mv.stopClosing = stop
-	name, pool := mv.name, mv.ClosePooled(ctx, gate, time.Now().Add(time.Until(streamsEnd)/2))
+	name, pool := mv.name, mv.ClosePooled(ctx, entrance, time.Now().Add(time.Until(streamsEnd)/2))
 	mv.poolClosed = pool.Closed
 	context.AfterFunc(ctx, func() {
 		if closed, err := pool.Closed(); err != nil {
@@ -195,8 +195,8 @@ func (mv *move) endClosing() {
 // closeIdle is for a pod that goes down with the machine. No SIGTERM will end its idle connections, and their clients
 // would hang on a dead machine.
 func (mv *move) closeIdle(p pass) (string, error) {
-	if gate := mv.gate(); p.budget.Forced && !gate.RemovedAt.IsZero() {
-		if _, err := mv.Traffic.Close(p, []traffic.Gate{gate}, conntrack.IdleFlows); err != nil {
+	if entrance := mv.entrance(); p.deadlines.Forced && !entrance.RemovedAt.IsZero() {
+		if _, err := mv.Traffic.Close(p, []traffic.Entrance{entrance}, conntrack.IdleFlows); err != nil {
 			mv.Notes.Add(fmt.Sprintf("the idle connections of %s are left open: %v", mv.name, err))
 		}
 	}
@@ -208,20 +208,20 @@ func (mv *move) turnAwayNewClients() {
 	mv.exit.begun = mv.exit.begun || !mv.pod.Spec.HostNetwork
 }
 
-func (mv *move) gate() traffic.Gate {
-	gate := traffic.Gate{Name: "pod " + mv.name, Flows: kubeproxy.PodFlows(mv.pod, mv.services), IgnoreFrom: mv.peerAddrs()}
-	gate.RemovedAt = slices.MaxFunc([]time.Time{mv.exit.leftServices, mv.exit.leftBalancers}, time.Time.Compare)
-	if gate.RemovedAt.IsZero() {
-		gate.RemovedAt = mv.terminatingAt
+func (mv *move) entrance() traffic.Entrance {
+	entrance := traffic.Entrance{Name: "pod " + mv.name, Flows: kubeproxy.PodFlows(mv.pod, mv.services), IgnoreFrom: mv.peerAddrs()}
+	entrance.RemovedAt = slices.MaxFunc([]time.Time{mv.exit.leftServices, mv.exit.leftBalancers}, time.Time.Compare)
+	if entrance.RemovedAt.IsZero() {
+		entrance.RemovedAt = mv.terminatingAt
 	}
-	if gate.RemovedAt.IsZero() {
-		return gate
+	if entrance.RemovedAt.IsZero() {
+		return entrance
 	}
-	gate.Settle, gate.Checkers = mv.settle(), mv.Balancers.PodCheckers(mv.target())
+	entrance.Settle, entrance.Checkers = mv.settle(), mv.Balancers.PodCheckers(mv.target())
 	if mv.exit.unused {
-		gate.Settle = unusedSettle
+		entrance.Settle = unusedSettle
 	}
-	return gate
+	return entrance
 }
 
 // unusedSettle is for a pod that stays, and that the table shows no client of. Nearly every node has

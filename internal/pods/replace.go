@@ -48,10 +48,10 @@ func (mv *move) replace(p pass) (string, error) {
 	if waiting := mv.awaitReplacement(); waiting != "" {
 		o := mv.lastingObstacle(p)
 		// Taking the last pod out early would spare no client, so it serves until it must stop.
-		if o.why == "" && p.budget.Forced && step.Passed(mv.replaceBy(p)) && !mv.isLast() {
+		if o.why == "" && p.deadlines.Forced && step.Passed(mv.replaceBy(p)) && !mv.isLast() {
 			o = obstacle{why: "time ran out waiting for " + waiting}
 		}
-		if o.why == "" || o.kind != landsHere && (p.budget.Tentative || w.replacement.lost && mv.isLast()) {
+		if o.why == "" || o.kind != landsHere && (p.deadlines.Tentative || w.replacement.lost && mv.isLast()) {
 			return waiting, nil
 		}
 		if waiting, err := mv.goWithout(p, o); waiting != "" || err != nil {
@@ -96,13 +96,13 @@ func (mv *move) lostReplacement(p pass) bool {
 	if serving == 0 && w.servingHere(mv) == 0 {
 		return w.replicas() > 0
 	}
-	return serving < min(mv.needed, w.replicas()) && (!p.budget.Forced || !step.Passed(mv.replaceBy(p)))
+	return serving < min(mv.needed, w.replicas()) && (!p.deadlines.Forced || !step.Passed(mv.replaceBy(p)))
 }
 
 func (mv *move) startReplacement(p pass) (string, error) {
 	// Replacements that never get Ready must not cost the pods behind them all of their time.
-	queueUntil := p.budget.Start.Add(mv.replaceBy(p).Sub(p.budget.Start) / 2)
-	if !mv.takeSlot() && (!p.budget.Forced || !step.Passed(queueUntil)) {
+	queueUntil := p.deadlines.Start.Add(mv.replaceBy(p).Sub(p.deadlines.Start) / 2)
+	if !mv.takeSlot() && (!p.deadlines.Forced || !step.Passed(queueUntil)) {
 		return fmt.Sprintf("its turn, as %d replacements start at a time", mv.Settings.MaxReplacements), nil
 	}
 	switch err := mv.detach(p); {
@@ -119,12 +119,12 @@ func (mv *move) startReplacement(p pass) (string, error) {
 
 // replaceBy leaves the pod time to leave its balancers and stop.
 func (mv *move) replaceBy(p pass) time.Time {
-	stopBy, peerBy, toLeave := mv.stopBy(p), p.budget.PeerBy(), mv.settle()+5*time.Second
-	if by := stopBy.Add(-toLeave); by.After(peerBy) && len(mv.NodeGates(mv.pod, mv.services)) == 0 {
+	stopBy, peerBy, toLeave := mv.stopBy(p), p.deadlines.PeerBy(), mv.settle()+5*time.Second
+	if by := stopBy.Add(-toLeave); by.After(peerBy) && len(mv.NodeEntrances(mv.pod, mv.services)) == 0 {
 		return by
 	}
 	// In a long drain, a long grace period begins before the wait for peers ends.
-	if latest := stopBy.Add(-min(toLeave, stopBy.Sub(p.budget.Start)/4)); latest.Before(peerBy) {
+	if latest := stopBy.Add(-min(toLeave, stopBy.Sub(p.deadlines.Start)/4)); latest.Before(peerBy) {
 		return latest
 	}
 	return peerBy

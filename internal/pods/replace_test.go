@@ -60,7 +60,7 @@ func TestRestartKnowsWhichPodWasReplaced(t *testing.T) {
 func TestRestartWaitsForQuietAndLiftsItsOwnBudget(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deployWeb(1, "a")
-		w.budget.ExternalEvictor = true
+		w.deadlines.ExternalEvictor = true
 		w.move(time.Second)
 		w.add("new", there)
 		w.move(time.Second)
@@ -130,12 +130,12 @@ func TestFallsBackWhenThereIsNoRoom(t *testing.T) {
 func TestPodKeepsServingWhenItsReplacementFails(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deployWeb(1, "a")
-		w.gates = []traffic.Gate{{Name: "local"}}
+		w.entrances = []traffic.Entrance{{Name: "local"}}
 		w.move(time.Second)
 		w.add("new", there)
 		w.move(time.Second)
 		w.edit("new", notReady)
-		w.gates = nil
+		w.entrances = nil
 		w.move(time.Minute)
 		w.want(w.inService("a"), "the only Ready pod in its Service")
 	})
@@ -144,7 +144,7 @@ func TestPodKeepsServingWhenItsReplacementFails(t *testing.T) {
 func TestShortDeadlineKeepsTheLastPodServingUntilItMustStop(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deployWeb(1, "a")
-		w.budget.Deadline = time.Now().Add(30 * time.Second)
+		w.deadlines.Deadline = time.Now().Add(30 * time.Second)
 		w.move(16 * time.Second)
 		w.want(w.inService("a"), "the only pod in its Service")
 		w.wantStopped()
@@ -159,7 +159,7 @@ func TestShortDeadlineGivesTheGracePeriodToAPodsBalancer(t *testing.T) {
 		w.deployWeb(1, "a")
 		w.add("new", there)
 		w.balancers.reach = lbderegister.Reach{Direct: true, Settle: time.Minute}
-		w.budget.Deadline = time.Now().Add(30 * time.Second)
+		w.deadlines.Deadline = time.Now().Add(30 * time.Second)
 		w.move(24 * time.Second)
 		w.wantStopped()
 		w.move(2 * time.Second)
@@ -172,7 +172,7 @@ func TestLongGracePeriodLeavesTimeToLeaveTheServices(t *testing.T) {
 		w.deployWeb(2)
 		w.add("a", here, func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(600)) })
 		w.add("other", there)
-		w.budget.Deadline = time.Now().Add(20 * time.Minute)
+		w.deadlines.Deadline = time.Now().Add(20 * time.Minute)
 		w.move(14 * time.Minute)
 		w.wantStopped("a")
 		w.want(!w.inService("a"), "the pod drained before SIGTERM")

@@ -85,7 +85,7 @@ func (mv *move) chooseRoute(p pass, detached bool) (route, error) {
 	if !lasts {
 		r = route{keptBy: mv.services, why: "the admission policy " + ReadinessPolicy + " is not installed", fix: "set the chart's value admissionPolicy.enabled"}
 	}
-	if !detached || len(r.keptBy) == 0 && !p.budget.ExternalEvictor {
+	if !detached || len(r.keptBy) == 0 && !p.deadlines.ExternalEvictor {
 		return r, nil
 	}
 	rules, err := mv.policies.in(p, mv.Client, mv.pod.Namespace)
@@ -104,7 +104,7 @@ func (mv *move) chooseRoute(p pass, detached bool) (route, error) {
 		r.drop, r.keptBy = drop, nil
 	}
 	// Under two budgets a pod cannot be evicted at all, and kubectl gives up.
-	r.hold = p.budget.ExternalEvictor && r.leaves() && !rules.hasBudget(without(mv.labels, r.drop...))
+	r.hold = p.deadlines.ExternalEvictor && r.leaves() && !rules.hasBudget(without(mv.labels, r.drop...))
 	return r, nil
 }
 
@@ -145,7 +145,7 @@ func (mv *move) leaveServices(p pass) (string, error) {
 
 // leaveServicesToStay is for a pod that goes down with the machine.
 func (mv *move) leaveServicesToStay(p pass) (string, error) {
-	if !mv.leavesWithMachine(p.budget) || !mv.exit.leftServices.IsZero() {
+	if !mv.leavesWithMachine(p.deadlines) || !mv.exit.leftServices.IsZero() {
 		return "", nil
 	}
 	if !mv.verdict.Read && !mv.outOfTime(p) {
@@ -162,10 +162,10 @@ func (mv *move) leaveServicesToStay(p pass) (string, error) {
 			return "", err
 		case len(gap.unserved) == 0:
 			return "", mv.follow(ctx, r)
-		case !p.budget.EntrancesDrained && !mv.outOfTime(p):
+		case !p.deadlines.EntrancesDrained && !mv.outOfTime(p):
 			return mv.retryIn(time.Second, "the node's traffic, as it is the last endpoint of "+gap.unserved[0].Name), nil
 		}
-		if r.mark && p.budget.Held && !p.budget.Alone {
+		if r.mark && p.deadlines.Held && !p.deadlines.Alone {
 			// Its clients are then refused at once, and do not hang on a dead machine.
 			if err := mv.markNotReady(ctx); err != nil && !isRefusal(err) {
 				return "", err
@@ -179,8 +179,8 @@ func (mv *move) routeOfLast(g gap) route {
 	return route{keptBy: mv.services, why: "it was the last endpoint of " + g.unserved[0].Name, fix: "have that Service select a pod on another node too"}
 }
 
-func (mv *move) leavesWithMachine(budget step.Deadlines) bool {
-	return budget.Forced && mv.wasReady && len(only(mv.services, needsNoSuccessor)) < len(mv.services)
+func (mv *move) leavesWithMachine(deadlines step.Deadlines) bool {
+	return deadlines.Forced && mv.wasReady && len(only(mv.services, needsNoSuccessor)) < len(mv.services)
 }
 
 func (mv *move) follow(ctx context.Context, r route) error {

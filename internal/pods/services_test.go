@@ -84,7 +84,7 @@ func TestTwoPodsHereLeaveToEachOtherAndThenToTheFirstOnesSuccessor(t *testing.T)
 
 func TestPodIsTakenBackWhenItsReplacementIsLostLate(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.budget.Forced = false
+		w.deadlines.Forced = false
 		w.deployWeb(1, "a")
 		w.add("new", there)
 		w.balancers.reach = lbderegister.Reach{Direct: true}
@@ -116,9 +116,9 @@ func TestStayingPodLeavesItsServicesLastAndOnlyIfTheMachineGoes(t *testing.T) {
 		w.add("daemon", here, ownedBy("DaemonSet"))
 		w.add("peer", there, ownedBy("DaemonSet"))
 		w.add("job", here, ownedBy("Task"), unlabelled)
-		w.budget.Forced = false
+		w.deadlines.Forced = false
 		w.move(5 * time.Second)
-		w.budget.Forced = true
+		w.deadlines.Forced = true
 		w.move(5 * time.Second)
 		w.want(w.inService("daemon"), "the pod serving while another stops")
 		w.wantProblems("daemon StillInServices")
@@ -173,7 +173,7 @@ func TestPooledConnectionsAreClosedOnlyByRequestAndInAForcedDrain(t *testing.T) 
 			if w.add("new", there); c.annotation != "" {
 				w.edit("a", annotated(ClosePooledAnnotation, c.annotation))
 			}
-			w.budget.Forced = c.forced
+			w.deadlines.Forced = c.forced
 			w.meter.inUse.Store(1)
 			w.move(30 * time.Second)
 			w.want(w.closing.Load() == c.want, "another number of closers")

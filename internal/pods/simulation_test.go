@@ -50,29 +50,29 @@ func TestSimulatedTraffic(t *testing.T) {
 			seconds := func(n int) time.Duration { return time.Duration(random.IntN(n*10)) * time.Second / 10 }
 			s := &sender{stillMeter: w.meter, gap: 100*time.Millisecond + seconds(2), lag: seconds(40)}
 			w.otherMeter, w.balancers.reach = s, lbderegister.Reach{Direct: true, Settle: time.Minute}
-			w.budget.Forced, w.budget.Deadline = random.IntN(3) > 0, time.Now().Add(20*time.Second+seconds(200))
+			w.deadlines.Forced, w.deadlines.Deadline = random.IntN(3) > 0, time.Now().Add(20*time.Second+seconds(200))
 			w.deployWeb(1, "a")
 			at := func(n int) time.Time { return time.Now().Add(seconds(n)) }
 			readyAt, lostAt, restartAt := at(30), at(200), at(100)
-			for sending := s.follow(true); !step.Passed(w.budget.CloseBy()); sending = s.follow(w.inService("a")) {
+			for sending := s.follow(true); !step.Passed(w.deadlines.CloseBy()); sending = s.follow(w.inService("a")) {
 				switch replaced := step.Passed(readyAt) && !step.Passed(lostAt); {
 				case replaced && w.get("new") == nil:
 					w.add("new", there)
 				case !replaced && w.get("new") != nil:
 					w.remove("new")
 				case step.Passed(restartAt):
-					restartAt = w.budget.Deadline
+					restartAt = w.deadlines.Deadline
 					w.restart()
 				}
 				if w.move(0); w.get("a").DeletionTimestamp == nil {
 					time.Sleep(250 * time.Millisecond)
 					continue
 				}
-				outOfTime := w.budget.Forced && step.Passed(w.budget.StopBy(30*time.Second))
+				outOfTime := w.deadlines.Forced && step.Passed(w.deadlines.StopBy(30*time.Second))
 				if sending && !outOfTime {
 					t.Errorf("seed %d: the pod was stopped while it was still sent to, with time to spare", seed)
 				}
-				if sending && ledger.Clean(w.mover.Ledger(w.budget)) {
+				if sending && ledger.Clean(w.mover.Ledger(w.deadlines)) {
 					t.Errorf("seed %d: requests were lost, and the ledger is clean", seed)
 				}
 				if sending {

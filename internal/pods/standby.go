@@ -38,7 +38,7 @@ func (w *workload) hasStandbys(pods []*corev1.Pod) bool {
 		for _, pod := range pods {
 			if kube.IsReady(pod) || isMarkedNotReady(pod) {
 				ready++
-			} else if pod.DeletionTimestamp == nil && !kube.IsFinished(pod) && pod.CreationTimestamp.Time.Before(w.budget.Start) {
+			} else if pod.DeletionTimestamp == nil && !kube.IsFinished(pod) && pod.CreationTimestamp.Time.Before(w.deadlines.Start) {
 				waiting++
 			}
 		}

@@ -86,7 +86,7 @@ func (mv *move) keepStickyClients(p pass) (string, error) {
 		mv.facts.Sessions = mv.sticky.lastUsed.After(mv.sticky.began)
 		mv.Notes.Add(fmt.Sprintf("%s may still have bound clients at its limit of %s", mv.name, limit))
 	case step.Passed(end):
-	case p.budget.Forced && step.Passed(mv.stickyBy(p)):
+	case p.deadlines.Forced && step.Passed(mv.stickyBy(p)):
 		mv.facts.Sessions = true
 		mv.Notes.Add(mv.name + " may still have bound clients, and the deadline has come")
 	default:
@@ -105,7 +105,7 @@ func (mv *move) warnOfShortDrain(p pass, limit time.Duration) {
 		return
 	}
 	then := "the drain will fail"
-	if p.budget.Forced {
+	if p.deadlines.Forced {
 		then = "they will lose their sessions"
 	}
 	message := fmt.Sprintf("its limit for bound clients is %s, but this drain has only %s for them: if they stay longer, %s; "+

@@ -90,7 +90,7 @@ func TestStickyPodWaitsForItsClients(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {
 				start := time.Now()
-				w.budget = step.Deadlines{Start: start, Deadline: start.Add(c.timeout), Forced: c.forced}
+				w.deadlines = step.Deadlines{Start: start, Deadline: start.Add(c.timeout), Forced: c.forced}
 				w.deployWeb(1)
 				w.add("a", here, func(pod *corev1.Pod) {
 					for key, value := range map[string]string{StickyIdleAnnotation: c.idle, StickyLimitAnnotation: c.limit} {
@@ -104,7 +104,7 @@ func TestStickyPodWaitsForItsClients(t *testing.T) {
 				w.balancers.reach = c.reach
 				w.mover.Warn = func(_ *corev1.Pod, reason, _ string) { events = append(events, reason) }
 				w.mover.Balancers = stickyBalancers{w.balancers, boundClient{start, c.inBalancer}}
-				w.mover.Traffic = traffic.Watch(w.t.Context(), traffic.Options{
+				w.mover.Traffic = traffic.NewWatcher(w.t.Context(), traffic.Options{
 					Meter: stickyMeter{w.meter, boundClient{start, c.inTable}}, Notes: w.mover.Notes, Changed: func() {},
 					CheckDataPlane: func(context.Context) error { return nil },
 				})
@@ -115,7 +115,7 @@ func TestStickyPodWaitsForItsClients(t *testing.T) {
 				w.want((len(w.balancers.removed) == 1) == c.reach.Direct, "the pod drained in the balancer that reaches it")
 				w.want(slices.Equal(events, c.events), fmt.Sprintf("the Events %v at the start, got %v", c.events, events))
 
-				for w.inService("a") && !step.Passed(w.budget.Deadline) {
+				for w.inService("a") && !step.Passed(w.deadlines.Deadline) {
 					time.Sleep(10 * time.Second)
 					w.move(0)
 				}
@@ -126,7 +126,7 @@ func TestStickyPodWaitsForItsClients(t *testing.T) {
 					w.move(15 * time.Second)
 					w.wantStopped("a")
 				}
-				w.want(w.noted(c.note) && !ledger.Clean(w.mover.Ledger(w.budget)) == c.loss, fmt.Sprintf("the note %q, and loss=%t", c.note, c.loss))
+				w.want(w.noted(c.note) && !ledger.Clean(w.mover.Ledger(w.deadlines)) == c.loss, fmt.Sprintf("the note %q, and loss=%t", c.note, c.loss))
 				w.want(len(events) == len(c.events), "each Event once")
 			})
 		})

@@ -16,7 +16,7 @@ func (mv *move) awaitTurn(p pass) (string, error) {
 	case late || mv.undoing:
 	case mv.goesLast() && p.ordinaryLeft:
 		return "the other pods, as it goes last", nil
-	case mv.downUntilNodeReturns(p.budget) && (p.ordinaryLeft || !p.budget.EntrancesDrained):
+	case mv.downUntilNodeReturns(p.deadlines) && (p.ordinaryLeft || !p.deadlines.EntrancesDrained):
 		return "the rest of the drain, as it is down until the node returns", nil
 	}
 	if mv.plan.Pinned != "" {
@@ -29,19 +29,19 @@ func (mv *move) awaitTurn(p pass) (string, error) {
 }
 
 // downUntilNodeReturns is true of a pod for which every second that the drain goes on after its stop is lost.
-func (mv *move) downUntilNodeReturns(budget step.Deadlines) bool {
-	return budget.Forced && mv.wasReady && (mv.plan.Pinned != "" || mv.unreplaced.kind == notScheduled && mv.isLast())
+func (mv *move) downUntilNodeReturns(deadlines step.Deadlines) bool {
+	return deadlines.Forced && mv.wasReady && (mv.plan.Pinned != "" || mv.unreplaced.kind == notScheduled && mv.isLast())
 }
 
 // awaitLeavingPods keeps a pod that stays in its Services while those that leave may need it.
 func (mv *move) awaitLeavingPods(p pass) (string, error) {
 	isNodeLocal := func(s *kubeproxy.Service) bool { return s.NodeLocal }
 	switch {
-	case !mv.leavesWithMachine(p.budget) || mv.outOfTime(p):
+	case !mv.leavesWithMachine(p.deadlines) || mv.outOfTime(p):
 		return "", nil
 	case p.leavingLeft:
 		return "the pods that leave, which may need it", nil
-	case slices.ContainsFunc(mv.services, isNodeLocal) && !p.budget.EntrancesDrained:
+	case slices.ContainsFunc(mv.services, isNodeLocal) && !p.deadlines.EntrancesDrained:
 		return "the node's traffic, which may need it", nil
 	}
 	return mv.awaitNodeEntrances(p)
@@ -93,9 +93,9 @@ func (mv *move) queued(p pass) int {
 // has as long, and its successor the time to start.
 func (mv *move) shareEnds(p pass) time.Time {
 	if mv.plan.Method == Stay {
-		return p.budget.CloseBy()
+		return p.deadlines.CloseBy()
 	}
 	end, behind := mv.stopBy(p), time.Duration(mv.queued(p))
-	since := slices.MaxFunc([]time.Time{p.budget.Start, mv.turnAt}, time.Time.Compare)
+	since := slices.MaxFunc([]time.Time{p.deadlines.Start, mv.turnAt}, time.Time.Compare)
 	return since.Add((end.Sub(since) - behind*(mv.startTakes+2*usualExit+traffic.KubeProxySettle)) / (behind + 1))
 }

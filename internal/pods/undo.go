@@ -17,17 +17,17 @@ import (
 
 // Settle leaves no pod detached. One whose replacement is Ready finishes its move, since its
 // ReplicaSet would otherwise kill one of the two in mid-request. The rest are given back.
-func (m *Mover) Settle(ctx context.Context, budget step.Deadlines) step.Answer {
+func (m *Mover) Settle(ctx context.Context, deadlines step.Deadlines) step.Answer {
 	m.working.Lock()
 	defer m.working.Unlock()
 	m.undoing = true
-	late := step.Passed(budget.Deadline)
+	late := step.Passed(deadlines.Deadline)
 	if !late {
 		// A pod that is only marked has nothing to finish.
 		if answer := m.giveBackAll(ctx, func(pod *corev1.Pod) bool { return !isDetached(pod) }, true); answer.IsWaiting() {
 			return answer
 		}
-		if answer := m.advance(ctx, budget); answer.IsWaiting() {
+		if answer := m.advance(ctx, deadlines); answer.IsWaiting() {
 			return answer
 		}
 	}
@@ -43,11 +43,11 @@ func (m *Mover) Settle(ctx context.Context, budget step.Deadlines) step.Answer {
 
 // GiveBack returns every detached pod to its ReplicaSet at once. Unless the machine goes, it also
 // returns every pod to its Services.
-func (m *Mover) GiveBack(ctx context.Context, budget step.Deadlines) step.Answer {
+func (m *Mover) GiveBack(ctx context.Context, deadlines step.Deadlines) step.Answer {
 	m.working.Lock()
 	defer m.working.Unlock()
 	defer m.publish()
-	return m.giveBackAll(ctx, func(pod *corev1.Pod) bool { return !budget.Forced || !isMarkedNotReady(pod) }, false)
+	return m.giveBackAll(ctx, func(pod *corev1.Pod) bool { return !deadlines.Forced || !isMarkedNotReady(pod) }, false)
 }
 
 // giveBackAll also clears the marks of pods that have finished, or that somebody has adopted.

@@ -35,7 +35,7 @@ func TestUndoGivesBackAnIsolatedPodWhoseReplacementFailed(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deployWeb(1, "a")
 		w.add("new", there)
-		w.budget.ExternalEvictor = true
+		w.deadlines.ExternalEvictor = true
 		w.move(time.Second)
 		w.want(!w.inService("a"), "the pod out of its Service")
 		w.edit("new", notReady)

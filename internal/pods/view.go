@@ -93,7 +93,7 @@ func (m *Mover) publish() {
 		if mv.plan.Method == Stay && !mv.isStopping() && !mv.pod.Spec.HostNetwork {
 			next.staying = append(next.staying, mv.target().Addrs...)
 		}
-		if entry := mv.evidence().Entry(); mv.isStopping() || mv.done && m.budget.Forced {
+		if entry := mv.evidence().Entry(); mv.isStopping() || mv.done && m.deadlines.Forced {
 			next.stopped = append(next.stopped, entry)
 		} else {
 			next.running = append(next.running, entry)

@@ -79,9 +79,9 @@ func (mv *move) isProtected() bool {
 func (mv *move) awaitConsent(p pass) (string, error) {
 	switch {
 	case mv.undoing:
-	case p.budget.Tentative && mv.plan.Method != ReplaceFirst:
+	case p.deadlines.Tentative && mv.plan.Method != ReplaceFirst:
 		return awaitingDeletion, nil
-	case !p.budget.Forced && mv.plan.Method != Stay && mv.isProtected():
+	case !p.deadlines.Forced && mv.plan.Method != Stay && mv.isProtected():
 		return "it to finish or be deleted, as " + mv.plan.Protected, nil
 	}
 	return "", nil
@@ -91,7 +91,7 @@ const awaitingDeletion = "the Node to be deleted, as its new node may not be the
 
 // awaitWork gives a protected pod the time that a forced drain has.
 func (mv *move) awaitWork(p pass) (string, error) {
-	if p.budget.Forced && mv.isProtected() && !mv.outOfTime(p) {
+	if p.deadlines.Forced && mv.isProtected() && !mv.outOfTime(p) {
 		return "it to finish, as " + mv.plan.Protected, nil
 	}
 	return "", nil

@@ -40,8 +40,8 @@ type world struct {
 	balancers    *podBalancers
 	meter        *stillMeter
 	services     kubeproxy.Services
-	gates        []traffic.Gate
-	budget       step.Deadlines
+	entrances    []traffic.Entrance
+	deadlines    step.Deadlines
 	limit        int
 	made         int
 	kubeletStops bool
@@ -61,7 +61,7 @@ func inWorld(t *testing.T, scenario func(*world)) {
 			api: &memoryAPI{pods: map[string]*corev1.Pod{}, leases: map[string]*coordinationv1.Lease{}, failing: map[string]int{}, others: map[string]metav1.Object{
 				"validatingadmissionpolicies/" + ReadinessPolicy: &metav1.ObjectMeta{}, "validatingadmissionpolicybindings/" + ReadinessPolicy: &metav1.ObjectMeta{},
 			}},
-			budget: step.Deadlines{Start: time.Now(), Deadline: time.Now().Add(5 * time.Minute), Forced: true, EntrancesDrained: true},
+			deadlines: step.Deadlines{Start: time.Now(), Deadline: time.Now().Add(5 * time.Minute), Forced: true, EntrancesDrained: true},
 		})
 	})
 }
@@ -80,15 +80,15 @@ func (w *world) restart() {
 	notes := &step.Notes{Log: log}
 	w.stop, w.mover = stop, NewMover(ctx, Options{
 		Client: client, Node: here, Namespace: "default", KubeletStopsPods: func() bool { return w.kubeletStops }, Balancers: w.balancers, Notes: notes, Log: log, Changed: w.wake.Wake,
-		Pods:      client.Pods.Cache(ctx, kube.PodsOn(here), w.wake.Wake),
-		Services:  func() (kubeproxy.Services, error) { return w.services, nil },
-		Settings:  config.Pods{Move: true, ReplaceFirst: true, MaxReplacements: w.limit, StreamGrace: 30 * time.Second},
-		NodeGates: func(*corev1.Pod, []*kubeproxy.Service) []traffic.Gate { return w.gates },
-		Warn:      func(*corev1.Pod, string, string) {},
-		Traffic: traffic.Watch(ctx, traffic.Options{
+		Pods:          client.Pods.Cache(ctx, kube.PodsOn(here), w.wake.Wake),
+		Services:      func() (kubeproxy.Services, error) { return w.services, nil },
+		Settings:      config.Pods{Move: true, ReplaceFirst: true, MaxReplacements: w.limit, StreamGrace: 30 * time.Second},
+		NodeEntrances: func(*corev1.Pod, []*kubeproxy.Service) []traffic.Entrance { return w.entrances },
+		Warn:          func(*corev1.Pod, string, string) {},
+		Traffic: traffic.NewWatcher(ctx, traffic.Options{
 			Meter: cmp.Or[traffic.Meter](w.otherMeter, w.meter), Notes: notes, Changed: w.wake.Wake, CheckDataPlane: func(context.Context) error { return nil },
 		}),
-		ClosePooled: func(ctx context.Context, _ traffic.Gate, from time.Time) *conntrack.Pool {
+		ClosePooled: func(ctx context.Context, _ traffic.Entrance, from time.Time) *conntrack.Pool {
 			w.closing.Add(1)
 			context.AfterFunc(ctx, func() { w.closing.Add(-1) })
 			return conntrack.NewPoolCloser(nil).Open(ctx, from)
@@ -106,7 +106,7 @@ func (w *world) run(limit time.Duration, do func(*Mover, context.Context, step.D
 	for end, passes := time.Now().Add(limit), 0; ; passes++ {
 		synctest.Wait()
 		woken := w.wake.Next()
-		if w.answer = do(w.mover, w.t.Context(), w.budget); !w.answer.IsWaiting() || step.Passed(end) {
+		if w.answer = do(w.mover, w.t.Context(), w.deadlines); !w.answer.IsWaiting() || step.Passed(end) {
 			synctest.Wait()
 			return
 		}
@@ -120,7 +120,7 @@ func (w *world) run(limit time.Duration, do func(*Mover, context.Context, step.D
 func (w *world) move(limit time.Duration) { w.run(limit, (*Mover).Move) }
 
 func (w *world) undo(limit time.Duration) {
-	w.budget = step.Deadlines{Start: time.Now(), Deadline: time.Now().Add(3 * time.Minute)}
+	w.deadlines = step.Deadlines{Start: time.Now(), Deadline: time.Now().Add(3 * time.Minute)}
 	w.run(limit, (*Mover).Settle)
 }
 
@@ -284,7 +284,7 @@ func (w *world) inService(name string) bool {
 func (w *world) wantProblems(want ...string) {
 	w.t.Helper()
 	var got, lines []string
-	for _, entry := range w.mover.Ledger(w.budget) {
+	for _, entry := range w.mover.Ledger(w.deadlines) {
 		for _, problem := range entry.Problems {
 			got = append(got, strings.TrimPrefix(entry.Name, "default/")+" "+string(problem.Reason))
 			w.want(problem.Fix != "" && !strings.HasSuffix(problem.Text, " "), fmt.Sprint("a whole sentence and a fix, got ", problem))
@@ -342,7 +342,7 @@ func (m *stillMeter) Close(_ context.Context, _ []conntrack.Watch, which conntra
 
 // goneAddrs counts the addresses that the table has been told are dead.
 func (w *world) goneAddrs() int32 {
-	w.mover.Traffic.Judge(traffic.Gate{Name: "any"})
+	w.mover.Traffic.Judge(traffic.Entrance{Name: "any"})
 	time.Sleep(300 * time.Millisecond)
 	return w.meter.gone.Load()
 }

@@ -7,16 +7,16 @@ import (
 // Ledger returns an entry for every entrance of the node, from the last evidence. It does not block.
 func (n *Node) Ledger() []ledger.Entry {
 	var entries []ledger.Entry
-	for _, gate := range n.allGates() {
-		verdict := n.lastVerdict(gate)
+	for _, entrance := range n.allEntrances() {
+		verdict := n.lastVerdict(entrance)
 		if verdict.unused {
 			continue
 		}
-		entrance := ledger.Entrance{Name: gate.Name, Removed: !gate.RemovedAt.IsZero(), Stays: gate.stays, Traffic: verdict.Traffic()}
+		facts := ledger.Entrance{Name: entrance.Name, Removed: !entrance.RemovedAt.IsZero(), Stays: entrance.stays, Traffic: verdict.Traffic()}
 		n.mu.Lock()
-		entrance.Cut = max(entrance.Cut, n.cut[gate.Name]) + n.lulls.cut(gate.Name)
+		facts.Cut = max(facts.Cut, n.cut[entrance.Name]) + n.lulls.cut(entrance.Name)
 		n.mu.Unlock()
-		entries = append(entries, entrance.Entry())
+		entries = append(entries, facts.Entry())
 	}
 	if _, err := n.Pods(); err != nil {
 		unseen := ledger.Traffic{Unseen: "the node's pods could not be listed", UnseenFix: "see that the agent reaches the API server, and may list pods"}
@@ -26,14 +26,14 @@ func (n *Node) Ledger() []ledger.Entry {
 }
 
 // lastVerdict ignores readings after Close, in which whatever it cut has gone.
-func (n *Node) lastVerdict(gate Gate) Verdict {
+func (n *Node) lastVerdict(entrance Entrance) Verdict {
 	n.mu.Lock()
-	verdict, closed := n.atClose[gate.Name]
+	verdict, closed := n.atClose[entrance.Name]
 	n.mu.Unlock()
 	if !closed {
-		verdict = n.Watcher.latest(gate)
+		verdict = n.Watcher.latest(entrance)
 	}
-	if gate.unlisted {
+	if entrance.unlisted {
 		verdict.Unseen, verdict.UnseenFix = "the Services could not be listed", "see that the agent reaches the API server, and may list Services"
 	}
 	return verdict

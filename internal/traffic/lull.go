@@ -19,10 +19,10 @@ type lulls struct {
 	mu   sync.Mutex
 	due  step.Pace
 	idle int
-	// between counts, by gate, what was closed between two requests, other than by the pools.
+	// between counts, by entrance, what was closed between two requests, other than by the pools.
 	between map[string]int
 
-	// following is the deadline for which the gates in pools are followed, until stop is called.
+	// following is the deadline for which the entrances in pools are followed, until stop is called.
 	following time.Time
 	ctx       context.Context
 	stop      context.CancelFunc
@@ -30,30 +30,30 @@ type lulls struct {
 }
 
 // close does nothing until a forced drain's window has begun.
-func (l *lulls) close(ctx context.Context, watcher *Watcher, gates []Gate, budget step.Deadlines) {
-	inWindow := budget.Forced && step.Passed(budget.StopBy(lullWindow))
+func (l *lulls) close(ctx context.Context, watcher *Watcher, entrances []Entrance, deadlines step.Deadlines) {
+	inWindow := deadlines.Forced && step.Passed(deadlines.StopBy(lullWindow))
 	l.mu.Lock()
 	if l.between == nil {
 		l.between = map[string]int{}
 	}
-	if l.stop != nil && (!inWindow || !l.following.Equal(budget.Deadline)) {
+	if l.stop != nil && (!inWindow || !l.following.Equal(deadlines.Deadline)) {
 		l.stop()
 		for name := range l.pools {
 			l.between[name] += l.pooled(name)
 		}
 		l.stop, l.pools = nil, nil
 	}
-	if !inWindow || len(gates) == 0 {
+	if !inWindow || len(entrances) == 0 {
 		l.mu.Unlock()
 		return
 	}
 	if l.stop == nil {
-		l.following, l.pools = budget.Deadline, map[string]*conntrack.Pool{}
-		l.ctx, l.stop = context.WithDeadline(ctx, budget.CloseBy())
+		l.following, l.pools = deadlines.Deadline, map[string]*conntrack.Pool{}
+		l.ctx, l.stop = context.WithDeadline(ctx, deadlines.CloseBy())
 	}
-	for _, gate := range gates {
-		if l.pools[gate.Name] == nil {
-			l.pools[gate.Name] = watcher.ClosePooled(l.ctx, gate, time.Now())
+	for _, entrance := range entrances {
+		if l.pools[entrance.Name] == nil {
+			l.pools[entrance.Name] = watcher.ClosePooled(l.ctx, entrance, time.Now())
 		}
 	}
 	due := l.due.Due(shortestInterval)
@@ -61,28 +61,28 @@ func (l *lulls) close(ctx context.Context, watcher *Watcher, gates []Gate, budge
 	if !due {
 		return
 	}
-	gates = counting(gates)
-	closed := watcher.closeInLulls(ctx, gates, budget.CloseBy())
+	entrances = counting(entrances)
+	closed := watcher.closeInLulls(ctx, entrances, deadlines.CloseBy())
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.idle += closed.Idle
-	for _, gate := range gates {
-		l.between[gate.Name] += gate.closed.Lull
+	for _, entrance := range entrances {
+		l.between[entrance.Name] += entrance.closed.Lull
 	}
 }
 
-func (l *lulls) pooled(gate string) (closed int) {
-	if pool := l.pools[gate]; pool != nil {
+func (l *lulls) pooled(entrance string) (closed int) {
+	if pool := l.pools[entrance]; pool != nil {
 		closed, _ = pool.Closed()
 	}
 	return closed
 }
 
-// cut counts a gate's connections that were closed between two requests. That was a guess, so they were in use.
-func (l *lulls) cut(gate string) int {
+// cut counts an entrance's connections that were closed between two requests. That was a guess, so they were in use.
+func (l *lulls) cut(entrance string) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.between[gate] + l.pooled(gate)
+	return l.between[entrance] + l.pooled(entrance)
 }
 
 func (l *lulls) count() (idle, betweenRequests int) {
@@ -91,8 +91,8 @@ func (l *lulls) count() (idle, betweenRequests int) {
 	for _, closed := range l.between {
 		betweenRequests += closed
 	}
-	for gate := range l.pools {
-		betweenRequests += l.pooled(gate)
+	for entrance := range l.pools {
+		betweenRequests += l.pooled(entrance)
 	}
 	return l.idle, betweenRequests
 }

@@ -21,9 +21,9 @@ import (
 type Balancers interface {
 	// NodePorts returns the ports that a balancer is known to target.
 	NodePorts() []uint16
-	// NodeRemoval gives Gate's RemovedAt and Settle. leaves is false for a port that stays in service.
+	// NodeRemoval gives Entrance's RemovedAt and Settle. leaves is false for a port that stays in service.
 	NodeRemoval(port uint16) (at time.Time, settle time.Duration, leaves bool)
-	// NodeCheckers gives Gate's Checkers.
+	// NodeCheckers gives Entrance's Checkers.
 	NodeCheckers(port uint16) []netip.Addr
 	// Recheck has the balancers of a port read again.
 	Recheck(port uint16)
@@ -59,23 +59,23 @@ type look struct {
 }
 
 // Drain waits until every entrance of the node has drained.
-func (n *Node) Drain(ctx context.Context, budget step.Deadlines) step.Answer {
+func (n *Node) Drain(ctx context.Context, deadlines step.Deadlines) step.Answer {
 	reading := n.Watcher.readings.Load()
 	n.mu.Lock()
 	last := n.last
 	n.mu.Unlock()
-	// Every pod event wakes this step, but only a reading can drain one of its thousands of gates.
+	// Every pod event wakes this step, but only a reading can drain one of its thousands of entrances.
 	if last.IsWaiting() && last.reading == reading && time.Since(last.at) < shortestInterval {
 		return last.Answer
 	}
-	answer := n.judgeAll(ctx, budget)
+	answer := n.judgeAll(ctx, deadlines)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.last, n.atClose = look{answer, reading, time.Now()}, nil
 	return answer
 }
 
-func (n *Node) judgeAll(ctx context.Context, budget step.Deadlines) step.Answer {
+func (n *Node) judgeAll(ctx context.Context, deadlines step.Deadlines) step.Answer {
 	_, servicesErr := n.Services()
 	if errors.Is(servicesErr, kube.ErrNotListed) {
 		return step.Waiting("the list of Services")
@@ -83,47 +83,47 @@ func (n *Node) judgeAll(ctx context.Context, budget step.Deadlines) step.Answer 
 	if _, err := n.Pods(); errors.Is(err, kube.ErrNotListed) {
 		return step.Waiting("the list of pods")
 	}
-	entrances := 0
+	count := 0
 	var waiting, details []string
-	var busy []Gate
-	for _, gate := range n.allGates() {
-		if gate.stays && gate.podPort == nil {
+	var busy []Entrance
+	for _, entrance := range n.allEntrances() {
+		if entrance.stays && entrance.podPort == nil {
 			continue
 		}
-		gate.DrainedAt, gate.keepUntil = budget.DrainedAt, budget.Deadline
-		verdict := n.Watcher.Judge(gate)
-		if gate.podPort != nil && verdict.Read && !verdict.unused {
+		entrance.DrainedAt, entrance.keepUntil = deadlines.DrainedAt, deadlines.Deadline
+		verdict := n.Watcher.Judge(entrance)
+		if entrance.podPort != nil && verdict.Read && !verdict.unused {
 			n.Cluster.Learn() // its clients may all be inside the cluster
 		}
-		if !gate.stays && !verdict.unused {
-			entrances++
+		if !entrance.stays && !verdict.unused {
+			count++
 		}
 		// Of a pod's port that stays, the ledger needs to know only whether it is used.
-		if verdict.Drained || gate.stays && verdict.Read {
+		if verdict.Drained || entrance.stays && verdict.Read {
 			continue
 		}
-		if !gate.RemovedAt.IsZero() && verdict.QuietSince.IsZero() && verdict.LastUsed.Sub(gate.RemovedAt) > suspectAfter {
-			n.Balancers.Recheck(gate.port)
+		if !entrance.RemovedAt.IsZero() && verdict.QuietSince.IsZero() && verdict.LastUsed.Sub(entrance.RemovedAt) > suspectAfter {
+			n.Balancers.Recheck(entrance.port)
 		}
-		name := gate.Name
+		name := entrance.Name
 		if len(waiting) < step.Listed && verdict.Waiting != "" {
 			name += " (" + verdict.Waiting + ")"
 			if verdict.Detail != "" {
-				details = append(details, gate.Name+": "+verdict.Detail)
+				details = append(details, entrance.Name+": "+verdict.Detail)
 			}
 		}
 		waiting = append(waiting, name)
 		// Quiet or not: where connections are kept alive, too few arrive to prove it before a short deadline.
-		if !gate.RemovedAt.IsZero() && verdict.InUse > 0 {
-			busy = append(busy, gate)
+		if !entrance.RemovedAt.IsZero() && verdict.InUse > 0 {
+			busy = append(busy, entrance)
 		}
 	}
-	n.lulls.close(ctx, n.Watcher, busy, budget)
+	n.lulls.close(ctx, n.Watcher, busy, deadlines)
 	if len(waiting) == 0 {
 		if servicesErr != nil {
 			n.Notes.Add("only connections to the node's own addresses were watched, as the Services could not be listed")
 		}
-		return step.Done(step.Count(entrances, "entrance") + " drained")
+		return step.Done(step.Count(count, "entrance") + " drained")
 	}
 	return step.Waiting(step.List(waiting)).With(step.List(details))
 }
@@ -132,12 +132,12 @@ func (n *Node) judgeAll(ctx context.Context, budget step.Deadlines) step.Answer 
 const suspectAfter = 30 * time.Second
 
 // Close ends the flows that remain, if the machine is going anyway. Those in use get until the deadline.
-func (n *Node) Close(ctx context.Context, budget step.Deadlines) step.Answer {
-	gates, which := n.gates(), conntrack.IdleFlows
-	verdicts := make(map[string]Verdict, len(gates))
-	for _, gate := range gates {
-		verdicts[gate.Name] = n.Watcher.latest(gate)
-		if verdicts[gate.Name].InUse > 0 && step.Passed(budget.CloseBy()) {
+func (n *Node) Close(ctx context.Context, deadlines step.Deadlines) step.Answer {
+	entrances, which := n.entrances(), conntrack.IdleFlows
+	verdicts := make(map[string]Verdict, len(entrances))
+	for _, entrance := range entrances {
+		verdicts[entrance.Name] = n.Watcher.latest(entrance)
+		if verdicts[entrance.Name].InUse > 0 && step.Passed(deadlines.CloseBy()) {
 			which = conntrack.AllFlows
 		}
 	}
@@ -145,17 +145,17 @@ func (n *Node) Close(ctx context.Context, budget step.Deadlines) step.Answer {
 	n.mu.Lock()
 	n.atClose = verdicts
 	n.mu.Unlock()
-	if !budget.Forced {
-		n.lulls.close(ctx, n.Watcher, nil, budget)
+	if !deadlines.Forced {
+		n.lulls.close(ctx, n.Watcher, nil, deadlines)
 		return step.Done("nothing is reset in a requested drain")
 	}
-	gates = counting(slices.DeleteFunc(gates, func(gate Gate) bool { return verdicts[gate.Name].unused }))
-	closed, err := n.Watcher.Close(ctx, gates, which)
+	entrances = counting(slices.DeleteFunc(entrances, func(entrance Entrance) bool { return verdicts[entrance.Name].unused }))
+	closed, err := n.Watcher.Close(ctx, entrances, which)
 	var inUse []string
 	cut := map[string]int{}
-	for _, gate := range gates {
-		if count := gate.closed.Busy + gate.closed.Lull; count > 0 {
-			inUse, cut[gate.Name] = append(inUse, gate.Name), count
+	for _, entrance := range entrances {
+		if count := entrance.closed.Busy + entrance.closed.Lull; count > 0 {
+			inUse, cut[entrance.Name] = append(inUse, entrance.Name), count
 		}
 	}
 	n.mu.Lock()
@@ -171,11 +171,11 @@ func (n *Node) Close(ctx context.Context, budget step.Deadlines) step.Answer {
 	return step.Done(fmt.Sprintf("closed %d idle, %d between requests, %d in use", closed.Idle+idle, closed.Lull+betweenRequests, closed.Busy))
 }
 
-// counting returns the gates with counters of their own for one Close.
-func counting(gates []Gate) []Gate {
-	gates = slices.Clone(gates)
-	for i := range gates {
-		gates[i].closed = new(conntrack.Closed)
+// counting returns the entrances with counters of their own for one Close.
+func counting(entrances []Entrance) []Entrance {
+	entrances = slices.Clone(entrances)
+	for i := range entrances {
+		entrances[i].closed = new(conntrack.Closed)
 	}
-	return gates
+	return entrances
 }

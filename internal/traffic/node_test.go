@@ -16,26 +16,26 @@ import (
 	"github.com/nodeagent/nodeagent/internal/kube"
 )
 
-func (r *rig) wantGates(gates []Gate, want ...string) {
+func (r *rig) wantEntrances(entrances []Entrance, want ...string) {
 	r.t.Helper()
 	var got []string
-	for _, gate := range gates {
-		got = append(got, gate.Name)
+	for _, entrance := range entrances {
+		got = append(got, entrance.Name)
 	}
 	if !slices.Equal(got, want) {
-		r.t.Errorf("gates %q, want %q", got, want)
+		r.t.Errorf("entrances %q, want %q", got, want)
 	}
 }
 
 func TestWhichPortsAreEntrances(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.node.HostPorts, r.targeted, r.staying = []uint16{443, 80}, []uint16{webPort, 80, 6443}, []uint16{6443}
-		r.wantGates(r.node.gates(), "web", "host port 80", "host port 443")
+		r.wantEntrances(r.node.entrances(), "web", "host port 80", "host port 443")
 
 		pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{{HostPort: 443}}}}}}
-		r.wantGates(r.node.Before(pod, r.services), "host port 443")
+		r.wantEntrances(r.node.Before(pod, r.services), "host port 443")
 		r.services[0].Local = true
-		r.wantGates(r.node.Before(&corev1.Pod{}, r.services), "web")
+		r.wantEntrances(r.node.Before(&corev1.Pod{}, r.services), "web")
 	})
 }
 
@@ -43,11 +43,11 @@ func TestServicesThatCannotBeListed(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.arrivals(busy, 0, 10, 0)
 		r.services, r.servicesErr = nil, kube.ErrNotListed
-		if answers := r.drain(r.budget(5, false)); len(answers) != 1 || answers[0].Text != "the list of Services" {
+		if answers := r.drain(r.deadlines(5, false)); len(answers) != 1 || answers[0].Text != "the list of Services" {
 			r.t.Errorf("%+v", answers)
 		}
 		r.servicesErr = errors.New("away")
-		r.drain(r.budget(600, false))
+		r.drain(r.deadlines(600, false))
 		if len(r.watches) != 1 || r.watches[0].Side != conntrack.Translated || time.Now().Before(r.at(15)) {
 			r.t.Errorf("watched %+v for %s", r.watches, time.Since(r.began))
 		}
@@ -70,10 +70,10 @@ func TestWhatCloseMayCut(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, func(r *rig) {
 				r.arrivals(busy, 0, 0, c.busyUntil)
-				budget := r.budget(60, c.forced)
-				r.drain(budget)
+				deadlines := r.deadlines(60, c.forced)
+				r.drain(deadlines)
 				lulls := len(r.closes)
-				answer := r.node.Close(r.t.Context(), budget)
+				answer := r.node.Close(r.t.Context(), deadlines)
 				want := step.Done("closed 2 idle, 0 between requests, 0 in use")
 				if !c.forced {
 					want.Text = "nothing is reset in a requested drain"
@@ -101,7 +101,7 @@ func TestLullsAreUsedWhereQuietIsNeverProved(t *testing.T) {
 	for _, forced := range []bool{true, false} {
 		scenario(t, func(r *rig) {
 			r.arrivals(0, 0, -300, 600)
-			r.drain(r.budget(115, forced))
+			r.drain(r.deadlines(115, forced))
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			if searched, followed := slices.Contains(r.closes, conntrack.FlowsInLull), r.watches[0].Pool != nil; searched != forced || followed != forced {
@@ -114,11 +114,11 @@ func TestLullsAreUsedWhereQuietIsNeverProved(t *testing.T) {
 func TestCloseFailsOnlyWhereThereIsAnEntrance(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.closeErr = errors.New("denied")
-		if answer := r.node.Close(r.t.Context(), r.budget(60, true)); answer.State != step.StateFailed {
+		if answer := r.node.Close(r.t.Context(), r.deadlines(60, true)); answer.State != step.StateFailed {
 			r.t.Errorf("%+v", answer)
 		}
 		r.staying = []uint16{webPort}
-		if answer := r.node.Close(r.t.Context(), r.budget(60, true)); answer.State != step.StateDone {
+		if answer := r.node.Close(r.t.Context(), r.deadlines(60, true)); answer.State != step.StateDone {
 			r.t.Errorf("%+v", answer)
 		}
 	})
@@ -133,12 +133,12 @@ func (r *rig) addServices(n int) {
 func TestThousandsOfServicesMakeAShortLineAndCheapWakes(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.addServices(5000)
-		budget := r.budget(1, false)
-		answers := r.drain(budget)
+		deadlines := r.deadlines(1, false)
+		answers := r.drain(deadlines)
 		if last := answers[len(answers)-1]; !strings.HasSuffix(last.Text, "; and 4997 more") || len(last.Text+last.Detail) > 600 {
 			r.t.Errorf("%+v", last)
 		}
-		if allocations := testing.AllocsPerRun(10, func() { r.node.Drain(r.t.Context(), budget) }); allocations > 10 {
+		if allocations := testing.AllocsPerRun(10, func() { r.node.Drain(r.t.Context(), deadlines) }); allocations > 10 {
 			r.t.Errorf("a wake between two readings makes %g allocations", allocations)
 		}
 	})
@@ -150,13 +150,13 @@ func BenchmarkDrainWith5000Services(b *testing.B) {
 	b.Run("after a reading", func(b *testing.B) {
 		b.ReportAllocs()
 		for b.Loop() {
-			r.node.judgeAll(b.Context(), r.budget(600, false))
+			r.node.judgeAll(b.Context(), r.deadlines(600, false))
 		}
 	})
 	b.Run("any other wake", func(b *testing.B) {
 		b.ReportAllocs()
 		for b.Loop() {
-			r.node.Drain(b.Context(), r.budget(600, false))
+			r.node.Drain(b.Context(), r.deadlines(600, false))
 		}
 	})
 }
@@ -165,7 +165,7 @@ func TestTrafficThatGoesOnHasTheRemovalCheckedAgain(t *testing.T) {
 	for lag, want := range map[float64]uint16{10: 0, 60: webPort} {
 		scenario(t, func(r *rig) {
 			r.arrivals(busy, 0, lag, 0)
-			if r.drain(r.budget(600, false)); r.rechecked != want {
+			if r.drain(r.deadlines(600, false)); r.rechecked != want {
 				r.t.Errorf("with a lag of %gs, port %d was checked again, want %d", lag, r.rechecked, want)
 			}
 		})
@@ -177,9 +177,9 @@ func TestTheSearchForLullsLeavesTheLastStepItsTime(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.scanCosts = 3 * time.Second
 		r.arrivals(busy, 0, 0, 600)
-		budget := r.budget(60, true)
-		r.drain(budget)
-		if late := time.Since(budget.CloseBy()); late > 100*time.Millisecond {
+		deadlines := r.deadlines(60, true)
+		r.drain(deadlines)
+		if late := time.Since(deadlines.CloseBy()); late > 100*time.Millisecond {
 			r.t.Errorf("the step ended %s late", late)
 		}
 	})

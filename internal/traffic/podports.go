@@ -55,9 +55,9 @@ func (p *podPorts) learn(pods []*corev1.Pod, services kubeproxy.Services) []uint
 	return slices.Sorted(maps.Keys(p.ports))
 }
 
-// podGates returns the gates of the ports that only the pods name. Traffic from inside the cluster
+// podEntrances returns the entrances of the ports that only the pods name. Traffic from inside the cluster
 // does not count there: it follows no balancer, so nothing that the node does would end it.
-func (n *Node) podGates(named []uint16) (gates []Gate) {
+func (n *Node) podEntrances(named []uint16) (entrances []Entrance) {
 	pods, _ := n.Pods() // Drain and Ledger see to the error
 	services, _ := n.Services()
 	ports := withoutServicePorts(n.podPorts.learn(pods, services), services)
@@ -67,19 +67,19 @@ func (n *Node) podGates(named []uint16) (gates []Gate) {
 		if slices.Contains(named, number) {
 			continue
 		}
-		port, gate := n.podPorts.ports[number], n.gateOf(kubeproxy.HostPort(number))
-		gate.podPort, gate.Flows, gate.IgnoreFrom = &port, slices.Clone(port.Flows), n.podPorts.addrs
-		for i := range gate.Flows {
-			gate.Flows[i].Insiders = n.Cluster.Networks()
+		port, entrance := n.podPorts.ports[number], n.entranceOf(kubeproxy.HostPort(number))
+		entrance.podPort, entrance.Flows, entrance.IgnoreFrom = &port, slices.Clone(port.Flows), n.podPorts.addrs
+		for i := range entrance.Flows {
+			entrance.Flows[i].Insiders = n.Cluster.Networks()
 		}
-		gates = append(gates, gate)
+		entrances = append(entrances, entrance)
 	}
-	return gates
+	return entrances
 }
 
 // isUnused reports a port that only a pod names, and that is seen to have no client outside the cluster.
-func (e evidence) isUnused(gate Gate) bool {
-	if gate.podPort == nil || !gate.podPort.ForMetrics && (e.unread || e.bypassed && gate.podPort.Mapped) {
+func (e evidence) isUnused(entrance Entrance) bool {
+	if entrance.podPort == nil || !entrance.podPort.ForMetrics && (e.unread || e.bypassed && entrance.podPort.Mapped) {
 		return false
 	}
 	return e.InUse+e.Idle == 0 && e.LastArrival.IsZero() && e.LastPayload.IsZero() && e.Checks < checksOfABalancer

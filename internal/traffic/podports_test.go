@@ -23,11 +23,11 @@ func TestAPodsPortLeadsOnlyToThatPod(t *testing.T) {
 		served.Labels = map[string]string{"app": "dns"}
 		dns := []*kubeproxy.Service{{Selector: served.Labels, TargetPorts: []uint16{53}}}
 		r.pods, r.services = []*corev1.Pod{edge, served, other}, dns
-		r.wantGates(r.node.Before(edge, nil), "host port 80")
-		r.wantGates(r.node.Before(served, dns), "host port 53")
-		r.wantGates(r.node.Before(other, nil))
+		r.wantEntrances(r.node.Before(edge, nil), "host port 80")
+		r.wantEntrances(r.node.Before(served, dns), "host port 53")
+		r.wantEntrances(r.node.Before(other, nil))
 		r.pods = nil
-		r.wantGates(r.node.gates(), "host port 53", "host port 80")
+		r.wantEntrances(r.node.entrances(), "host port 53", "host port 80")
 	})
 }
 

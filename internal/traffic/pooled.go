@@ -7,13 +7,13 @@ import (
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 )
 
-// ClosePooled has the gate's kept-alive connections closed between two requests, from the given
-// time until ctx ends. The gate must go on being judged, as the readings find the connections.
-func (w *Watcher) ClosePooled(ctx context.Context, gate Gate, from time.Time) *conntrack.Pool {
+// ClosePooled has the entrance's kept-alive connections closed between two requests, from the given
+// time until ctx ends. The entrance must go on being judged, as the readings find the connections.
+func (w *Watcher) ClosePooled(ctx context.Context, entrance Entrance, from time.Time) *conntrack.Pool {
 	pool := w.poolCloser.Open(ctx, from)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if entry := w.gates[gate.Name]; entry != nil {
+	if entry := w.entrances[entrance.Name]; entry != nil {
 		entry.pool = pool
 	}
 	return pool

@@ -57,7 +57,7 @@ func newRig(ctx context.Context) *rig {
 	r := &rig{began: time.Now(), removedAt: time.Now(), services: kubeproxy.Services{service("web", webPort)}}
 	r.table = func(conntrack.Watch) conntrack.Summary { return conntrack.Summary{} }
 	notes := &step.Notes{Log: slog.New(slog.DiscardHandler)}
-	watcher := Watch(ctx, Options{
+	watcher := NewWatcher(ctx, Options{
 		Meter: r, QuietFloor: floor, Notes: notes, Changed: func() {},
 		Pacer:          conntrack.NewPacer(r.processorTime),
 		CheckDataPlane: func(context.Context) error { return r.dataPlaneErr },
@@ -149,14 +149,14 @@ func (r *rig) arrivals(gap, pause time.Duration, last, busyUntil float64) {
 	}
 }
 
-func (r *rig) budget(seconds float64, forced bool) step.Deadlines {
+func (r *rig) deadlines(seconds float64, forced bool) step.Deadlines {
 	return step.Deadlines{Start: r.began, Deadline: r.at(seconds), Forced: forced}
 }
 
 // drain runs the step until it is done or out of time, and returns each answer that had a new text.
-func (r *rig) drain(budget step.Deadlines) (answers []step.Answer) {
+func (r *rig) drain(deadlines step.Deadlines) (answers []step.Answer) {
 	for {
-		answer := r.node.Drain(r.t.Context(), budget)
+		answer := r.node.Drain(r.t.Context(), deadlines)
 		if strings.HasSuffix(answer.Detail, ": ") {
 			r.t.Errorf("the detail %q says nothing", answer.Detail)
 		}
@@ -164,7 +164,7 @@ func (r *rig) drain(budget step.Deadlines) (answers []step.Answer) {
 			answers = append(answers, answer)
 		}
 		synctest.Wait()
-		if !answer.IsWaiting() || step.Passed(budget.CloseBy()) {
+		if !answer.IsWaiting() || step.Passed(deadlines.CloseBy()) {
 			return answers
 		}
 		time.Sleep(50 * time.Millisecond)
@@ -175,7 +175,7 @@ func (r *rig) drain(budget step.Deadlines) (answers []step.Answer) {
 // wantDrainedAt allows for the one reading that confirms.
 func (r *rig) wantDrainedAt(seconds float64) []step.Answer {
 	r.t.Helper()
-	answers := r.drain(r.budget(600, false))
+	answers := r.drain(r.deadlines(600, false))
 	if took := time.Since(r.began).Seconds(); took < seconds+0.25 || took > seconds+0.5 {
 		r.t.Errorf("drained after %gs, want %gs and one more reading: %+v", took, seconds, answers)
 	}

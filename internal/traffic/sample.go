@@ -11,7 +11,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
-// Sample is a gate's traffic now, and what it would mean for a removal made now.
+// Sample is an entrance's traffic now, and what it would mean for a removal made now.
 type Sample struct {
 	PerSecond   float64
 	InUse, Idle int
@@ -28,47 +28,47 @@ type Sample struct {
 // clusterPatience is how long a plan waits to know which clients are inside the cluster.
 const clusterPatience = 5 * time.Second
 
-// Gates returns the node's entrances that leave service.
-func (n *Node) Gates() []Gate {
-	if slices.ContainsFunc(n.gates(), func(gate Gate) bool { return gate.podPort != nil }) {
+// Entrances returns the node's entrances that leave service.
+func (n *Node) Entrances() []Entrance {
+	if slices.ContainsFunc(n.entrances(), func(entrance Entrance) bool { return entrance.podPort != nil }) {
 		select {
 		case <-n.Cluster.Learn():
 		case <-time.After(clusterPatience):
 		}
 	}
-	return n.gates()
+	return n.entrances()
 }
 
-// Sample reads the table once, and returns the gates by name. blind says why the table proves
+// Sample reads the table once, and returns the entrances by name. blind says why the table proves
 // nothing. The samples then hold all the same, and take the whole settle time.
-func (w *Watcher) Sample(ctx context.Context, gates []Gate) (samples map[string]Sample, blind error) {
+func (w *Watcher) Sample(ctx context.Context, entrances []Entrance) (samples map[string]Sample, blind error) {
 	now := time.Now()
-	summaries, blind := w.readOnce(ctx, watchesOf(gates))
+	summaries, blind := w.readOnce(ctx, watchesOf(entrances))
 	var unseen []string
-	samples = make(map[string]Sample, len(gates))
-	for _, gate := range gates {
-		seen := evidence{Summary: merge(summaries[:len(gate.Flows)]), at: now}
+	samples = make(map[string]Sample, len(entrances))
+	for _, entrance := range entrances {
+		seen := evidence{Summary: merge(summaries[:len(entrance.Flows)]), at: now}
 		if blind != nil {
 			seen.blindness = blindness{why: blind.Error(), unread: errors.Is(blind, errUnread), bypassed: true}
 		} else if seen.Hidden {
-			seen.blindness, unseen = hidden, append(unseen, gate.Name)
+			seen.blindness, unseen = hidden, append(unseen, entrance.Name)
 		}
-		summaries = summaries[len(gate.Flows):]
-		if seen.isUnused(gate) {
-			samples[gate.Name] = Sample{Unused: true}
+		summaries = summaries[len(entrance.Flows):]
+		if seen.isUnused(entrance) {
+			samples[entrance.Name] = Sample{Unused: true}
 			continue
 		}
-		gate.RemovedAt = now
+		entrance.RemovedAt = now
 		sample := Sample{
 			InUse: seen.InUse, Idle: seen.Idle, Lasting: max(seen.InUse-seen.Arrivals, 0),
-			Quiet: quietAt(gate, seen, w.options.QuietFloor).Sub(now), Unproven: seen.blind() || seen.UsualGap == 0,
+			Quiet: quietAt(entrance, seen, w.options.QuietFloor).Sub(now), Unproven: seen.blind() || seen.UsualGap == 0,
 		}
 		if seen.UsualGap > 0 && seen.Arrivals > 0 {
 			// The usual gap ends with the last arrival, so the silence since then is added.
 			span := time.Duration(seen.Arrivals)*seen.UsualGap + max(now.Sub(seen.LastArrival), 0)
 			sample.PerSecond = float64(seen.Arrivals) / span.Seconds()
 		}
-		samples[gate.Name] = sample
+		samples[entrance.Name] = sample
 	}
 	if len(unseen) > 0 {
 		blind = fmt.Errorf("%s: %s", step.List(unseen), hidden.why)

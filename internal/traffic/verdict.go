@@ -30,9 +30,9 @@ const (
 // busyGap is shorter than the gaps that a few scrapers leave between them.
 const busyGap = 3 * time.Second
 
-// Gate is an entrance, and what is known of its removal.
-type Gate struct {
-	// Name is shown to people, and tells gates apart.
+// Entrance is an entrance, and what is known of its removal.
+type Entrance struct {
+	// Name is shown to people, and tells entrances apart.
 	Name  string
 	Flows []conntrack.Watch
 	// RemovedAt is when the balancers let go of it. Zero means that they have not.
@@ -58,9 +58,9 @@ type Gate struct {
 	closed    *conntrack.Closed
 }
 
-func (g Gate) settledAt() time.Time { return g.RemovedAt.Add(g.Settle) }
+func (g Entrance) settledAt() time.Time { return g.RemovedAt.Add(g.Settle) }
 
-// Verdict is what the readings say of a gate.
+// Verdict is what the readings say of an entrance.
 type Verdict struct {
 	// QuietSince is when it was proved that nothing new arrives. Zero means not yet.
 	QuietSince time.Time
@@ -71,12 +71,12 @@ type Verdict struct {
 	Ongoing int
 	// Busy means that new connections are arriving faster than any poll's.
 	Busy bool
-	// Read means that a reading has included the gate.
+	// Read means that a reading has included the entrance.
 	Read bool
 	// Late counts the arrivals after the settle time, if they are more than a sparse poll. LateFrom sent the newest.
 	Late     int
 	LateFrom netip.Addr
-	// Unseen says why the table may not show the gate's traffic, and completes "as ...".
+	// Unseen says why the table may not show the entrance's traffic, and completes "as ...".
 	Unseen, UnseenFix string
 	// LastUsed is the latest arrival or payload. Zero means that none was seen.
 	LastUsed time.Time
@@ -92,25 +92,25 @@ func (v Verdict) Traffic() ledger.Traffic {
 	return ledger.Traffic{Quiet: !v.QuietSince.IsZero(), Late: v.Late, LateFrom: v.LateFrom, Cut: v.InUse, Unseen: v.Unseen, UnseenFix: v.UnseenFix}
 }
 
-// reopened keeps what holds whenever the gate was removed.
+// reopened keeps what holds whenever the entrance was removed.
 func (v Verdict) reopened() Verdict {
 	v.QuietSince, v.Drained, v.Late, v.LateFrom, v.Waiting, v.Detail = time.Time{}, false, 0, netip.Addr{}, "new connections to stop", ""
 	return v
 }
 
-// QuietFor reports whether the gate has drained, or has had only old connections for so long.
+// QuietFor reports whether the entrance has drained, or has had only old connections for so long.
 func (v Verdict) QuietFor(streamGrace time.Duration) bool {
 	return v.Drained || !v.QuietSince.IsZero() && step.Passed(v.QuietSince.Add(streamGrace))
 }
 
-// evidence is one reading of one gate.
+// evidence is one reading of one entrance.
 type evidence struct {
 	conntrack.Summary
 	at time.Time
 	blindness
 }
 
-// blindness is why the table may not show a gate's traffic, so that silence proves nothing.
+// blindness is why the table may not show an entrance's traffic, so that silence proves nothing.
 type blindness struct {
 	why, fix string
 	// unread means that there is no table, and bypassed that the data plane may not use it.
@@ -119,42 +119,44 @@ type blindness struct {
 
 func (b blindness) blind() bool { return b.why != "" }
 
-// quietAt returns when the gate counts as quiet if nothing more arrives.
-func quietAt(gate Gate, seen evidence, floor time.Duration) time.Time {
-	if !seen.blind() && seen.LastArrival.Before(gate.DrainedAt) {
-		return gate.RemovedAt
+// quietAt returns when the entrance counts as quiet if nothing more arrives.
+func quietAt(entrance Entrance, seen evidence, floor time.Duration) time.Time {
+	if !seen.blind() && seen.LastArrival.Before(entrance.DrainedAt) {
+		return entrance.RemovedAt
 	}
-	limit := later(gate.settledAt(), steadyUntil(gate, seen, floor))
+	limit := later(entrance.settledAt(), steadyUntil(entrance, seen, floor))
 	if seen.blind() || seen.UsualGap == 0 {
 		return limit
 	}
 	// A silence that began before the removal was not caused by it, and traffic may resume.
-	pause := max(seen.UsualPause, gate.RemovedAt.Sub(seen.LastArrival))
+	pause := max(seen.UsualPause, entrance.RemovedAt.Sub(seen.LastArrival))
 	window := max(gapsOfProof*seen.UsualGap, 2*pause, floor)
-	if at := later(seen.LastArrival, gate.RemovedAt).Add(window); at.Before(limit) {
+	if at := later(seen.LastArrival, entrance.RemovedAt).Add(window); at.Before(limit) {
 		return at
 	}
 	return limit
 }
 
-// steadyUntil is how long steady arrivals hold a gate, even past its settle time. Those that have
+// steadyUntil is how long steady arrivals hold an entrance, even past its settle time. Those that have
 // come after it need the full proof. Those that went on for much of it get a look at whether they do.
-func steadyUntil(gate Gate, seen evidence, floor time.Duration) time.Time {
+func steadyUntil(entrance Entrance, seen evidence, floor time.Duration) time.Time {
 	switch {
-	case seen.LastSteady.IsZero(), seen.LastArrival.Before(gate.RemovedAt.Add(gate.Settle / 3)):
+	case seen.LastSteady.IsZero(), seen.LastArrival.Before(entrance.RemovedAt.Add(entrance.Settle / 3)):
 		return time.Time{}
-	case seen.isLate(gate):
+	case seen.isLate(entrance):
 		return seen.LastSteady.Add(max(min(max(gapsOfProof*seen.UsualGap, 2*seen.UsualPause), longestProof), floor))
 	}
 	return seen.LastSteady.Add(max(min(max(gapsOfLook*seen.UsualGap, 2*seen.UsualPause), longestLook), floor))
 }
 
 // isLate reports whether more than a sparse poll has arrived after the settle time.
-func (e evidence) isLate(gate Gate) bool { return e.Late > 0 && e.LastSteady.After(gate.settledAt()) }
+func (e evidence) isLate(entrance Entrance) bool {
+	return e.Late > 0 && e.LastSteady.After(entrance.settledAt())
+}
 
 // judge needs the last verdict because a dump is not atomic, and one alone can miss a flow.
-func judge(gate Gate, seen evidence, floor time.Duration, last Verdict) Verdict {
-	if seen.isUnused(gate) {
+func judge(entrance Entrance, seen evidence, floor time.Duration, last Verdict) Verdict {
+	if seen.isUnused(entrance) {
 		if !last.unused {
 			return Verdict{Read: true, QuietSince: seen.at, unused: true}
 		}
@@ -163,17 +165,17 @@ func judge(gate Gate, seen evidence, floor time.Duration, last Verdict) Verdict 
 	verdict := Verdict{Read: true, InUse: seen.InUse, Ongoing: seen.Ongoing, Unseen: seen.why, UnseenFix: seen.fix, LastUsed: later(seen.LastArrival, seen.LastPayload)}
 	verdict.Busy = seen.UsualGap > 0 && seen.UsualGap < busyGap && seen.at.Sub(seen.LastArrival) < 2*busyGap
 	inUse := fmt.Sprintf("%d in use", seen.InUse)
-	if gate.RemovedAt.IsZero() {
+	if entrance.RemovedAt.IsZero() {
 		verdict.Waiting, verdict.Detail = "its removal from the balancers", inUse
 		return verdict
 	}
-	if seen.isLate(gate) {
+	if seen.isLate(entrance) {
 		verdict.Late, verdict.LateFrom = seen.Late, seen.SteadyFrom
 	}
-	if quiet := quietAt(gate, seen, floor); seen.at.Before(quiet) {
+	if quiet := quietAt(entrance, seen, floor); seen.at.Before(quiet) {
 		verdict.Waiting = "new connections to stop"
 		if seen.blind() || seen.UsualGap == 0 {
-			verdict.Waiting = fmt.Sprintf("the balancers' settle time of %s, as no traffic is seen to judge by", gate.Settle)
+			verdict.Waiting = fmt.Sprintf("the balancers' settle time of %s, as no traffic is seen to judge by", entrance.Settle)
 		}
 		verdict.Detail = fmt.Sprintf("%s, quiet in %s", inUse, quiet.Sub(seen.at).Round(time.Second))
 		if verdict.Late > 0 {
@@ -196,7 +198,7 @@ func judge(gate Gate, seen evidence, floor time.Duration, last Verdict) Verdict 
 	return verdict
 }
 
-// merge adds up the addresses of one gate. It takes the busiest one's rate, which errs on the slow side.
+// merge adds up the addresses of one entrance. It takes the busiest one's rate, which errs on the slow side.
 func merge(summaries []conntrack.Summary) conntrack.Summary {
 	var sum conntrack.Summary
 	for _, s := range summaries {

@@ -46,7 +46,7 @@ func TestNothingDrainsBeforeItsRemoval(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.arrivals(busy, 0, 300, 0)
 		r.removedAt = time.Time{}
-		if answers := r.drain(r.budget(303, false)); answers[len(answers)-1].Text != "web (its removal from the balancers)" {
+		if answers := r.drain(r.deadlines(303, false)); answers[len(answers)-1].Text != "web (its removal from the balancers)" {
 			r.t.Errorf("%+v", answers)
 		}
 		r.removedAt = time.Now()
@@ -72,7 +72,7 @@ func TestOneEmptyReadingIsNotBelieved(t *testing.T) {
 			s.InUse *= r.reads % 2
 			return s
 		}
-		answers := r.drain(r.budget(600, false))
+		answers := r.drain(r.deadlines(600, false))
 		if !time.Now().After(r.at(29.5)) {
 			r.t.Errorf("drained after %s: %+v", time.Since(r.began), answers)
 		}
@@ -120,13 +120,13 @@ func TestABlindTableIsWaitedOutAndReported(t *testing.T) {
 func TestReadingsThatHangEndNearTheSettleTimeAndBlockNoClose(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.readTakes = time.Hour
-		r.drain(r.budget(5, false))
+		r.drain(r.deadlines(5, false))
 		ctx, cancel := context.WithTimeout(r.t.Context(), time.Second)
 		defer cancel()
-		if answer := r.node.Close(ctx, r.budget(600, true)); time.Now().After(r.at(6)) {
+		if answer := r.node.Close(ctx, r.deadlines(600, true)); time.Now().After(r.at(6)) {
 			r.t.Errorf("%+v after %s", answer, time.Since(r.began))
 		}
-		r.drain(r.budget(600, false))
+		r.drain(r.deadlines(600, false))
 		if took := time.Since(r.began); took < settle || took > settle+time.Minute {
 			r.t.Errorf("drained after %s", took)
 		}
@@ -136,11 +136,11 @@ func TestReadingsThatHangEndNearTheSettleTimeAndBlockNoClose(t *testing.T) {
 func TestTrafficThatGoesOnHoldsTheNodeAndIsNamed(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.arrivals(busy, 0, 1000, 0)
-		answers := r.drain(r.budget(300, true))
+		answers := r.drain(r.deadlines(300, true))
 		if last := answers[len(answers)-1]; last.Text != "web (new connections from 192.0.2.7 to stop)" {
 			r.t.Errorf("%+v", last)
 		}
-		r.node.Close(r.t.Context(), r.budget(300, true))
+		r.node.Close(r.t.Context(), r.deadlines(300, true))
 		r.wantNote("web still gets connections from 192.0.2.7")
 		if text := r.wantLedger(ledger.StillArriving); !strings.Contains(text, "177") || !strings.Contains(text, "192.0.2.7") {
 			r.t.Error(text)
@@ -203,7 +203,7 @@ func TestTheTableIsReadOnlyWhileSomebodyAsks(t *testing.T) {
 		gone := []netip.Addr{netip.MustParseAddr("10.0.0.7")}
 		r.node.Watcher.MarkGone(gone)
 		time.Sleep(time.Minute)
-		r.node.Watcher.Judge(Gate{Name: "once"})
+		r.node.Watcher.Judge(Entrance{Name: "once"})
 		time.Sleep(time.Hour)
 		synctest.Wait()
 		if want := int(forgetAfter/shortestInterval) + 1; r.reads != want || !slices.Equal(r.gone, gone) {
@@ -214,17 +214,17 @@ func TestTheTableIsReadOnlyWhileSomebodyAsks(t *testing.T) {
 
 func TestAnEarlierDrainStandsUntilSomethingArrives(t *testing.T) {
 	removed := time.Now()
-	gate := Gate{RemovedAt: removed, Settle: 2 * time.Minute, DrainedAt: removed.Add(-time.Minute)}
+	entrance := Entrance{RemovedAt: removed, Settle: 2 * time.Minute, DrainedAt: removed.Add(-time.Minute)}
 	since := conntrack.Summary{LastArrival: removed, UsualGap: time.Second}
 	for name, c := range map[string]struct {
 		seen evidence
 		want time.Duration
 	}{
 		"silent":       {evidence{}, 0},
-		"blind":        {evidence{blindness: blindness{why: "denied"}}, gate.Settle},
+		"blind":        {evidence{blindness: blindness{why: "denied"}}, entrance.Settle},
 		"in use again": {evidence{Summary: since}, 20 * time.Second},
 	} {
-		if got := quietAt(gate, c.seen, 5*time.Second).Sub(removed); got != c.want {
+		if got := quietAt(entrance, c.seen, 5*time.Second).Sub(removed); got != c.want {
 			t.Errorf("%s: quiet after %s, want %s", name, got, c.want)
 		}
 	}

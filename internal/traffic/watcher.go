@@ -21,7 +21,7 @@ import (
 const (
 	// shortestInterval separates readings of a small table. The Pacer separates those of a large one.
 	shortestInterval = 250 * time.Millisecond
-	// forgetAfter drops a gate that nobody asks about any more.
+	// forgetAfter drops an entrance that nobody asks about any more.
 	forgetAfter = 30 * time.Second
 	readTimeout = 20 * time.Second
 )
@@ -46,7 +46,7 @@ type Options struct {
 	Changed func()
 }
 
-// Watcher reads the table for as long as anybody asks about a gate, once for all of them.
+// Watcher reads the table for as long as anybody asks about an entrance, once for all of them.
 type Watcher struct {
 	options Options
 	asked   step.Signal
@@ -60,25 +60,25 @@ type Watcher struct {
 	dataPlaneDue step.Pace
 	clock        clockWatch
 
-	mu    sync.Mutex
-	gates map[string]*watched
-	gone  []netip.Addr
+	mu        sync.Mutex
+	entrances map[string]*watched
+	gone      []netip.Addr
 }
 
 type watched struct {
-	gate    Gate
-	verdict Verdict
-	askedAt time.Time
-	hasLate bool
-	pool    *conntrack.Pool
+	entrance Entrance
+	verdict  Verdict
+	askedAt  time.Time
+	hasLate  bool
+	pool     *conntrack.Pool
 }
 
-// Watch starts a Watcher that runs until ctx ends.
-func Watch(ctx context.Context, options Options) *Watcher {
+// NewWatcher starts a Watcher that runs until ctx ends.
+func NewWatcher(ctx context.Context, options Options) *Watcher {
 	if options.Pacer == nil {
 		options.Pacer = conntrack.NewPacer(conntrack.ThreadTime)
 	}
-	w := &Watcher{options: options, meterTurn: semaphore.NewWeighted(1), gates: map[string]*watched{}, dataPlaneErr: errNotChecked}
+	w := &Watcher{options: options, meterTurn: semaphore.NewWeighted(1), entrances: map[string]*watched{}, dataPlaneErr: errNotChecked}
 	w.poolCloser, w.clock.setBy = conntrack.NewPoolCloser(options.Pacer), wallGain
 	go w.run(ctx)
 	return w
@@ -86,47 +86,47 @@ func Watch(ctx context.Context, options Options) *Watcher {
 
 var errNotChecked = errors.New("the data plane was not checked")
 
-// Judge returns the verdict of the latest reading, and has the gate included in the next ones.
-func (w *Watcher) Judge(gate Gate) Verdict {
+// Judge returns the verdict of the latest reading, and has the entrance included in the next ones.
+func (w *Watcher) Judge(entrance Entrance) Verdict {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	entry := w.gates[gate.Name]
+	entry := w.entrances[entrance.Name]
 	if entry == nil {
 		entry = &watched{verdict: Verdict{Waiting: "a first reading"}}
-		w.gates[gate.Name] = entry
+		w.entrances[entrance.Name] = entry
 		w.asked.Wake()
-	} else if !sameRemoval(entry.gate, gate) {
+	} else if !sameRemoval(entry.entrance, entrance) {
 		entry.verdict = entry.verdict.reopened()
 	}
-	gate.keepUntil = later(gate.keepUntil, entry.gate.keepUntil)
-	entry.gate, entry.askedAt = gate, time.Now()
+	entrance.keepUntil = later(entrance.keepUntil, entry.entrance.keepUntil)
+	entry.entrance, entry.askedAt = entrance, time.Now()
 	return entry.verdict
 }
 
 // latest is Judge without asking for more readings.
-func (w *Watcher) latest(gate Gate) Verdict {
+func (w *Watcher) latest(entrance Entrance) Verdict {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	switch entry := w.gates[gate.Name]; {
+	switch entry := w.entrances[entrance.Name]; {
 	case entry == nil:
 		return Verdict{}
-	case !sameRemoval(entry.gate, gate):
+	case !sameRemoval(entry.entrance, entrance):
 		return entry.verdict.reopened()
 	default:
 		return entry.verdict
 	}
 }
 
-// release lets the gates be forgotten once nobody asks about them.
+// release lets the entrances be forgotten once nobody asks about them.
 func (w *Watcher) release() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, entry := range w.gates {
-		entry.gate.keepUntil = time.Time{}
+	for _, entry := range w.entrances {
+		entry.entrance.keepUntil = time.Time{}
 	}
 }
 
-func sameRemoval(a, b Gate) bool { return a.RemovedAt.Equal(b.RemovedAt) && a.Settle == b.Settle }
+func sameRemoval(a, b Entrance) bool { return a.RemovedAt.Equal(b.RemovedAt) && a.Settle == b.Settle }
 
 // MarkGone says that the pod with these addresses has ended, so its flows carry nothing any more.
 func (w *Watcher) MarkGone(addrs []netip.Addr) {
@@ -135,44 +135,44 @@ func (w *Watcher) MarkGone(addrs []netip.Addr) {
 	w.gone = append(w.gone, addrs...)
 }
 
-// Close ends flows of the gates, so that their clients reconnect now. It does not wait for a rest.
-func (w *Watcher) Close(ctx context.Context, gates []Gate, which conntrack.Selection) (closed conntrack.Closed, err error) {
-	if len(gates) > 0 {
-		w.options.Pacer.AtOnce(func() { closed, err = w.close(ctx, gates, which) })
+// Close ends flows of the entrances, so that their clients reconnect now. It does not wait for a rest.
+func (w *Watcher) Close(ctx context.Context, entrances []Entrance, which conntrack.Selection) (closed conntrack.Closed, err error) {
+	if len(entrances) > 0 {
+		w.options.Pacer.AtOnce(func() { closed, err = w.close(ctx, entrances, which) })
 	}
 	return closed, err
 }
 
 // closeInLulls is repeated, so it waits for its turn. It gives up if that has not come in time, but
 // finishes the resets that it has begun.
-func (w *Watcher) closeInLulls(ctx context.Context, gates []Gate, beginBy time.Time) (closed conntrack.Closed) {
+func (w *Watcher) closeInLulls(ctx context.Context, entrances []Entrance, beginBy time.Time) (closed conntrack.Closed) {
 	waiting, cancel := context.WithDeadline(ctx, beginBy)
 	defer cancel()
 	// The last step reports what is left.
-	_ = w.options.Pacer.InTurn(waiting, func() { closed, _ = w.close(ctx, gates, conntrack.FlowsInLull) })
+	_ = w.options.Pacer.InTurn(waiting, func() { closed, _ = w.close(ctx, entrances, conntrack.FlowsInLull) })
 	return closed
 }
 
-func (w *Watcher) close(ctx context.Context, gates []Gate, which conntrack.Selection) (conntrack.Closed, error) {
+func (w *Watcher) close(ctx context.Context, entrances []Entrance, which conntrack.Selection) (conntrack.Closed, error) {
 	if err := w.meterTurn.Acquire(ctx, 1); err != nil {
 		return conntrack.Closed{}, err
 	}
 	defer w.meterTurn.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	return w.options.Meter.Close(ctx, watchesOf(gates), which)
+	return w.options.Meter.Close(ctx, watchesOf(entrances), which)
 }
 
 func (w *Watcher) run(ctx context.Context) {
 	for {
 		asked := w.asked.Next()
-		if !w.hasGates() {
+		if !w.hasEntrances() {
 			if !step.Pause(ctx, asked, time.Hour) {
 				return
 			}
 			continue
 		}
-		// The gates are taken after the rest, in which they may have changed.
+		// The entrances are taken after the rest, in which they may have changed.
 		if w.options.Pacer.InTurn(ctx, func() { w.read(ctx, w.wanted()) }) != nil {
 			return
 		}
@@ -184,46 +184,46 @@ func (w *Watcher) run(ctx context.Context) {
 	}
 }
 
-func (w *Watcher) hasGates() bool {
+func (w *Watcher) hasEntrances() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	maps.DeleteFunc(w.gates, func(_ string, entry *watched) bool {
-		return time.Since(later(entry.askedAt, entry.gate.keepUntil)) > forgetAfter
+	maps.DeleteFunc(w.entrances, func(_ string, entry *watched) bool {
+		return time.Since(later(entry.askedAt, entry.entrance.keepUntil)) > forgetAfter
 	})
-	return len(w.gates) > 0
+	return len(w.entrances) > 0
 }
 
-func (w *Watcher) wanted() []Gate {
+func (w *Watcher) wanted() []Entrance {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	gates := make([]Gate, 0, len(w.gates))
-	for _, entry := range w.gates {
-		entry.gate.pool = entry.pool
-		gates = append(gates, entry.gate)
+	entrances := make([]Entrance, 0, len(w.entrances))
+	for _, entry := range w.entrances {
+		entry.entrance.pool = entry.pool
+		entrances = append(entrances, entry.entrance)
 	}
 	// The meter tells two watches of the same entrance apart by their order.
-	slices.SortFunc(gates, func(a, b Gate) int { return cmp.Compare(a.Name, b.Name) })
-	return gates
+	slices.SortFunc(entrances, func(a, b Entrance) int { return cmp.Compare(a.Name, b.Name) })
+	return entrances
 }
 
-func watchesOf(gates []Gate) []conntrack.Watch {
+func watchesOf(entrances []Entrance) []conntrack.Watch {
 	var watches []conntrack.Watch
 	now := time.Now()
-	for _, gate := range gates {
-		for _, watch := range gate.Flows {
-			if !gate.RemovedAt.IsZero() {
+	for _, entrance := range entrances {
+		for _, watch := range entrance.Flows {
+			if !entrance.RemovedAt.IsZero() {
 				// Counting from now gives the moment as the kernel will stamp it, even if the time has been set.
-				watch.SettledAt = now.Add(gate.settledAt().Sub(now))
+				watch.SettledAt = now.Add(entrance.settledAt().Sub(now))
 			}
-			watch.IgnoreFrom, watch.Checkers = gate.IgnoreFrom, gate.Checkers
-			watch.Pool, watch.Closed = gate.pool, gate.closed
+			watch.IgnoreFrom, watch.Checkers = entrance.IgnoreFrom, entrance.Checkers
+			watch.Pool, watch.Closed = entrance.pool, entrance.closed
 			watches = append(watches, watch)
 		}
 	}
 	return watches
 }
 
-func (w *Watcher) read(ctx context.Context, gates []Gate) {
+func (w *Watcher) read(ctx context.Context, entrances []Entrance) {
 	if w.meterTurn.Acquire(ctx, 1) != nil {
 		return
 	}
@@ -237,7 +237,7 @@ func (w *Watcher) read(ctx context.Context, gates []Gate) {
 	w.options.Meter.SetGone(slices.Clone(w.gone))
 	w.mu.Unlock()
 
-	began, watches := time.Now(), watchesOf(gates)
+	began, watches := time.Now(), watchesOf(entrances)
 	reading, err := w.options.Meter.Read(readCtx, watches)
 	if ctx.Err() != nil {
 		return
@@ -250,21 +250,21 @@ func (w *Watcher) read(ctx context.Context, gates []Gate) {
 	}
 	clockSet := w.clock.misleads()
 	all, noted := w.blindness(err, clockSet), false
-	for _, gate := range gates {
-		own := reading.Summaries[:len(gate.Flows)]
-		reading.Summaries = reading.Summaries[len(gate.Flows):]
+	for _, entrance := range entrances {
+		own := reading.Summaries[:len(entrance.Flows)]
+		reading.Summaries = reading.Summaries[len(entrance.Flows):]
 		seen := evidence{Summary: merge(own), at: began, blindness: all}
 		if clockSet {
 			seen.LastSteady = time.Time{}
 		}
-		if seen.blind() && !noted && !seen.isUnused(gate) {
+		if seen.blind() && !noted && !seen.isUnused(entrance) {
 			noted = true
 			w.options.Notes.Add(all.note())
 		} else if seen.Hidden && !seen.blind() {
 			seen.blindness = hidden
-			w.options.Notes.Add("waiting by the clock for " + gate.Name + ", as " + hidden.why)
+			w.options.Notes.Add("waiting by the clock for " + entrance.Name + ", as " + hidden.why)
 		}
-		w.record(gate, seen)
+		w.record(entrance, seen)
 	}
 }
 
@@ -273,7 +273,7 @@ var hidden = blindness{
 	fix: "have the data plane pass the pods' traffic through netfilter, with no NOTRACK rule (Cilium: bpf.hostLegacyRouting)",
 }
 
-// blindness says what keeps a reading from proving anything of any gate.
+// blindness says what keeps a reading from proving anything of any entrance.
 func (w *Watcher) blindness(readErr error, clockSet bool) (b blindness) {
 	switch {
 	case readErr != nil:
@@ -297,17 +297,17 @@ func (b blindness) note() string {
 	return "waiting by the clock, as " + b.why
 }
 
-func (w *Watcher) record(gate Gate, seen evidence) {
+func (w *Watcher) record(entrance Entrance, seen evidence) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	entry := w.gates[gate.Name]
-	if entry == nil || !sameRemoval(entry.gate, gate) {
+	entry := w.entrances[entrance.Name]
+	if entry == nil || !sameRemoval(entry.entrance, entrance) {
 		return
 	}
-	entry.verdict = judge(gate, seen, w.options.QuietFloor, entry.verdict)
+	entry.verdict = judge(entrance, seen, w.options.QuietFloor, entry.verdict)
 	if entry.verdict.Late > 0 && !entry.hasLate {
 		entry.hasLate = true
 		w.options.Notes.Add(fmt.Sprintf("%s still gets connections from %s, %s after its removal: waiting for them to stop",
-			gate.Name, entry.verdict.LateFrom, gate.Settle))
+			entrance.Name, entry.verdict.LateFrom, entrance.Settle))
 	}
 }

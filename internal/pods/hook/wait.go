@@ -63,7 +63,7 @@ func (h *Hooks) await(ctx context.Context, pod *corev1.Pod, began time.Time) err
 
 // judge says why the pod may stop, or returns nothing.
 func (w *wait) judge() (reason string) {
-	verdict := w.reader.Judge(traffic.Gate{
+	verdict := w.reader.Judge(traffic.Entrance{
 		Name:      "pod " + w.pod.Namespace + "/" + w.pod.Name,
 		Flows:     kubeproxy.PodFlows(w.pod, w.services),
 		RemovedAt: w.removedAt,
