@@ -22,7 +22,7 @@ const remindEvery = time.Minute
 
 type signalState struct {
 	once    sync.Once
-	board   *outcome.Board
+	board   *outcome.Store
 	webhook *webhook.Sender
 
 	// announced lasts from a drain's start to its end, so that a new deadline is no new start.
@@ -37,7 +37,7 @@ func (a *agent) signalling() *signalState {
 		// An earlier agent has announced the drain that this one resumes.
 		earlier := a.journal.Record().Drain
 		s.announced.Store(earlier != nil && !earlier.Ended && len(earlier.Notices) > 0 && earlier.Boot == a.boot)
-		s.board = outcome.NewBoard(a.Client, a.Namespace, a.Node, a.Log)
+		s.board = outcome.NewStore(a.Client, a.Namespace, a.Node, a.Log)
 		s.webhook = webhook.New(a.Config.Webhook, func(message webhook.Message, err error) {
 			s.failures.Add(metrics.SignalWebhook)
 			a.Log.Warn("the webhook was not delivered", "event", message.Event, "cause", err)
@@ -108,7 +108,7 @@ func (a *agent) signalEnded(ctx context.Context, drain api.Drain) {
 
 func (a *agent) postOutcome(ctx context.Context, drain api.Drain, tried func()) {
 	s := a.signalling()
-	if err := s.board.Post(ctx, outcome.Of(a.Node, drain), tried); err != nil && ctx.Err() == nil {
+	if err := s.board.Save(ctx, outcome.Of(a.Node, drain), tried); err != nil && ctx.Err() == nil {
 		s.failures.Add(metrics.SignalOutcome)
 		a.Log.Warn("the drain's outcome was not stored, so only this node's metrics show it", "cause", err)
 	}

@@ -10,7 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// mostListed is the most turns that a waiting node lists. Both they and those who wait grow with the cluster.
+// mostListed is the most turns that a waiting node lists. The turns and the waiting nodes both grow
+// with the cluster, so the cost of listing would grow with its square.
 const mostListed = 100
 
 // firstGuesses are more where no list follows to show the free turns.
@@ -21,31 +22,30 @@ func firstGuesses(limit int) int {
 	return guesses
 }
 
-// claimFromSample looks at a few turns. It keeps its eye on one until that has been renewed or has run out.
+// claimFromSample reads a few turns at random. It reads the same ones again until they have been
+// renewed or have expired, because it takes more than one reading to see that a holder has died.
 func (t *Taker) claimFromSample(ctx context.Context, limit int) (holders []string, err error) {
-	names := slices.Collect(maps.Keys(t.queue.seen))
+	names := slices.Collect(maps.Keys(t.queue.sampled))
 	for len(names) < guesses {
 		if name := numbered(rand.N(limit)); !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}
-	before := maps.Clone(t.queue.seen)
 	var leases []*coordinationv1.Lease
+	unrenewed := map[string]string{}
 	for _, name := range names {
-		switch lease, err := t.options.Leases.Get(ctx, t.options.Namespace, name); {
-		case err == nil:
-			leases = append(leases, lease)
-		case apierrors.IsNotFound(err):
-			delete(t.queue.seen, name)
-		default:
+		lease, err := t.options.Leases.Get(ctx, t.options.Namespace, name)
+		if apierrors.IsNotFound(err) {
+			continue
+		}
+		if err != nil {
 			return nil, err
 		}
-	}
-	holders, err = t.claimAmong(ctx, names, leases)
-	for name, earlier := range before {
-		if t.queue.seen[name].version != earlier.version {
-			delete(t.queue.seen, name)
+		leases = append(leases, lease)
+		if version, known := t.queue.sampled[name]; !known || version == lease.ResourceVersion {
+			unrenewed[name] = lease.ResourceVersion
 		}
 	}
-	return holders, err
+	t.queue.sampled = unrenewed
+	return t.claimAmong(ctx, names, leases)
 }

@@ -4,7 +4,6 @@ package turn
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"slices"
@@ -12,24 +11,14 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	coordinationv1 "k8s.io/api/coordination/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 )
 
-// Leases is a kube.Resource of them.
-type Leases interface {
-	Get(ctx context.Context, namespace, name string) (*coordinationv1.Lease, error)
-	List(ctx context.Context, q kube.Query) ([]*coordinationv1.Lease, error)
-	Create(ctx context.Context, namespace string, lease *coordinationv1.Lease) (*coordinationv1.Lease, error)
-	Update(ctx context.Context, namespace, name string, lease *coordinationv1.Lease) (*coordinationv1.Lease, error)
-	Delete(ctx context.Context, namespace, name string, options metav1.DeleteOptions) error
-}
-
 // Options are what a Taker works with.
 type Options struct {
-	Leases          Leases
+	Leases          kube.LeaseAPI
 	Namespace, Node string
 	CountNodes      func(context.Context) (int, error)
 	// Limit is how many of so many nodes may leave at once.
@@ -43,8 +32,9 @@ type Options struct {
 type Taker struct {
 	options Options
 	ctx     context.Context
+	leases  *kube.LeaseHolder
 
-	// busy guards the rest. It is no mutex, as a caller must be able to give up.
+	// busy guards the rest. It is a semaphore because a caller must be able to give up.
 	busy *semaphore.Weighted
 	held *coordinationv1.Lease
 	// stopRenewing is set while a turn is held.
@@ -57,12 +47,17 @@ type queue struct {
 	nodes   int
 	holders []string
 	nextAt  time.Time
-	seen    map[string]sighting
+	// sampled has the resource version of each Lease that claimFromSample is following.
+	sampled map[string]string
 }
 
 // New makes no call. A turn is renewed until it is passed on, or ctx ends.
 func New(ctx context.Context, options Options) *Taker {
-	return &Taker{options: options, ctx: ctx, busy: semaphore.NewWeighted(1)}
+	leases := &kube.LeaseHolder{
+		API: options.Leases, Namespace: options.Namespace, Identity: options.Node,
+		Duration: leaseDuration, MaxAge: leaseDuration + skew,
+	}
+	return &Taker{options: options, ctx: ctx, leases: leases, busy: semaphore.NewWeighted(1)}
 }
 
 // Take returns nothing once this node has a turn, and until then the nodes that have one.
@@ -91,16 +86,16 @@ func (t *Taker) look(ctx context.Context) (holders []string, err error) {
 	}
 	if t.queue.nodes == 0 {
 		// Most nodes leave alone, and need only this call.
-		if err := t.create(ctx, numbered(0)); !lost(err) {
+		if err := t.acquire(ctx, newLease(numbered(0))); !kube.LostRace(err) {
 			return nil, err
 		}
 		if t.queue.nodes, err = t.options.CountNodes(ctx); err != nil {
 			return nil, err
 		}
-		// A guess spares each of a crowd the list of all the others.
+		// When many nodes leave at once, a lucky guess saves each from listing the Leases of all the others.
 		if limit := t.options.Limit(t.queue.nodes); limit > manyTurns {
 			for range firstGuesses(limit) {
-				if err := t.create(ctx, numbered(rand.N(limit))); !lost(err) {
+				if err := t.acquire(ctx, newLease(numbered(rand.N(limit)))); !kube.LostRace(err) {
 					return nil, err
 				}
 			}
@@ -118,11 +113,11 @@ func (t *Taker) look(ctx context.Context) (holders []string, err error) {
 }
 
 const (
+	// manyTurns is the limit above which a node guesses at a free turn before it lists them.
 	manyTurns = 20
-	guesses   = 3
+	// guesses is how many turns a node tries to acquire in one look.
+	guesses = 3
 )
-
-func numbered(n int) string { return fmt.Sprint(namePrefix, n) }
 
 func (t *Taker) claimOneOf(ctx context.Context, names []string) (holders []string, err error) {
 	list, err := t.options.Leases.List(ctx, kube.Query{Namespace: t.options.Namespace, Labels: turnLabel})
@@ -136,8 +131,8 @@ func (t *Taker) claimOneOf(ctx context.Context, names []string) (holders []strin
 func (t *Taker) claimAmong(ctx context.Context, names []string, list []*coordinationv1.Lease) (holders []string, err error) {
 	leases := map[string]*coordinationv1.Lease{}
 	for _, lease := range list {
-		if holderOf(lease) == t.options.Node { // from before a restart
-			if err := t.update(ctx, lease); !lost(err) {
+		if t.leases.Holds(lease) { // from before a restart
+			if err := t.acquire(ctx, lease.ObjectMeta); !kube.LostRace(err) {
 				return nil, err
 			}
 		}
@@ -147,17 +142,17 @@ func (t *Taker) claimAmong(ctx context.Context, names []string, list []*coordina
 	tries := 0
 	for _, name := range names {
 		switch lease := leases[name]; {
-		case lease != nil && !t.queue.expired(lease):
-			holders = append(holders, holderOf(lease))
+		case lease != nil && !t.leases.Expired(lease):
+			holders = append(holders, kube.HolderOf(lease))
 			continue
 		case tries == guesses:
 			continue
 		case lease == nil:
-			err = t.create(ctx, name)
+			err = t.acquire(ctx, newLease(name))
 		default:
-			err = t.update(ctx, lease)
+			err = t.acquire(ctx, lease.ObjectMeta)
 		}
-		if tries++; !lost(err) {
+		if tries++; !kube.LostRace(err) {
 			return nil, err
 		}
 	}
@@ -180,8 +175,7 @@ func (t *Taker) Pass(ctx context.Context) {
 		return
 	}
 	t.stopRenewing()
-	onlyOurs := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &held.ResourceVersion}}
-	if err := t.options.Leases.Delete(ctx, held.Namespace, held.Name, onlyOurs); err != nil && !lost(err) {
+	if err := t.leases.Release(ctx, held); err != nil {
 		t.options.Log.Info("the next node gets its turn only when this one's has run out", "cause", err)
 	}
 }

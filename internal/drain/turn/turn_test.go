@@ -60,7 +60,7 @@ func (s *store) put(lease *coordinationv1.Lease) (*coordinationv1.Lease, error) 
 	lease = lease.DeepCopy()
 	lease.ResourceVersion = strconv.Itoa(s.version)
 	s.leases[lease.Name] = lease
-	if s.loseNextReplyOf == holderOf(lease) {
+	if s.loseNextReplyOf == kube.HolderOf(lease) {
 		s.loseNextReplyOf = "nobody"
 		return nil, errors.New("the reply was lost")
 	}
@@ -182,7 +182,7 @@ func TestWaitingNamesTheHolder(t *testing.T) {
 
 func TestDeadHoldersTurnRunsOut(t *testing.T) {
 	for name, c := range map[string]struct{ deadFor, least, most time.Duration }{
-		"just now": {0, lasts, lasts + 3*time.Second},
+		"just now": {0, leaseDuration, leaseDuration + 3*time.Second},
 		"long ago": {time.Hour, 0, time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -264,7 +264,7 @@ func TestWaitingInALargeClusterListsNothingAndOutlastsTheDead(t *testing.T) {
 		for _, crash := range crashes {
 			crash()
 		}
-		c.wantWait(waiter, lasts-renewEvery, lasts+10*time.Second)
+		c.wantWait(waiter, leaseDuration-renewEvery, leaseDuration+10*time.Second)
 		defer c.enter()()
 		if c.listed > 0 {
 			t.Errorf("%d Leases were listed", c.listed)

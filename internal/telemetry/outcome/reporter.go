@@ -15,139 +15,121 @@ import (
 )
 
 const (
-	// seats is how many agents report. If all did, a roll of the cluster would cost its size squared.
-	seats = 3
-	// renewEvery is a reporter's pace, and term is how long its seat lasts without.
-	renewEvery, term = 3 * time.Minute, 7 * time.Minute
-	// lookEvery is how often, on average, each other agent looks for a free seat.
+	// reporters is how many agents report. If all did, a roll of the cluster would cost its size squared.
+	reporters = 3
+	// Each reporter holds a Lease.
+	renewEvery, leaseDuration = 3 * time.Minute, 7 * time.Minute
+	// lookEvery is how often, on average, each other agent looks for a free Lease.
 	lookEvery = 10 * time.Minute
 )
 
 // Scraped says that this agent is fit to be a reporter. It never blocks.
-func (b *Board) Scraped() {
+func (s *Store) Scraped() {
 	select {
-	case b.scrapes <- struct{}{}:
+	case s.scrapes <- struct{}{}:
 	default:
 	}
 }
 
-func (b *Board) takeScrape() bool {
+func (s *Store) takeScrape() bool {
 	select {
-	case <-b.scrapes:
+	case <-s.scrapes:
 		return true
 	default:
 		return false
 	}
 }
 
-// StepDown frees this agent's seat for a node that stays. It never blocks.
-func (b *Board) StepDown() {
-	b.takeScrape()
-	b.stepDown.Wake()
+// StepDown frees this agent's Lease for a node that stays. It never blocks.
+func (s *Store) StepDown() {
+	s.takeScrape()
+	s.stepDown.Wake()
 }
 
-// Run takes a seat whenever one is free and this agent is being scraped. Otherwise it makes no
-// call. The seat outlasts ctx, for the node's next agent.
-func (b *Board) Run(ctx context.Context) {
+// Run makes this agent a reporter whenever a Lease is free and this agent is being scraped. Otherwise it makes no
+// call. The Lease outlasts ctx, for the node's next agent.
+func (s *Store) Run(ctx context.Context) {
 	for warned := false; ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-b.scrapes:
+		case <-s.scrapes:
 		}
-		stepDown, pause := b.stepDown.Next(), renewEvery
-		seat, err := b.takeSeat(ctx)
+		stepDown, pause := s.stepDown.Next(), renewEvery
+		held, err := s.acquire(ctx)
 		switch {
-		case seat != nil:
-			b.report(ctx, seat, stepDown)
+		case held != nil:
+			s.report(ctx, held, stepDown)
 			pause = 5 * time.Second
 		case err == nil:
 			pause = lookEvery/2 + rand.N(lookEvery)
 		case !warned && ctx.Err() == nil:
-			b.log.Warn("cannot report the outcomes of other nodes' drains", "cause", err)
+			s.log.Warn("cannot report the outcomes of other nodes' drains", "cause", err)
 		}
 		warned = err != nil
 		step.Pause(ctx, nil, pause)
-		b.takeScrape()
+		s.takeScrape()
 	}
 }
 
-// takeSeat returns nil if all are taken. It asks by name, which costs the same however many Leases there are.
-func (b *Board) takeSeat(ctx context.Context) (*coordinationv1.Lease, error) {
-	var own, free []*coordinationv1.Lease
-	for i := range seats {
+// acquire returns nil if other nodes hold all the reporters' Leases. It asks by name, which costs the
+// same however many Leases there are.
+func (s *Store) acquire(ctx context.Context) (*coordinationv1.Lease, error) {
+	var own, free []metav1.ObjectMeta
+	for i := range reporters {
 		name := fmt.Sprint("nodeagent-reporter-", i)
-		seat, err := b.leases.Get(ctx, b.namespace, name)
-		switch {
+		switch lease, err := s.leases.Get(ctx, s.holder.Namespace, name); {
 		case apierrors.IsNotFound(err):
-			free = append(free, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels("reporter")}})
+			free = append(free, metav1.ObjectMeta{Name: name, Labels: labels("reporter")})
 		case err != nil:
 			return nil, err
-		case seat.Spec.HolderIdentity != nil && *seat.Spec.HolderIdentity == b.node:
-			own = append(own, seat)
-		case seat.Spec.RenewTime == nil || time.Since(seat.Spec.RenewTime.Time).Abs() > term:
-			free = append(free, seat)
+		case s.holder.Holds(lease):
+			own = append(own, lease.ObjectMeta)
+		case s.holder.Expired(lease):
+			free = append(free, lease.ObjectMeta)
 		}
 	}
-	for _, seat := range append(own, free...) {
-		if seat, err := b.renew(ctx, seat); !lostRace(err) {
-			return seat, err
+	for _, candidate := range append(own, free...) {
+		if held, err := s.holder.Acquire(ctx, candidate); !kube.LostRace(err) {
+			return held, err
 		}
 	}
 	return nil, nil
 }
 
-func lostRace(err error) bool {
-	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)
-}
-
-func (b *Board) renew(ctx context.Context, seat *coordinationv1.Lease) (*coordinationv1.Lease, error) {
-	seat.Spec = coordinationv1.LeaseSpec{
-		HolderIdentity:       &b.node,
-		RenewTime:            new(metav1.NowMicro()),
-		LeaseDurationSeconds: new(int32(term / time.Second)),
-	}
-	if seat.ResourceVersion == "" {
-		return b.leases.Create(ctx, b.namespace, seat)
-	}
-	return b.leases.Update(ctx, b.namespace, seat.Name, seat)
-}
-
-// report watches the records for as long as it has the seat.
-func (b *Board) report(ctx context.Context, seat *coordinationv1.Lease, stepDown <-chan struct{}) {
+// report watches the records for as long as it holds the Lease.
+func (s *Store) report(ctx context.Context, held *coordinationv1.Lease, stepDown <-chan struct{}) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	records := b.leases.Cache(ctx, kube.Query{Namespace: b.namespace, Labels: recordSelector}, func() {})
-	b.records.Store(records)
-	defer b.records.Store(nil)
-	b.log.Debug("reporting the outcomes of other nodes' drains", "seat", seat.Name)
+	records := s.leases.Cache(ctx, kube.Query{Namespace: s.holder.Namespace, Labels: recordSelector}, func() {})
+	s.records.Store(records)
+	defer s.records.Store(nil)
+	s.log.Debug("reporting the outcomes of other nodes' drains", "lease", held.Name)
 
-	for b.stays(ctx, stepDown) {
-		switch renewed, err := b.renew(ctx, seat); {
-		case err == nil:
-			seat = renewed
-		case lostRace(err):
+	for s.stays(ctx, stepDown) {
+		var ours bool
+		if held, ours = s.holder.Renew(ctx, held); !ours {
 			return
 		}
 		leases, _ := records.Items()
 		for _, lease := range leases {
-			if expired(lease) && !b.remove(ctx, lease) {
+			if expired(lease) && s.holder.Release(ctx, lease) != nil {
 				break
 			}
 		}
 	}
 	if ctx.Err() == nil {
-		b.remove(ctx, seat)
+		_ = s.holder.Release(ctx, held) // one that stays expires
 	}
 }
 
-// stays waits until the seat is due for renewal, and reports whether this agent should keep it.
-func (b *Board) stays(ctx context.Context, stepDown <-chan struct{}) bool {
+// stays waits until the Lease is due for renewal, and reports whether this agent should keep it.
+func (s *Store) stays(ctx context.Context, stepDown <-chan struct{}) bool {
 	select {
 	case <-ctx.Done():
 	case <-stepDown:
 	case <-time.After(renewEvery):
-		return b.takeScrape()
+		return s.takeScrape()
 	}
 	return false
 }

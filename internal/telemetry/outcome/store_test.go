@@ -27,7 +27,7 @@ type fleet struct {
 }
 
 type member struct {
-	*Board
+	*Store
 	scraped atomic.Bool
 	off     context.CancelFunc
 }
@@ -49,7 +49,7 @@ func (f *fleet) start(node string, scraped bool) *member {
 		f.t.Fatal(err)
 	}
 	ctx, off := context.WithCancel(f.t.Context())
-	m := &member{Board: NewBoard(client, "kube-system", node, slog.New(slog.DiscardHandler))}
+	m := &member{Store: NewStore(client, "kube-system", node, slog.New(slog.DiscardHandler))}
 	m.off = func() {
 		off()
 		f.agents = slices.DeleteFunc(f.agents, func(other *member) bool { return other == m })
@@ -85,7 +85,7 @@ func (f *fleet) powerOff(m *member) {
 	m.StepDown()
 	m.Prune(f.t.Context())
 	f.wait(10 * time.Second)
-	if err := m.Post(f.t.Context(), ended(m.node), func() {}); err != nil {
+	if err := m.Save(f.t.Context(), ended(m.holder.Identity), func() {}); err != nil {
 		f.t.Error(err)
 	}
 	m.off()
@@ -109,21 +109,21 @@ func TestThreePeersReportAnOutcomeForAnHour(t *testing.T) {
 	inFleet(t, 10, true, func(f *fleet) {
 		leaver := f.reporters()[0]
 		f.powerOff(leaver)
-		if got := f.reportsOf(leaver.node); got != seats-1 {
+		if got := f.reportsOf(leaver.holder.Identity); got != reporters-1 {
 			t.Errorf("%d agents report it at once", got)
 		}
 		f.wait(59 * time.Minute)
-		if got := f.reportsOf(leaver.node); got != seats {
+		if got := f.reportsOf(leaver.holder.Identity); got != reporters {
 			t.Errorf("%d agents report it after 59 minutes", got)
 		}
 		f.wait(5 * time.Minute)
-		if got := f.reportsOf(leaver.node); got != 0 || len(f.records()) != 0 {
+		if got := f.reportsOf(leaver.holder.Identity); got != 0 || len(f.records()) != 0 {
 			t.Errorf("after the hour, %d agents report it and %d records are left", got, len(f.records()))
 		}
 	})
 }
 
-func TestSeatsPassOnWhenReportersDieOrAreNotScraped(t *testing.T) {
+func TestLeasesPassOnWhenReportersDieOrAreNotScraped(t *testing.T) {
 	for name, lose := range map[string]func(*member){
 		"power cut":   func(m *member) { m.off() },
 		"not scraped": func(m *member) { m.scraped.Store(false) },
@@ -134,7 +134,7 @@ func TestSeatsPassOnWhenReportersDieOrAreNotScraped(t *testing.T) {
 					lose(m)
 				}
 				f.powerOff(f.start("leaver", false))
-				f.wait(term + lookEvery*3/2 + time.Minute)
+				f.wait(leaseDuration + lookEvery*3/2 + time.Minute)
 				if got := f.reportsOf("leaver"); got != 2 {
 					t.Errorf("%d agents report it, want the two that are left", got)
 				}
@@ -143,19 +143,19 @@ func TestSeatsPassOnWhenReportersDieOrAreNotScraped(t *testing.T) {
 	}
 }
 
-func TestARestartedReporterTakesItsOwnSeatAgain(t *testing.T) {
-	inFleet(t, seats, true, func(f *fleet) {
+func TestARestartedReporterTakesItsOwnLeaseAgain(t *testing.T) {
+	inFleet(t, reporters, true, func(f *fleet) {
 		old := f.agents[1]
 		old.off()
-		f.start(old.node, true)
-		if f.wait(time.Minute); len(f.reporters()) != seats {
+		f.start(old.holder.Identity, true)
+		if f.wait(time.Minute); len(f.reporters()) != reporters {
 			t.Errorf("%d agents report", len(f.reporters()))
 		}
 	})
 }
 
 func TestAnIdleFleetAsksLittle(t *testing.T) {
-	for _, nodes := range []int{seats, 50} {
+	for _, nodes := range []int{reporters, 50} {
 		inFleet(t, nodes, true, func(f *fleet) {
 			before := f.requestsSoFar()
 			f.wait(2 * time.Hour)
@@ -180,10 +180,10 @@ func TestReplacingEveryNodeCostsTheSameForEach(t *testing.T) {
 			f.start(fmt.Sprint("new", i), true)
 		}
 		f.wait(time.Minute)
-		if len(f.reporters()) != seats || len(f.reporters()[0].Recent()) != nodes {
-			t.Errorf("%d reporters, want %d with all the outcomes", len(f.reporters()), seats)
+		if len(f.reporters()) != reporters || len(f.reporters()[0].Recent()) != nodes {
+			t.Errorf("%d reporters, want %d with all the outcomes", len(f.reporters()), reporters)
 		}
-		if limit := nodes * (pruneAtOnce + 3*seats); f.sent > limit {
+		if limit := nodes * (pruneAtOnce + 3*reporters); f.sent > limit {
 			t.Errorf("the API server sent %d records, want at most %d", f.sent, limit)
 		}
 	})
@@ -210,17 +210,17 @@ func TestARecordOutlastsAnOutageAndIsStoredOnce(t *testing.T) {
 	inFleet(t, 1, false, func(f *fleet) {
 		m, record, began := f.agents[0], ended("n0"), time.Now()
 		f.down = true
-		err := m.Post(f.t.Context(), record, func() {
+		err := m.Save(f.t.Context(), record, func() {
 			if f.down = false; time.Since(began) > 0 || len(m.Recent()) != 1 {
 				t.Error("the first attempt held the machine, or the node does not report its own drain")
 			}
 		})
-		if again := m.Post(f.t.Context(), record, func() {}); err != nil || again != nil || len(f.records()) != 1 {
+		if again := m.Save(f.t.Context(), record, func() {}); err != nil || again != nil || len(f.records()) != 1 {
 			t.Errorf("%v, %v, and %d records", err, again, len(f.records()))
 		}
 		f.wait(keptFor)
 		m.Prune(f.t.Context())
-		if err := m.Post(f.t.Context(), record, func() {}); err != nil || len(f.records()) != 0 {
+		if err := m.Save(f.t.Context(), record, func() {}); err != nil || len(f.records()) != 0 {
 			t.Errorf("a restart brought an old record back (%v)", err)
 		}
 	})
