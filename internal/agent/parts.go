@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -73,7 +74,7 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func())
 
 func (a *agent) watchTraffic(ctx context.Context, notes *step.Notes, changed func()) *traffic.Watcher {
 	return traffic.NewWatcher(ctx, traffic.Options{
-		Meter:      conntrack.NewMeter(a.Config.Traffic.IdleAfter),
+		Meter:      disconnect.Closer{Meter: conntrack.NewMeter(a.Config.Traffic.IdleAfter)},
 		Pacer:      a.pacer,
 		QuietFloor: a.Config.Traffic.QuietFloor,
 		CheckDataPlane: func(ctx context.Context) error {

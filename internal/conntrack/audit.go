@@ -88,10 +88,10 @@ func (s *socket) incoming(ctx context.Context, addr netip.Addr, lately time.Dura
 }
 
 // crossOff goes by the client alone, as a sidecar has the connection at another port than the table.
-func crossOff(audits map[netip.Addr]*audit, f *flow, own map[netip.Addr]bool) {
-	if a := audits[f.reply.src.Addr()]; a != nil {
-		delete(a.missing, f.reply.dst)
-		a.tracked = a.tracked || f.redirected() || !own[f.orig.src.Addr()]
+func crossOff(audits map[netip.Addr]*audit, f *Flow, own map[netip.Addr]bool) {
+	if a := audits[f.Reply.Src.Addr()]; a != nil {
+		delete(a.missing, f.Reply.Dst)
+		a.tracked = a.tracked || f.redirected() || !own[f.Orig.Src.Addr()]
 	}
 }
 
@@ -111,7 +111,7 @@ func (m *Meter) finishAudits(ctx context.Context) {
 				}
 				defer table.Close()
 			}
-			if m.namespaces.onlyInside(ctx, addr, &s) || !table.lacks(ctx, tuple{s.local, s.peer}) {
+			if m.namespaces.onlyInside(ctx, addr, &s) || !table.lacks(ctx, Tuple{s.local, s.peer}) {
 				continue
 			}
 			suspects[s.peer] = s.hasInfo
@@ -133,11 +133,11 @@ func (m *Meter) finishAudits(ctx context.Context) {
 // onlyInside reports a connection that a transparent proxy in the pod has made in the client's name.
 func (n *namespaces) onlyInside(ctx context.Context, addr netip.Addr, s *serverSocket) bool {
 	inside := n.socketFor(addr)
-	return inside != nil && inside.findSocket(ctx, tuple{s.peer, s.local}) != nil
+	return inside != nil && inside.findSocket(ctx, Tuple{s.peer, s.local}) != nil
 }
 
 // lacks reports whether the table certainly has no TCP flow with this tuple in either direction.
-func (s *socket) lacks(ctx context.Context, t tuple) bool {
-	f := flow{orig: t, protocol: TCP}
+func (s *socket) lacks(ctx context.Context, t Tuple) bool {
+	f := Flow{Orig: t, Protocol: TCP}
 	return errors.Is(s.call(ctx, f.request(nl.IPCTNL_MSG_CT_GET), nil), unix.ENOENT)
 }

@@ -18,7 +18,7 @@ type batch struct {
 	audits  map[netip.Addr]*audit
 	matched uint32
 
-	flows   [lookAhead]flow
+	flows   [lookAhead]Flow
 	seenAt  [lookAhead]time.Time
 	waiting int
 	// found has the watches of all flows of the batch, and ends says where each flow's end.
@@ -28,7 +28,7 @@ type batch struct {
 	fetched int64
 }
 
-func (b *batch) visit(f *flow, now time.Time) error {
+func (b *batch) visit(f *Flow, now time.Time) error {
 	b.flows[b.waiting], b.seenAt[b.waiting] = *f, now
 	if b.waiting++; b.waiting == lookAhead {
 		b.count()
@@ -65,7 +65,7 @@ func (b *batch) fetchTallies() {
 	}
 }
 
-func (b *batch) add(f *flow, watches []int32, now time.Time) {
+func (b *batch) add(f *Flow, watches []int32, now time.Time) {
 	if len(watches) == 0 {
 		b.judge.keep(f)
 		return
@@ -79,8 +79,8 @@ func (b *batch) add(f *flow, watches []int32, now time.Time) {
 			r = b.matcher.roleOf(f, &b.matcher.watches[i])
 		}
 		b.tallies[i].add(f, v, r, now)
-		if pool := b.tallies[i].pool; pool != nil && v.activity > idle && r != ignored && r != scraper {
-			pool.offer(f, now, b.matcher.own)
+		if onInUse := b.tallies[i].onInUse; onInUse != nil && v.activity > Idle && r != ignored && r != scraper {
+			onInUse(f, now)
 		}
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeagent/nodeagent/test/testnet"
+
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -18,12 +20,12 @@ import (
 // included, beyond a first reading of the empty table with the same watches.
 func BenchmarkReadFullTable(b *testing.B) {
 	const flows, entrances, rounds = 250_000, 10_000, 5
-	enterNamespace(b)
+	testnet.EnterNamespace(b)
 	if sysctl("max") < flows+1000 {
-		lacks(b, "net.netfilter.nf_conntrack_max of at least 251000")
+		testnet.Lacks(b, "net.netfilter.nf_conntrack_max of at least 251000")
 	}
 	if _, err := exec.LookPath("conntrack"); err != nil {
-		lacks(b, "the conntrack program, to compare with")
+		testnet.Lacks(b, "the conntrack program, to compare with")
 	}
 	many := fill(b, 0, entrances)
 	empty, first, later := map[string]cost{}, map[string]cost{}, map[string]cost{}
@@ -33,7 +35,7 @@ func BenchmarkReadFullTable(b *testing.B) {
 
 	fill(b, flows, entrances)
 	for port := range uint16(1000) {
-		insertFlow(b, TCP, tuple{at(ipv4.client, 1+port), at(ipv4.node, clusterPort)}, at(ipv4.gateway, podPort))
+		insertFlow(b, TCP, Tuple{at(testnet.IPv4.Client, 1+port), at(testnet.IPv4.Node, testnet.ClusterPort)}, at(testnet.IPv4.Gateway, testnet.PodPort))
 	}
 	s, err := dial(unix.NETLINK_NETFILTER)
 	must(b, err)
@@ -70,13 +72,13 @@ func waysToRead(b *testing.B, many []Watch) map[string]func() {
 		m.filterFrom = filterFrom
 		return func() { read(b, m, watches...) }
 	}
-	nodePort := Watch{Entrance: Entrance{Port: clusterPort, Protocol: TCP}}
+	nodePort := Watch{Entrance: Entrance{Port: testnet.ClusterPort, Protocol: TCP}}
 	return map[string]func(){
-		"all-ours":           reader(worthFiltering, back(ipv4.pod)),
+		"all-ours":           reader(worthFiltering, back(testnet.IPv4.Pod)),
 		"10k-entrances":      reader(math.MaxUint32, many...), // real ones have too many addresses to filter by
 		"few-ours":           reader(math.MaxUint32, nodePort),
 		"filtered-node-port": reader(worthFiltering, nodePort),
-		"filtered-pod":       reader(worthFiltering, back(ipv4.gateway)),
+		"filtered-pod":       reader(worthFiltering, back(testnet.IPv4.Gateway)),
 		"ConntrackTableList": func() {
 			_, err := netlink.ConntrackTableList(netlink.ConntrackTable, unix.AF_INET)
 			must(b, err)

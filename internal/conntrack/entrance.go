@@ -1,4 +1,4 @@
-// Package conntrack streams the kernel's connection table, sums it up by entrance, and closes flows.
+// Package conntrack reads the kernel's connection table and sums it up by entrance.
 // It knows nothing of Kubernetes.
 package conntrack
 
@@ -46,7 +46,7 @@ type Watch struct {
 	Entrance
 	// SettledAt, if set, is when arrivals should have stopped. Those around it are told from sparse polls.
 	SettledAt time.Time
-	// IgnoreFrom are sources whose flows count for nothing, and are never closed.
+	// IgnoreFrom are sources whose flows count for nothing, and that Walk leaves out.
 	IgnoreFrom []netip.Addr
 	// Checkers are sources whose flows count for nothing if they start after SettledAt.
 	Checkers []netip.Addr
@@ -62,10 +62,8 @@ type Watch struct {
 	// ListenPorts help an entrance on any port to recognise flows that the kernel picked up in
 	// mid-stream, and so recorded the wrong way round.
 	ListenPorts []uint16
-	// Pool, if set, gets the flows in use that a reading finds.
-	Pool *Pool
-	// Closed, if set, also counts the flows of this watch that Close ends.
-	Closed *Closed
+	// OnInUse, if set, is given each flow in use that a reading finds. It must not keep the pointer.
+	OnInUse func(f *Flow, now time.Time)
 }
 
 // Summary is the traffic of one entrance. Flows that never carried payload are not traffic.

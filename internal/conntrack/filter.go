@@ -75,12 +75,12 @@ func filtersFor(watches []Watch) []filter {
 	return all
 }
 
-func (c filter) admits(f *flow) bool {
-	at := [...]netip.AddrPort{origDst: f.orig.dst, replySrc: f.reply.src, origSrc: f.orig.src}[c.end]
+func (c filter) admits(f *Flow) bool {
+	at := [...]netip.AddrPort{origDst: f.Orig.Dst, replySrc: f.Reply.Src, origSrc: f.Orig.Src}[c.end]
 	if c.addr.IsValid() {
 		return at.Addr() == c.addr
 	}
-	return f.is6() == c.is6 && f.protocol == c.protocol && at.Port() == c.port
+	return f.is6() == c.is6 && f.Protocol == c.protocol && at.Port() == c.port
 }
 
 func (c filter) request() *nl.NetlinkRequest {
@@ -116,9 +116,9 @@ func (c filter) request() *nl.NetlinkRequest {
 var errFilterIgnored = errors.New("the kernel does not filter")
 
 // scanFiltered visits each flow that any of the filters admits, once.
-func scanFiltered(ctx context.Context, filters []filter, visit func(f *flow, now time.Time) error) error {
+func scanFiltered(ctx context.Context, filters []filter, visit func(f *Flow, now time.Time) error) error {
 	for i, c := range filters {
-		_, err := dump(ctx, c.request(), func(f *flow, now time.Time) error {
+		_, err := dump(ctx, c.request(), func(f *Flow, now time.Time) error {
 			switch {
 			case !c.admits(f):
 				return errFilterIgnored

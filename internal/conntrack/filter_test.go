@@ -6,21 +6,23 @@ import (
 	"reflect"
 	"testing"
 	"time"
+
+	"github.com/nodeagent/nodeagent/test/testnet"
 )
 
 func TestFilteredReadingsEqualWholeOnes(t *testing.T) {
-	enterNamespace(t)
+	testnet.EnterNamespace(t)
 	must(t, EnableAccounting())
 	random := rand.New(rand.NewPCG(1, 0))
-	pools := [][]netip.Addr{{ipv4.client, ipv4.vip, ipv4.pod}, {ipv6.client, ipv6.vip, ipv6.pod}}
+	pools := [][]netip.Addr{{testnet.IPv4.Client, testnet.IPv4.VIP, testnet.IPv4.Pod}, {testnet.IPv6.Client, testnet.IPv6.VIP, testnet.IPv6.Pod}}
 	place := func(pool []netip.Addr) netip.AddrPort { return at(pool[random.IntN(3)], uint16(1+random.IntN(6))) }
 	protocol := func() Protocol { return []Protocol{TCP, UDP}[random.IntN(2)] }
-	taken := map[tuple]bool{}
+	taken := map[Tuple]bool{}
 	for range 400 {
 		pool := pools[random.IntN(2)]
-		orig := tuple{place(pool), place(pool)}
-		server := []netip.AddrPort{orig.dst, place(pool)}[random.IntN(2)]
-		if reply := (tuple{server, orig.src}); !taken[orig] && !taken[reply] && orig != reply {
+		orig := Tuple{place(pool), place(pool)}
+		server := []netip.AddrPort{orig.Dst, place(pool)}[random.IntN(2)]
+		if reply := (Tuple{server, orig.Src}); !taken[orig] && !taken[reply] && orig != reply {
 			taken[orig], taken[reply] = true, true
 			insertFlow(t, protocol(), orig, server)
 		}
@@ -53,7 +55,7 @@ func TestFilteredReadingsEqualWholeOnes(t *testing.T) {
 			t.Fatalf("%+v: got %v, want %v", watches, got, want)
 		}
 		if sifting.filterFrom != 0 {
-			lacks(t, "a kernel that filters, 5.8 or later")
+			testnet.Lacks(t, "a kernel that filters, 5.8 or later")
 		}
 	}
 	if filtered < 100 || found < 1000 {
@@ -62,11 +64,11 @@ func TestFilteredReadingsEqualWholeOnes(t *testing.T) {
 }
 
 func TestFilteredReadingOfANodePort(t *testing.T) {
-	bothFamilies(t, func(t *testing.T, n *network) {
-		m, w := NewMeter(time.Minute), Watch{Entrance: Entrance{Port: clusterPort, Protocol: TCP}}
+	testnet.BothFamilies(t, func(t *testing.T, n *testnet.Network) {
+		m, w := NewMeter(time.Minute), Watch{Entrance: Entrance{Port: testnet.ClusterPort, Protocol: TCP}}
 		m.filterFrom = 0
-		n.connect(at(n.node, clusterPort)).exchange()
-		n.connect(at(n.node, localPort)).exchange()
+		n.Connect(at(n.Node, testnet.ClusterPort)).Exchange()
+		n.Connect(at(n.Node, testnet.LocalPort)).Exchange()
 		if s := read(t, m, w)[0]; s.InUse != 1 || len(filtersFor([]Watch{w})) == 0 {
 			t.Errorf("got %+v", s)
 		}

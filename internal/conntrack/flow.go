@@ -18,63 +18,67 @@ const (
 	tcpSynSent2    = 9
 
 	tcpFlagLiberal = 0x8
-	// tcpFlagUnacked is set while that end has sent something that the other has not acknowledged.
-	tcpFlagUnacked = 0x10
+	// TCPFlagUnacked is set while that end has sent something that the other has not acknowledged.
+	TCPFlagUnacked = 0x10
 
 	sctpClosed          = 1
 	sctpEstablished     = 4
 	sctpShutdownAckSent = 7
 )
 
-type tuple struct{ src, dst netip.AddrPort }
+// Tuple has the addresses of one direction of a flow.
+type Tuple struct{ Src, Dst netip.AddrPort }
 
-func (t tuple) reversed() tuple { return tuple{t.dst, t.src} }
-func (t tuple) valid() bool     { return t.src.IsValid() && t.dst.IsValid() }
+// Reversed is the opposite direction.
+func (t Tuple) Reversed() Tuple { return Tuple{t.Dst, t.Src} }
+func (t Tuple) valid() bool     { return t.Src.IsValid() && t.Dst.IsValid() }
 
-// counter counts one direction's packets, with their IP and transport headers.
-type counter struct{ packets, bytes uint64 }
+// Counter counts one direction's packets, with their IP and transport headers.
+type Counter struct{ Packets, Bytes uint64 }
 
-// flow is one entry of the kernel's table.
-type flow struct {
-	orig, reply    tuple
-	sent, received counter // by the source of orig
+// Flow is one entry of the kernel's table.
+type Flow struct {
+	Orig, Reply    Tuple
+	Sent, Received Counter // by the source of Orig
 	start          int64   // Unix nanoseconds; zero without a timestamp
-	id, status     uint32
+	ID, status     uint32
 	timeout        uint32 // seconds left
 	zone           uint16
-	protocol       Protocol
+	Protocol       Protocol
 	state          uint8
-	tcpFlags       uint8
-	hasTimeout     bool
-	hasCounters    bool
+	// TCPFlags are the kernel's, for the source of Orig.
+	TCPFlags    uint8
+	hasTimeout  bool
+	HasCounters bool
 }
 
-func (f *flow) is6() bool { return f.orig.src.Addr().Is6() }
+func (f *Flow) is6() bool { return f.Orig.Src.Addr().Is6() }
 
 // redirected does not use the NAT status bits, which IPVS leaves unset.
-func (f *flow) redirected() bool { return f.reply.src != f.orig.dst }
+func (f *Flow) redirected() bool { return f.Reply.Src != f.Orig.Dst }
 
-func (f *flow) untranslated() bool { return f.reply == f.orig.reversed() }
+// Untranslated reports a flow to which no NAT applies.
+func (f *Flow) Untranslated() bool { return f.Reply == f.Orig.Reversed() }
 
-// pickedUp reports a TCP flow whose handshake the kernel did not see. It checks such flows
+// PickedUp reports a TCP flow whose handshake the kernel did not see. It checks such flows
 // liberally, as it does not know their windows.
-func (f *flow) pickedUp() bool { return f.protocol == TCP && f.tcpFlags&tcpFlagLiberal != 0 }
+func (f *Flow) PickedUp() bool { return f.Protocol == TCP && f.TCPFlags&tcpFlagLiberal != 0 }
 
 // mayBeBackwards reports a flow whose first recorded packet may have been the server's.
-func (f *flow) mayBeBackwards() bool {
-	return (f.protocol != TCP || f.pickedUp()) && f.untranslated()
+func (f *Flow) mayBeBackwards() bool {
+	return (f.Protocol != TCP || f.PickedUp()) && f.Untranslated()
 }
 
-func (f *flow) connecting() bool {
-	return f.protocol == TCP && (f.state == tcpSynSent || f.state == tcpSynReceived || f.state == tcpSynSent2)
+func (f *Flow) connecting() bool {
+	return f.Protocol == TCP && (f.state == tcpSynSent || f.state == tcpSynReceived || f.state == tcpSynSent2)
 }
 
-func (f *flow) halfClosed() bool {
-	return f.protocol == TCP && (f.state == tcpFinWait || f.state == tcpCloseWait)
+func (f *Flow) halfClosed() bool {
+	return f.Protocol == TCP && (f.state == tcpFinWait || f.state == tcpCloseWait)
 }
 
-func (f *flow) finished() bool {
-	switch f.protocol {
+func (f *Flow) finished() bool {
+	switch f.Protocol {
 	case TCP:
 		return f.state >= tcpLastAck && f.state <= tcpClose
 	case SCTP:
@@ -84,6 +88,16 @@ func (f *flow) finished() bool {
 }
 
 // oneShot reports a few datagrams that have each had an answer, as in a DNS lookup.
-func (f *flow) oneShot() bool {
-	return f.protocol == UDP && f.sent.packets == f.received.packets && f.sent.packets > 0 && f.sent.packets <= 4
+func (f *Flow) oneShot() bool {
+	return f.Protocol == UDP && f.Sent.Packets == f.Received.Packets && f.Sent.Packets > 0 && f.Sent.Packets <= 4
+}
+
+// Established reports a TCP flow that is past its handshake, and that neither end has begun to close.
+func (f *Flow) Established() bool { return f.Protocol == TCP && f.state == tcpEstablished }
+
+// MovedSince returns what each end has sent since an earlier reading of the flow, with the sizes of IPv4.
+func (f *Flow) MovedSince(old *Flow) (client, server Counter) {
+	client = Counter{f.Sent.Packets - old.Sent.Packets, f.Sent.Bytes - old.Sent.Bytes}
+	server = Counter{f.Received.Packets - old.Received.Packets, f.Received.Bytes - old.Received.Bytes}
+	return client.asIPv4(f), server.asIPv4(f)
 }

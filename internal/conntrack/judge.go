@@ -15,20 +15,27 @@ const (
 	tick      = 10 * time.Millisecond
 )
 
-type activity uint8
+// Activity is what a flow is doing.
+type Activity uint8
 
+// The activities, from the least to the most.
 const (
-	over    activity = iota
+	over    Activity = iota
 	stalled          // never became a connection
-	idle
-	young // no payload yet
-	inLull
-	busy
+	// Idle flows have moved no payload for the Meter's idle time, or lead to a server that is gone.
+	Idle
+	// Young flows are too new to have carried payload.
+	Young
+	// InLull is a TCP flow between two requests: the readings saw a request and then its answer,
+	// and no payload since. Where the order is in doubt, the flow is Busy.
+	InLull
+	// Busy is any other open flow.
+	Busy
 )
 
 // verdict is what one flow is doing.
 type verdict struct {
-	activity activity
+	activity Activity
 	payload  bool // it carried some, at any time
 	// These are of a flow in use, and are explained with talk and its signs.
 	waits, doubted, ongoing, frequent, periodic, incessant bool
@@ -45,7 +52,7 @@ type judge struct {
 	records   records
 	reading   uint8
 	// serverOf, if set, finds the socket that answers a flow.
-	serverOf func(*flow) *serverSocket
+	serverOf func(*Flow) *serverSocket
 }
 
 func newJudge(idleAfter time.Duration) judge {
@@ -53,7 +60,7 @@ func newJudge(idleAfter time.Duration) judge {
 }
 
 // verdict judges a flow, and brings its record up to date if asked to remember it.
-func (j *judge) verdict(f *flow, now time.Time, remember bool) verdict {
+func (j *judge) verdict(f *Flow, now time.Time, remember bool) verdict {
 	wall := now.UnixNano()
 	v := verdict{start: min(f.start, wall), payload: f.carriedPayload()}
 	age := time.Duration(wall - v.start)
@@ -75,60 +82,60 @@ func (j *judge) verdict(f *flow, now time.Time, remember bool) verdict {
 		v.doubted, v.frequent, v.periodic = talk.is(doubted), talk.is(frequent), talk.is(periodic)
 		switch {
 		case v.waits:
-			v.activity = busy
+			v.activity = Busy
 		case silence >= j.idleAfter, f.oneShot() && silence >= oneShotFor:
-			v.activity = idle
+			v.activity = Idle
 		case turn == answered && silence >= lullAfter && f.state == tcpEstablished:
-			v.activity = inLull
+			v.activity = InLull
 		default:
-			v.activity = busy
+			v.activity = Busy
 		}
 	}
-	if v.activity > idle && j.gone[f.reply.src.Addr()] {
-		v.activity = idle
+	if v.activity > Idle && j.gone[f.Reply.Src.Addr()] {
+		v.activity = Idle
 	}
 	return v
 }
 
 // emptyActivity judges a flow that has carried no payload.
-func emptyActivity(f *flow, age time.Duration) activity {
+func emptyActivity(f *Flow, age time.Duration) Activity {
 	switch {
 	case f.finished(), f.halfClosed():
 		return over
-	case f.pickedUp():
+	case f.PickedUp():
 		return stalled
 	case age < youngFor:
-		return young
+		return Young
 	case f.connecting():
 		return stalled
 	}
-	return idle
+	return Idle
 }
 
 // follow returns how long an open flow has certainly moved no payload. A flow that cannot be
 // remembered has only its timer to show, so any packet keeps it in use.
-func (j *judge) follow(f *flow, now time.Time, remember bool) (time.Duration, turn, talk) {
+func (j *judge) follow(f *Flow, now time.Time, remember bool) (time.Duration, turn, talk) {
 	silence := j.timeouts.silence(f)
 	// An offloaded flow has no timer, and its counters may stand still.
-	if !f.hasCounters || !f.hasTimeout {
+	if !f.HasCounters || !f.hasTimeout {
 		return silence, unknownTurn, talk{}
 	}
 	key, check := identify(f)
 	r := record{
 		key: key, check: check, reading: j.reading,
-		sentPackets: uint16(f.sent.packets), sentBytes: uint32(f.sent.bytes),
-		receivedPackets: uint16(f.received.packets), receivedBytes: uint32(f.received.bytes),
+		sentPackets: uint16(f.Sent.Packets), sentBytes: uint32(f.Sent.Bytes),
+		receivedPackets: uint16(f.Received.Packets), receivedBytes: uint32(f.Received.Bytes),
 	}
 	// The order of a picked-up flow's ends is unknown, and with it who asks.
-	takesTurns := f.protocol == TCP && !f.pickedUp()
+	takesTurns := f.Protocol == TCP && !f.PickedUp()
 	clock := now.Sub(j.epoch)
 	ticks := uint32(clock / tick)
 	old := j.records.find(key, check)
 	if old != nil {
 		r.talk = old.talk
-		sent := counter{uint64(r.sentPackets - old.sentPackets), uint64(r.sentBytes - old.sentBytes)}.asIPv4(f)
-		received := counter{uint64(r.receivedPackets - old.receivedPackets), uint64(r.receivedBytes - old.receivedBytes)}.asIPv4(f)
-		if sent == (counter{}) && received == (counter{}) || f.protocol == TCP && onlyUpkeep(sent, received) {
+		sent := Counter{uint64(r.sentPackets - old.sentPackets), uint64(r.sentBytes - old.sentBytes)}.asIPv4(f)
+		received := Counter{uint64(r.receivedPackets - old.receivedPackets), uint64(r.receivedBytes - old.receivedBytes)}.asIPv4(f)
+		if sent == (Counter{}) && received == (Counter{}) || f.Protocol == TCP && onlyUpkeep(sent, received) {
 			silence = max(silence, time.Duration(ticks-old.lastPayload)*tick)
 			r.turn = old.turn.afterUpkeep(sent, received)
 		} else if takesTurns {
@@ -159,7 +166,7 @@ func (j *judge) follow(f *flow, now time.Time, remember bool) (time.Duration, tu
 }
 
 // keep saves the record of a flow that this reading does not watch, as a later one may.
-func (j *judge) keep(f *flow) {
+func (j *judge) keep(f *Flow) {
 	if j.records.used == 0 || f.finished() {
 		return
 	}

@@ -9,18 +9,18 @@ import (
 func TestPayloadOverAWholeLife(t *testing.T) {
 	for name, c := range map[string]struct {
 		state          uint8
-		sent, received counter
+		sent, received Counter
 		payload        bool
 	}{
-		"SYN, SYN-ACK, ACK, RST":   {tcpClose, counter{3, 60 + 52 + 52}, counter{1, 60}, false},
-		"reset without a socket":   {tcpClose, counter{3, 60 + 52 + 52}, counter{2, 60 + 40}, false},
-		"repeated SYNs":            {tcpTimeWait, counter{6, 3*60 + 3*52}, counter{3, 2*60 + 52}, false},
-		"no options but MSS":       {tcpTimeWait, counter{4, 44 + 3*40}, counter{2, 44 + 40}, false},
-		"eight bytes, still open":  {tcpEstablished, counter{3, 60 + 52 + 60}, counter{2, 60 + 52}, true},
-		"PING and PONG":            {tcpTimeWait, counter{6, 60 + 5*52 + 4}, counter{4, 60 + 3*52 + 4}, true},
-		"small, and no timestamps": {tcpTimeWait, counter{6, 52 + 5*40 + 16}, counter{4, 52 + 3*40 + 16}, true},
+		"SYN, SYN-ACK, ACK, RST":   {tcpClose, Counter{3, 60 + 52 + 52}, Counter{1, 60}, false},
+		"reset without a socket":   {tcpClose, Counter{3, 60 + 52 + 52}, Counter{2, 60 + 40}, false},
+		"repeated SYNs":            {tcpTimeWait, Counter{6, 3*60 + 3*52}, Counter{3, 2*60 + 52}, false},
+		"no options but MSS":       {tcpTimeWait, Counter{4, 44 + 3*40}, Counter{2, 44 + 40}, false},
+		"eight bytes, still open":  {tcpEstablished, Counter{3, 60 + 52 + 60}, Counter{2, 60 + 52}, true},
+		"PING and PONG":            {tcpTimeWait, Counter{6, 60 + 5*52 + 4}, Counter{4, 60 + 3*52 + 4}, true},
+		"small, and no timestamps": {tcpTimeWait, Counter{6, 52 + 5*40 + 16}, Counter{4, 52 + 3*40 + 16}, true},
 	} {
-		f := flow{protocol: TCP, status: statusAssured, hasCounters: true, state: c.state, sent: c.sent, received: c.received}
+		f := Flow{Protocol: TCP, status: statusAssured, HasCounters: true, state: c.state, Sent: c.sent, Received: c.received}
 		if f.carriedPayload() != c.payload {
 			t.Errorf("%s: want payload %v", name, c.payload)
 		}
@@ -29,13 +29,13 @@ func TestPayloadOverAWholeLife(t *testing.T) {
 
 func TestUpkeepBetweenReadings(t *testing.T) {
 	for name, c := range map[string]struct {
-		a, b   counter
+		a, b   Counter
 		upkeep bool
 	}{
-		"probes":                      {counter{2, 104}, counter{2, 104}, true},
-		"one-byte probes":             {counter{2, 82}, counter{2, 104}, true},
-		"a trickle of single bytes":   {counter{2, 106}, counter{2, 104}, false},
-		"twelve bytes, no timestamps": {counter{1, 52}, counter{1, 40}, false},
+		"probes":                      {Counter{2, 104}, Counter{2, 104}, true},
+		"one-byte probes":             {Counter{2, 82}, Counter{2, 104}, true},
+		"a trickle of single bytes":   {Counter{2, 106}, Counter{2, 104}, false},
+		"twelve bytes, no timestamps": {Counter{1, 52}, Counter{1, 40}, false},
 	} {
 		if onlyUpkeep(c.a, c.b) != c.upkeep || onlyUpkeep(c.b, c.a) != c.upkeep {
 			t.Errorf("%s: want upkeep %v", name, c.upkeep)
@@ -44,8 +44,8 @@ func TestUpkeepBetweenReadings(t *testing.T) {
 }
 
 func TestLateAcknowledgementRevealsARequest(t *testing.T) {
-	turn := asked.next(counter{1, 152}, counter{1, 252})
-	if probe := (counter{1, 52}); turn.afterUpkeep(probe, probe) != answered || turn.afterUpkeep(counter{}, probe) != asked {
+	turn := asked.next(Counter{1, 152}, Counter{1, 252})
+	if probe := (Counter{1, 52}); turn.afterUpkeep(probe, probe) != answered || turn.afterUpkeep(Counter{}, probe) != asked {
 		t.Error("a lone ACK from the server, and only that, must end a lull")
 	}
 }
@@ -77,17 +77,17 @@ func TestRecordsAgreeWithAMap(t *testing.T) {
 
 func TestFlowPastTheBoundStaysInUse(t *testing.T) {
 	j, now := newJudge(time.Minute), time.Now()
-	f := flow{protocol: UDP, hasCounters: true, hasTimeout: true}
-	for f.id = 1; f.id < 300_000; f.id++ {
+	f := Flow{Protocol: UDP, HasCounters: true, hasTimeout: true}
+	for f.ID = 1; f.ID < 300_000; f.ID++ {
 		j.verdict(&f, now, true)
 	}
 	j.verdict(&f, now, true)
 	later := now.Add(2 * time.Minute)
-	if v := j.verdict(&f, later, true); v.activity != busy {
+	if v := j.verdict(&f, later, true); v.activity != Busy {
 		t.Errorf("past the bound: %+v", v)
 	}
-	f.id = 1
-	if v := j.verdict(&f, later, true); v.activity != idle {
+	f.ID = 1
+	if v := j.verdict(&f, later, true); v.activity != Idle {
 		t.Errorf("within the bound: %+v", v)
 	}
 }

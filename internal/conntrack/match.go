@@ -15,7 +15,8 @@ import (
 // ipvsDevice holds every virtual service's address, none of which is the machine's own.
 const ipvsDevice = "kube-ipvs0"
 
-func ownAddresses() (map[netip.Addr]bool, error) {
+// OwnAddresses returns the addresses of this machine, without loopback and IPVS's virtual ones.
+func OwnAddresses() (map[netip.Addr]bool, error) {
 	list, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
 	// Interfaces come and go with pods, which interrupts the listing.
 	for tries := 0; errors.Is(err, netlink.ErrDumpInterrupted) && tries < 5; tries++ {
@@ -135,11 +136,11 @@ func (m *matcher) reset(watches []Watch, own map[netip.Addr]bool) error {
 
 // fetch brings the flows' links into the cache, and returns a number of no meaning. Only at the
 // front can there be thousands, one for each port and address of each Service.
-func (m *matcher) fetch(flows []flow) (fetched int64) {
+func (m *matcher) fetch(flows []Flow) (fetched int64) {
 	var buckets [lookAhead]*int32
 	for _, s := range m.shapes[Front] {
 		for i := range flows {
-			buckets[i] = m.bucket(s.of(Front, flows[i].orig.dst))
+			buckets[i] = m.bucket(s.of(Front, flows[i].Orig.Dst))
 		}
 		for _, first := range buckets[:len(flows)] {
 			fetched += int64(m.links[max(*first-1, 0)].next)
@@ -149,25 +150,25 @@ func (m *matcher) fetch(flows []flow) (fetched int64) {
 }
 
 // match returns the indexes of the flow's watches, each once. The next call overwrites them.
-func (m *matcher) match(f *flow) []int32 {
+func (m *matcher) match(f *Flow) []int32 {
 	m.found = m.found[:0]
-	m.collect(f, Front, f.orig.dst, false)
-	m.collect(f, Back, f.reply.src, false)
+	m.collect(f, Front, f.Orig.Dst, false)
+	m.collect(f, Back, f.Reply.Src, false)
 	if f.redirected() {
-		m.collect(f, Translated, f.orig.dst, false)
+		m.collect(f, Translated, f.Orig.Dst, false)
 	} else if f.mayBeBackwards() {
-		m.collect(f, Front, f.orig.src, true)
-		m.collect(f, Back, f.orig.src, true)
+		m.collect(f, Front, f.Orig.Src, true)
+		m.collect(f, Back, f.Orig.Src, true)
 	}
 	return m.found
 }
 
-func (m *matcher) collect(f *flow, side Side, server netip.AddrPort, backwards bool) {
+func (m *matcher) collect(f *Flow, side Side, server netip.AddrPort, backwards bool) {
 	for _, s := range m.shapes[side] {
 		p := s.of(side, server)
 		for n := *m.bucket(p); n != 0; n = m.links[n-1].next {
 			switch l := &m.links[n-1]; {
-			case l.place != p, l.protocol != AnyProtocol && l.protocol != f.protocol:
+			case l.place != p, l.protocol != AnyProtocol && l.protocol != f.Protocol:
 			case !s.addr && !m.own[server.Addr()]:
 			case backwards && !s.port && !slices.Contains(m.watches[n-1].ListenPorts, server.Port()):
 			case backwards && slices.Contains(m.found, n-1):
@@ -178,6 +179,6 @@ func (m *matcher) collect(f *flow, side Side, server netip.AddrPort, backwards b
 	}
 }
 
-func (m *matcher) isProbe(f *flow, w *Watch) bool {
-	return !f.redirected() && slices.Contains(w.ProbePorts, f.orig.dst.Port()) && m.everOwn[f.orig.src.Addr()]
+func (m *matcher) isProbe(f *Flow, w *Watch) bool {
+	return !f.redirected() && slices.Contains(w.ProbePorts, f.Orig.Dst.Port()) && m.everOwn[f.Orig.Src.Addr()]
 }

@@ -7,8 +7,8 @@ import (
 
 func TestAProbeStaysOneWhenItsSourceAddressHasGone(t *testing.T) {
 	gateway, pod := netip.MustParseAddrPort("10.1.0.1:40000"), netip.MustParseAddrPort("10.1.0.2:8080")
-	var probe flow
-	probe.orig.src, probe.orig.dst, probe.reply.src, probe.reply.dst = gateway, pod, pod, gateway
+	var probe Flow
+	probe.Orig.Src, probe.Orig.Dst, probe.Reply.Src, probe.Reply.Dst = gateway, pod, pod, gateway
 	watches := []Watch{{Entrance: Entrance{Side: Back, Addr: pod.Addr()}, ProbePorts: []uint16{pod.Port()}}}
 
 	var m matcher

@@ -95,7 +95,7 @@ func (m *Meter) readTable(ctx context.Context, watches []Watch) (Reading, error)
 // filteringPays is false where most flows would come through, as each filter is a walk of the whole table.
 func (m *Meter) filteringPays(size uint32) bool { return size >= m.filterFrom && m.matched <= size/2 }
 
-type visitor = func(f *flow, now time.Time) error
+type visitor = func(f *Flow, now time.Time) error
 
 func (m *Meter) sumUp(watches []Watch, scan func(visitor) (total int, err error)) (Reading, error) {
 	at := time.Now()
@@ -121,12 +121,12 @@ func (m *Meter) sumUp(watches []Watch, scan func(visitor) (total int, err error)
 
 // prepare is for one call, after which the namespaces must be released.
 func (m *Meter) prepare(ctx context.Context, watches []Watch) error {
-	own, err := ownAddresses()
+	own, err := OwnAddresses()
 	if err != nil {
 		return err
 	}
 	m.judge.timeouts, m.namespaces.own = readTimeouts(), own
-	m.judge.serverOf = func(f *flow) *serverSocket { return m.namespaces.serverOf(ctx, f) }
+	m.judge.serverOf = func(f *Flow) *serverSocket { return m.namespaces.serverOf(ctx, f) }
 	return m.matcher.reset(watches, own)
 }
 

@@ -8,39 +8,41 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeagent/nodeagent/test/testnet"
+
 	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
 func TestFlowsCountForTheirEntrances(t *testing.T) {
-	bothFamilies(t, func(t *testing.T, n *network) {
-		n.listen(n.clientNS, 443)
-		n.connect(at(n.node, clusterPort)).exchange()
-		n.connect(at(n.node, localPort)).exchange().finish()
-		n.connect(at(n.vip, vipPort)).exchange()
-		n.connect(at(n.pod, podPort)).exchange()
-		n.connect(at(n.node, hostPort)).exchange()
-		outgoing := n.connectFrom(n.podNS, at(n.client, 443)).exchange()
+	testnet.BothFamilies(t, func(t *testing.T, n *testnet.Network) {
+		n.Listen(n.ClientNS, 443)
+		n.Connect(at(n.Node, testnet.ClusterPort)).Exchange()
+		n.Connect(at(n.Node, testnet.LocalPort)).Exchange().Finish()
+		n.Connect(at(n.VIP, testnet.VIPPort)).Exchange()
+		n.Connect(at(n.Pod, testnet.PodPort)).Exchange()
+		n.Connect(at(n.Node, testnet.HostPort)).Exchange()
+		outgoing := n.ConnectFrom(n.PodNS, at(n.Client, 443)).Exchange()
 		// A Service address that IPVS has bound is no address of the machine.
 		must(t, netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: ipvsDevice}, PeerName: "unused"}))
-		n.raise(ipvsDevice, n.vip)
+		n.Raise(ipvsDevice, n.VIP)
 
-		pod := back(n.pod)
-		pod.ListenPorts = []uint16{podPort, outgoing.client.LocalAddr().(*net.TCPAddr).AddrPort().Port()}
+		pod := back(n.Pod)
+		pod.ListenPorts = []uint16{testnet.PodPort, outgoing.Client.LocalAddr().(*net.TCPAddr).AddrPort().Port()}
 		cases := []struct {
 			Watch
 			want counts
 		}{
-			{front(clusterPort), counts{1, 0, 1}},
-			{front(clusterPort), counts{1, 0, 1}},
-			{front(localPort), counts{0, 0, 1}},
-			{front(hostPort), counts{1, 0, 1}},
-			{front(vipPort), counts{}},
+			{front(testnet.ClusterPort), counts{1, 0, 1}},
+			{front(testnet.ClusterPort), counts{1, 0, 1}},
+			{front(testnet.LocalPort), counts{0, 0, 1}},
+			{front(testnet.HostPort), counts{1, 0, 1}},
+			{front(testnet.VIPPort), counts{}},
 			{front(443), counts{}},
-			{front(podPort), counts{}},
-			{Watch{Entrance: Entrance{Addr: n.vip, Port: vipPort, Protocol: TCP}}, counts{1, 0, 1}},
-			{Watch{Entrance: Entrance{Port: clusterPort, Protocol: UDP}}, counts{}},
+			{front(testnet.PodPort), counts{}},
+			{Watch{Entrance: Entrance{Addr: n.VIP, Port: testnet.VIPPort, Protocol: TCP}}, counts{1, 0, 1}},
+			{Watch{Entrance: Entrance{Port: testnet.ClusterPort, Protocol: UDP}}, counts{}},
 			{Watch{Entrance: Entrance{Side: Translated}}, counts{1, 0, 2}},
 			{pod, counts{3, 0, 4}},
 		}
@@ -56,53 +58,55 @@ func TestFlowsCountForTheirEntrances(t *testing.T) {
 				}
 			}
 		}
-		m.SetGone([]netip.Addr{n.pod})
+		m.SetGone([]netip.Addr{n.Pod})
 		want(t, m, pod, counts{0, 3, 4})
 	})
 }
 
 func TestHealthChecksAreNotTraffic(t *testing.T) {
-	bothFamilies(t, func(t *testing.T, n *network) {
-		to, m := at(n.node, clusterPort), NewMeter(time.Minute)
+	testnet.BothFamilies(t, func(t *testing.T, n *testnet.Network) {
+		to, m := at(n.Node, testnet.ClusterPort), NewMeter(time.Minute)
 		for _, timestamps := range []string{"1", "0"} {
-			n.in(n.podNS, func() { setSysctl(t, "ipv4/tcp_timestamps", timestamps) })
-			n.connect(to).finish()
-			n.connect(to).abort()
-			halfway := n.connect(to)
-			halfway.client.Close()
+			n.In(n.PodNS, func() { testnet.SetSysctl(t, "ipv4/tcp_timestamps", timestamps) })
+			n.Connect(to).Finish()
+			n.Connect(to).Abort()
+			halfway := n.Connect(to)
+			halfway.Client.Close()
 		}
-		if _, err := n.dial(n.clientNS, "tcp", at(n.node, 1), patience); !errors.Is(err, unix.ECONNREFUSED) {
+		if _, err := n.Dial(n.ClientNS, "tcp", at(n.Node, 1), testnet.Patience); !errors.Is(err, unix.ECONNREFUSED) {
 			t.Fatalf("got %v, want a refusal", err)
 		}
 		// One check goes unanswered, and repeats its SYN.
 		var remove func()
-		n.in(n.podNS, func() { remove = n.rules(nftables.ChainTypeFilter, nftables.ChainHookInput, toPort(podPort, drop)) })
-		if _, err := n.dial(n.clientNS, "tcp", to, 1200*time.Millisecond); err == nil {
+		n.In(n.PodNS, func() {
+			remove = n.Rules(nftables.ChainTypeFilter, nftables.ChainHookInput, testnet.ToPort(testnet.PodPort, testnet.Drop))
+		})
+		if _, err := n.Dial(n.ClientNS, "tcp", to, 1200*time.Millisecond); err == nil {
 			t.Fatal("the pod answered")
 		}
-		n.in(n.podNS, remove)
+		n.In(n.PodNS, remove)
 		// Among so many, one that is still open is taken for a check too.
-		n.connect(to)
-		for _, s := range read(t, m, front(clusterPort), front(1)) {
+		n.Connect(to)
+		for _, s := range read(t, m, front(testnet.ClusterPort), front(1)) {
 			if s.Idle, s.Checks = 0, 0; s != (Summary{}) {
 				t.Errorf("got %+v, want nothing", s)
 			}
 		}
-		n.connect(to).exchange().abort()
-		if s := read(t, m, front(clusterPort))[0]; s.Arrivals != 1 || s.UsualGap != 2*time.Minute {
+		n.Connect(to).Exchange().Abort()
+		if s := read(t, m, front(testnet.ClusterPort))[0]; s.Arrivals != 1 || s.UsualGap != 2*time.Minute {
 			t.Errorf("got %+v, want one arrival", s)
 		}
 	})
 }
 
 func TestKeepAliveProbesDoNotKeepAFlowInUse(t *testing.T) {
-	bothFamilies(t, func(t *testing.T, n *network) {
-		m, w := NewMeter(2500*time.Millisecond), front(clusterPort)
-		c := n.connect(at(n.node, clusterPort))
-		must(t, c.client.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second}))
+	testnet.BothFamilies(t, func(t *testing.T, n *testnet.Network) {
+		m, w := NewMeter(2500*time.Millisecond), front(testnet.ClusterPort)
+		c := n.Connect(at(n.Node, testnet.ClusterPort))
+		must(t, c.Client.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second}))
 		want(t, m, w, counts{1, 0, 0})
 		await(t, m, w, counts{0, 1, 0})
-		c.exchange()
+		c.Exchange()
 		first := want(t, m, w, counts{1, 0, 1})
 		read(t, m) // a reading without the watch forgets nothing
 		if s := await(t, m, w, counts{0, 1, 1}); s.LastPayload.Sub(first.LastPayload) > 2*tick {
@@ -110,7 +114,7 @@ func TestKeepAliveProbesDoNotKeepAFlowInUse(t *testing.T) {
 		}
 		read(t, m)
 		want(t, m, w, counts{0, 1, 1})
-		pass(t, c.server, c.client, "x")
+		testnet.Pass(t, c.Server, c.Client, "x")
 		want(t, m, w, counts{1, 0, 1})
 	})
 }
@@ -118,18 +122,20 @@ func TestKeepAliveProbesDoNotKeepAFlowInUse(t *testing.T) {
 func TestFirstSightIsAgedByTheTimer(t *testing.T) {
 	for _, accounting := range []string{"1", "0"} {
 		t.Run("accounting="+accounting, func(t *testing.T) {
-			n := newNetwork(t, ipv4)
-			setSysctl(t, "netfilter/nf_conntrack_acct", accounting)
-			setSysctl(t, "netfilter/nf_conntrack_timestamp", accounting)
-			n.connect(at(n.node, clusterPort)).exchange()
-			must(t, n.connect(at(n.node, clusterPort)).ask().client.CloseWrite())
-			stuck := n.connect(at(n.node, localPort)).exchange()
+			n := testnet.New(t, testnet.IPv4)
+			testnet.SetSysctl(t, "netfilter/nf_conntrack_acct", accounting)
+			testnet.SetSysctl(t, "netfilter/nf_conntrack_timestamp", accounting)
+			n.Connect(at(n.Node, testnet.ClusterPort)).Exchange()
+			must(t, n.Connect(at(n.Node, testnet.ClusterPort)).Ask().Client.CloseWrite())
+			stuck := n.Connect(at(n.Node, testnet.LocalPort)).Exchange()
 			time.Sleep(3200 * time.Millisecond)
 			// Unacknowledged data puts the entry on the short timer.
-			n.in(n.podNS, func() { n.rules(nftables.ChainTypeFilter, nftables.ChainHookInput, toPort(podPort, drop)) })
-			_, err := stuck.client.Write([]byte("GET /"))
+			n.In(n.PodNS, func() {
+				n.Rules(nftables.ChainTypeFilter, nftables.ChainHookInput, testnet.ToPort(testnet.PodPort, testnet.Drop))
+			})
+			_, err := stuck.Client.Write([]byte("GET /"))
 			must(t, err)
-			s := read(t, NewMeter(2*time.Second), front(clusterPort), front(localPort))
+			s := read(t, NewMeter(2*time.Second), front(testnet.ClusterPort), front(testnet.LocalPort))
 			if s[0].InUse != 0 || s[0].Idle != 2 || s[1].InUse != 1 {
 				t.Errorf("got %+v, want two idle flows, and one in use", s)
 			}
@@ -138,14 +144,14 @@ func TestFirstSightIsAgedByTheTimer(t *testing.T) {
 }
 
 func TestProbesAreNoTrafficButAClientOnTheNodeIs(t *testing.T) {
-	n := newNetwork(t, ipv4)
-	m, w := NewMeter(time.Minute), back(n.pod)
-	w.ProbePorts = []uint16{podPort}
-	n.connectFrom(n.nodeNS, at(n.pod, podPort)).exchange().finish()
-	slow := n.connectFrom(n.nodeNS, at(n.pod, podPort)).ask()
+	n := testnet.New(t, testnet.IPv4)
+	m, w := NewMeter(time.Minute), back(n.Pod)
+	w.ProbePorts = []uint16{testnet.PodPort}
+	n.ConnectFrom(n.NodeNS, at(n.Pod, testnet.PodPort)).Exchange().Finish()
+	slow := n.ConnectFrom(n.NodeNS, at(n.Pod, testnet.PodPort)).Ask()
 	await(t, m, w, counts{1, 0, 0})
-	slow.finish()
-	n.connect(at(n.node, clusterPort)).exchange().finish()
+	slow.Finish()
+	n.Connect(at(n.Node, testnet.ClusterPort)).Exchange().Finish()
 	before := want(t, m, w, counts{0, 0, 1})
 
 	must(t, netlink.ConntrackTableFlush(netlink.ConntrackTable))
@@ -153,7 +159,7 @@ func TestProbesAreNoTrafficButAClientOnTheNodeIs(t *testing.T) {
 		t.Errorf("got %+v once the table forgot, want %+v", s, before)
 	}
 	for range 2 * mostProbes {
-		n.connectFrom(n.nodeNS, at(n.pod, podPort)).exchange().finish()
+		n.ConnectFrom(n.NodeNS, at(n.Pod, testnet.PodPort)).Exchange().Finish()
 	}
 	read(t, m, w)
 	if s := read(t, m, w)[0]; s.Arrivals < 2*mostProbes {
@@ -162,53 +168,32 @@ func TestProbesAreNoTrafficButAClientOnTheNodeIs(t *testing.T) {
 }
 
 func TestFlowPickedUpBackwards(t *testing.T) {
-	n := newNetwork(t, ipv4)
-	pod, host := n.connect(at(n.pod, podPort)).exchange(), n.connect(at(n.node, hostPort)).exchange()
+	n := testnet.New(t, testnet.IPv4)
+	pod, host := n.Connect(at(n.Pod, testnet.PodPort)).Exchange(), n.Connect(at(n.Node, testnet.HostPort)).Exchange()
 	time.Sleep(lullAfter) // for delayed ACKs
 	must(t, netlink.ConntrackTableFlush(netlink.ConntrackTable))
-	pod.answer()
-	host.answer()
-	m, w := NewMeter(time.Minute), back(n.pod)
+	pod.Answer()
+	host.Answer()
+	m, w := NewMeter(time.Minute), back(n.Pod)
 	want(t, m, w, counts{})
-	w.ListenPorts = []uint16{podPort}
+	w.ListenPorts = []uint16{testnet.PodPort}
 	want(t, m, w, counts{1, 0, 0})
-	want(t, m, front(hostPort), counts{1, 0, 0})
-	wantClosed(t, m, w, AllFlows, Closed{Busy: 1})
-	wantReset(t, "client", pod.client)
+	want(t, m, front(testnet.HostPort), counts{1, 0, 0})
+	wantWalked(t, m, w, Busy)
 }
 
 func TestUDP(t *testing.T) {
-	bothFamilies(t, func(t *testing.T, n *network) {
-		var server *net.UDPConn
-		var err error
-		n.in(n.podNS, func() { server, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(at(n.pod, podPort))) })
-		must(t, err)
-		defer server.Close()
-		must(t, server.SetDeadline(time.Now().Add(patience)))
-		// Four answered datagrams are still a lookup. The fifth makes it a conversation.
-		for exchanges := 4; exchanges <= 5; exchanges++ {
-			client, err := n.dial(n.clientNS, "udp", at(n.node, clusterPort), patience)
-			must(t, err)
-			for range exchanges {
-				_, err = client.Write([]byte("question"))
-				must(t, err)
-				_, from, err := server.ReadFrom(nil)
-				must(t, err)
-				_, err = server.WriteTo([]byte("answer"), from)
-				must(t, err)
-			}
-		}
-		m, w := NewMeter(time.Minute), front(clusterPort)
+	testnet.BothFamilies(t, func(t *testing.T, n *testnet.Network) {
+		n.ExchangeDatagrams(1, 2)
+		m, w := NewMeter(time.Minute), front(testnet.ClusterPort)
 		want(t, m, w, counts{2, 0, 2})
 		await(t, m, w, counts{1, 1, 2})
-		wantClosed(t, m, w, FlowsInLull, Closed{Idle: 1})
-		wantClosed(t, m, w, AllFlows, Closed{Busy: 1})
-		want(t, m, w, counts{0, 0, 2})
+		wantWalked(t, m, w, Idle, Busy)
 	})
 }
 
 func TestFailedReadingIsAnError(t *testing.T) {
-	enterNamespace(t)
+	testnet.EnterNamespace(t)
 	m := NewMeter(time.Minute)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()

@@ -130,15 +130,15 @@ func (n *namespaces) learn(name string) {
 }
 
 // serverOf returns the socket that answers a flow, or nil if that is not on this machine.
-func (n *namespaces) serverOf(ctx context.Context, f *flow) *serverSocket {
-	s := n.socketFor(f.reply.src.Addr())
+func (n *namespaces) serverOf(ctx context.Context, f *Flow) *serverSocket {
+	s := n.socketFor(f.Reply.Src.Addr())
 	if s == nil {
 		return nil
 	}
-	if found := s.findSocket(ctx, f.reply); found != nil {
+	if found := s.findSocket(ctx, f.Reply); found != nil {
 		return found
 	}
-	return s.findSocket(ctx, tuple{netip.AddrPortFrom(f.reply.src.Addr(), sidecarPort), f.reply.dst})
+	return s.findSocket(ctx, Tuple{netip.AddrPortFrom(f.Reply.Src.Addr(), sidecarPort), f.Reply.Dst})
 }
 
 func (n *namespaces) release() {

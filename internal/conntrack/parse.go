@@ -46,8 +46,8 @@ func (p *parser) uint32(value []byte) uint32 { return binary.BigEndian.Uint32(p.
 func (p *parser) uint64(value []byte) uint64 { return binary.BigEndian.Uint64(p.sized(value, 8)) }
 
 // parse fills f from one message, without allocating.
-func (f *flow) parse(message []byte) error {
-	*f = flow{}
+func (f *Flow) parse(message []byte) error {
+	*f = Flow{}
 	if len(message) < nl.SizeofNfgenmsg {
 		return errMalformed
 	}
@@ -58,11 +58,11 @@ func (f *flow) parse(message []byte) error {
 		switch kind {
 		case nl.CTA_TUPLE_ORIG:
 			var zone uint16
-			if f.protocol, zone = p.tuple(value, &f.orig); zone != 0 {
+			if f.Protocol, zone = p.tuple(value, &f.Orig); zone != 0 {
 				f.zone = zone
 			}
 		case nl.CTA_TUPLE_REPLY:
-			p.tuple(value, &f.reply)
+			p.tuple(value, &f.Reply)
 		case nl.CTA_STATUS:
 			f.status = p.uint32(value)
 		case nl.CTA_PROTOINFO:
@@ -70,12 +70,12 @@ func (f *flow) parse(message []byte) error {
 		case nl.CTA_TIMEOUT:
 			f.timeout, f.hasTimeout = p.uint32(value), true
 		case nl.CTA_COUNTERS_ORIG:
-			f.sent.packets, f.sent.bytes = p.pair(value)
-			f.hasCounters = true
+			f.Sent.Packets, f.Sent.Bytes = p.pair(value)
+			f.HasCounters = true
 		case nl.CTA_COUNTERS_REPLY:
-			f.received.packets, f.received.bytes = p.pair(value)
+			f.Received.Packets, f.Received.Bytes = p.pair(value)
 		case nl.CTA_ID:
-			f.id = p.uint32(value)
+			f.ID = p.uint32(value)
 		case nl.CTA_ZONE:
 			f.zone = p.uint16(value)
 		case nl.CTA_TIMESTAMP:
@@ -83,7 +83,7 @@ func (f *flow) parse(message []byte) error {
 			f.start = int64(start)
 		}
 	}
-	if p.malformed || !f.orig.valid() || !f.reply.valid() {
+	if p.malformed || !f.Orig.valid() || !f.Reply.valid() {
 		return errMalformed
 	}
 	return nil
@@ -96,19 +96,19 @@ func has(b []byte, kind, size uint16) bool {
 
 // usualTuple reads an IPv4 tuple that is laid out as every kernel so far has done it, which is most
 // of a table, without walking its attributes.
-func usualTuple(b []byte, t *tuple) (protocol Protocol, ok bool) {
+func usualTuple(b []byte, t *Tuple) (protocol Protocol, ok bool) {
 	if len(b) != 48 ||
 		!has(b, nl.CTA_TUPLE_IP, 16) || !has(b[4:], nl.CTA_IP_V4_SRC, 4) || !has(b[12:], nl.CTA_IP_V4_DST, 4) ||
 		!has(b[20:], nl.CTA_TUPLE_PROTO, 24) || !has(b[24:], nl.CTA_PROTO_NUM, 1) ||
 		!has(b[32:], nl.CTA_PROTO_SRC_PORT, 2) || !has(b[40:], nl.CTA_PROTO_DST_PORT, 2) {
 		return 0, false
 	}
-	t.src = netip.AddrPortFrom(netip.AddrFrom4([4]byte(b[8:])), binary.BigEndian.Uint16(b[36:]))
-	t.dst = netip.AddrPortFrom(netip.AddrFrom4([4]byte(b[16:])), binary.BigEndian.Uint16(b[44:]))
+	t.Src = netip.AddrPortFrom(netip.AddrFrom4([4]byte(b[8:])), binary.BigEndian.Uint16(b[36:]))
+	t.Dst = netip.AddrPortFrom(netip.AddrFrom4([4]byte(b[16:])), binary.BigEndian.Uint16(b[44:]))
 	return Protocol(b[28]), true
 }
 
-func (p *parser) tuple(b []byte, t *tuple) (protocol Protocol, zone uint16) {
+func (p *parser) tuple(b []byte, t *Tuple) (protocol Protocol, zone uint16) {
 	if protocol, ok := usualTuple(b, t); ok {
 		return protocol, 0
 	}
@@ -150,7 +150,7 @@ func (p *parser) tuple(b []byte, t *tuple) (protocol Protocol, zone uint16) {
 			}
 		}
 	}
-	t.src, t.dst = netip.AddrPortFrom(src, srcPort), netip.AddrPortFrom(dst, dstPort)
+	t.Src, t.Dst = netip.AddrPortFrom(src, srcPort), netip.AddrPortFrom(dst, dstPort)
 	return protocol, zone
 }
 
@@ -169,7 +169,7 @@ func (p *parser) pair(b []byte) (first, second uint64) {
 	return first, second
 }
 
-func (p *parser) protocolInfo(b []byte, f *flow) {
+func (p *parser) protocolInfo(b []byte, f *Flow) {
 	protocol, fields, _ := p.next(b)
 	if protocol != nl.CTA_PROTOINFO_TCP && protocol != ctaProtoinfoSCTP {
 		return
@@ -181,7 +181,7 @@ func (p *parser) protocolInfo(b []byte, f *flow) {
 		case kind == nl.CTA_PROTOINFO_TCP_STATE: // SCTP's state has the same number
 			f.state = p.sized(value, 1)[0]
 		case kind == nl.CTA_PROTOINFO_TCP_FLAGS_ORIGINAL && protocol == nl.CTA_PROTOINFO_TCP:
-			f.tcpFlags = p.sized(value, 2)[0]
+			f.TCPFlags = p.sized(value, 2)[0]
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func randomFlow(r *rand.Rand) flow {
+func randomFlow(r *rand.Rand) Flow {
 	size := []int{4, 16}[r.IntN(2)]
 	end := func() netip.AddrPort {
 		b := make([]byte, size)
@@ -20,27 +20,27 @@ func randomFlow(r *rand.Rand) flow {
 		a, _ := netip.AddrFromSlice(b)
 		return at(a, uint16(r.Uint32()))
 	}
-	f := flow{
-		orig: tuple{end(), end()}, reply: tuple{end(), end()}, protocol: []Protocol{TCP, UDP, SCTP}[r.IntN(3)],
-		id: r.Uint32(), status: r.Uint32(), zone: uint16(r.Uint32()), start: r.Int64(),
+	f := Flow{
+		Orig: Tuple{end(), end()}, Reply: Tuple{end(), end()}, Protocol: []Protocol{TCP, UDP, SCTP}[r.IntN(3)],
+		ID: r.Uint32(), status: r.Uint32(), zone: uint16(r.Uint32()), start: r.Int64(),
 	}
-	if f.hasCounters = r.IntN(2) == 0; f.hasCounters {
-		f.sent, f.received = counter{r.Uint64(), r.Uint64()}, counter{r.Uint64(), r.Uint64()}
+	if f.HasCounters = r.IntN(2) == 0; f.HasCounters {
+		f.Sent, f.Received = Counter{r.Uint64(), r.Uint64()}, Counter{r.Uint64(), r.Uint64()}
 	}
 	if f.hasTimeout = r.IntN(2) == 0; f.hasTimeout {
 		f.timeout = r.Uint32()
 	}
-	if f.protocol != UDP {
+	if f.Protocol != UDP {
 		f.state = uint8(r.IntN(10))
 	}
-	if f.protocol == TCP {
-		f.tcpFlags = uint8(r.Uint32())
+	if f.Protocol == TCP {
+		f.TCPFlags = uint8(r.Uint32())
 	}
 	return f
 }
 
 // encode writes the attributes in random order, with an unknown one among them.
-func encode(f flow, r *rand.Rand) []byte {
+func encode(f Flow, r *rand.Rand) []byte {
 	pair := func(kind int, first, second uint64) *nl.RtAttr {
 		a := nl.NewRtAttr(kind|unix.NLA_F_NESTED, nil)
 		a.AddRtAttr(1, nl.BEUint64Attr(first))
@@ -48,16 +48,16 @@ func encode(f flow, r *rand.Rand) []byte {
 		return a
 	}
 	info := nl.NewRtAttr(nl.CTA_PROTOINFO|unix.NLA_F_NESTED, nil)
-	fields := info.AddRtAttr(map[Protocol]int{TCP: 1, UDP: 9, SCTP: 3}[f.protocol], nil)
+	fields := info.AddRtAttr(map[Protocol]int{TCP: 1, UDP: 9, SCTP: 3}[f.Protocol], nil)
 	fields.AddRtAttr(1, []byte{f.state})
-	fields.AddRtAttr(4, []byte{f.tcpFlags, 0})
+	fields.AddRtAttr(4, []byte{f.TCPFlags, 0})
 	attributes := []*nl.RtAttr{
-		f.orig.attribute(1, f.protocol), f.reply.attribute(2, f.protocol), info, pair(20, uint64(f.start), 1),
-		nl.NewRtAttr(3, nl.BEUint32Attr(f.status)), nl.NewRtAttr(12, nl.BEUint32Attr(f.id)),
+		f.Orig.attribute(1, f.Protocol), f.Reply.attribute(2, f.Protocol), info, pair(20, uint64(f.start), 1),
+		nl.NewRtAttr(3, nl.BEUint32Attr(f.status)), nl.NewRtAttr(12, nl.BEUint32Attr(f.ID)),
 		nl.NewRtAttr(18, nl.BEUint16Attr(f.zone)), nl.NewRtAttr(99, make([]byte, r.IntN(9))),
 	}
-	if f.hasCounters {
-		attributes = append(attributes, pair(9, f.sent.packets, f.sent.bytes), pair(10, f.received.packets, f.received.bytes))
+	if f.HasCounters {
+		attributes = append(attributes, pair(9, f.Sent.Packets, f.Sent.Bytes), pair(10, f.Received.Packets, f.Received.Bytes))
 	}
 	if f.hasTimeout {
 		attributes = append(attributes, nl.NewRtAttr(7, nl.BEUint32Attr(f.timeout)))
@@ -69,15 +69,14 @@ func encode(f flow, r *rand.Rand) []byte {
 	return message
 }
 
-// digest runs bytes through everything that reads the kernel's or the network's.
+// digest runs bytes through everything that reads the kernel's.
 func digest(t *testing.T, message []byte) {
 	_, _ = visitBatch(message, 0, nil)
-	parseSegment(message)
-	var f flow
+	var f Flow
 	if f.parse(message) != nil {
 		return
 	}
-	if !f.orig.valid() || !f.reply.valid() {
+	if !f.Orig.valid() || !f.Reply.valid() {
 		t.Fatalf("accepted %x without addresses", message)
 	}
 	j, now := newJudge(time.Minute), time.Now()
@@ -88,7 +87,7 @@ func digest(t *testing.T, message []byte) {
 
 func TestParseProperties(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
-	var got flow
+	var got Flow
 	for range 3000 {
 		f := randomFlow(r)
 		message := encode(f, r)
@@ -109,6 +108,5 @@ func FuzzParse(f *testing.F) {
 	for range 8 {
 		f.Add(encode(randomFlow(r), r))
 	}
-	f.Add(segment{tuple: tuple{at(ipv6.node, 1), at(ipv6.client, 2)}}.packet())
 	f.Fuzz(digest)
 }

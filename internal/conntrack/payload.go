@@ -22,33 +22,34 @@ var dialects = [...]dialect{
 }
 
 // asIPv4 takes off what IPv6's longer header adds.
-func (c counter) asIPv4(f *flow) counter {
+func (c Counter) asIPv4(f *Flow) Counter {
 	if f.is6() {
-		c.bytes -= c.packets * ipv6Extra
+		c.Bytes -= c.Packets * ipv6Extra
 	}
 	return c
 }
 
-func (c counter) allOfSize(size uint64) bool { return c.bytes == c.packets*size }
+func (c Counter) allOfSize(size uint64) bool { return c.Bytes == c.Packets*size }
 
-func (c counter) bare() bool { return c.allOfSize(plainSegment) || c.allOfSize(stampedSegment) }
+// Bare reports TCP segments that carried nothing.
+func (c Counter) Bare() bool { return c.allOfSize(plainSegment) || c.allOfSize(stampedSegment) }
 
 // surelyPayload rules out acknowledgements with any options, which come in words of four bytes.
-func (c counter) surelyPayload() bool { return c.bytes%4 != 0 || c.bytes > c.packets*largestHeader }
+func (c Counter) surelyPayload() bool { return c.Bytes%4 != 0 || c.Bytes > c.Packets*largestHeader }
 
 // carriedPayload judges a flow by its whole life.
-func (f *flow) carriedPayload() bool {
-	if f.protocol != TCP {
+func (f *Flow) carriedPayload() bool {
+	if f.Protocol != TCP {
 		return true
 	}
-	sent, received := f.sent.asIPv4(f), f.received.asIPv4(f)
+	sent, received := f.Sent.asIPv4(f), f.Received.asIPv4(f)
 	switch {
-	case f.pickedUp():
+	case f.PickedUp():
 		// Its past is unknown. A stray segment that nobody answered is no connection, though.
-		return f.status&statusSeenReply != 0 || !f.hasCounters || !sent.bare()
+		return f.status&statusSeenReply != 0 || !f.HasCounters || !sent.Bare()
 	case f.connecting(), f.finished() && f.status&statusAssured == 0:
 		return false
-	case !f.hasCounters, sent.surelyPayload(), received.surelyPayload():
+	case !f.HasCounters, sent.surelyPayload(), received.surelyPayload():
 		return true
 	}
 	for i := range dialects {
@@ -62,7 +63,7 @@ func (f *flow) carriedPayload() bool {
 
 // handshakeOnly reports whether SYNs, empty segments and resets add up to the counter.
 // A repeated SYN looks like a few bytes of payload, so it is believed only of a short flow that is over.
-func (c counter) handshakeOnly(segment uint64, synSizes []uint64, f *flow) bool {
+func (c Counter) handshakeOnly(segment uint64, synSizes []uint64, f *Flow) bool {
 	const mostSyns, mostResets, mostAfterRepeat, leastOptions = 7, 3, 3, 8
 	maxSyns, maxResets := uint64(1), uint64(0)
 	if f.finished() {
@@ -71,8 +72,8 @@ func (c counter) handshakeOnly(segment uint64, synSizes []uint64, f *flow) bool 
 	if f.state == tcpClose {
 		maxResets = mostResets
 	}
-	for syns := uint64(1); syns <= min(maxSyns, c.packets); syns++ {
-		others := c.packets - syns
+	for syns := uint64(1); syns <= min(maxSyns, c.Packets); syns++ {
+		others := c.Packets - syns
 		if syns > 1 && others > mostAfterRepeat {
 			continue
 		}
@@ -81,7 +82,7 @@ func (c counter) handshakeOnly(segment uint64, synSizes []uint64, f *flow) bool 
 				if syns > 1 && syn-segment < leastOptions {
 					continue // any payload of whole words would fit
 				}
-				if c.bytes == syns*syn+resets*plainSegment+(others-resets)*segment {
+				if c.Bytes == syns*syn+resets*plainSegment+(others-resets)*segment {
 					return true
 				}
 			}
@@ -92,7 +93,7 @@ func (c counter) handshakeOnly(segment uint64, synSizes []uint64, f *flow) bool 
 
 // onlyUpkeep reports whether what an established flow moved between two readings was
 // acknowledgements and keep-alive probes.
-func onlyUpkeep(a, b counter) bool {
+func onlyUpkeep(a, b Counter) bool {
 	for _, segment := range [...]uint64{stampedSegment, plainSegment} {
 		if a.allOfSize(segment) && b.allOfSize(segment) || oneByteProbes(a, b, segment) || oneByteProbes(b, a, segment) {
 			return true
@@ -103,6 +104,6 @@ func onlyUpkeep(a, b counter) bool {
 
 // oneByteProbes tells probes from a trickle of single bytes by the answer: a probe repeats an
 // old byte, which the peer reports in a SACK block.
-func oneByteProbes(probes, answers counter, segment uint64) bool {
-	return probes.packets == answers.packets && probes.allOfSize(segment+1) && answers.allOfSize(segment+sackBlock)
+func oneByteProbes(probes, answers Counter, segment uint64) bool {
+	return probes.Packets == answers.Packets && probes.allOfSize(segment+1) && answers.allOfSize(segment+sackBlock)
 }

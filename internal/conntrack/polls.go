@@ -92,15 +92,15 @@ func (w *Watch) hasRoles() bool {
 	return w.Insiders != nil || len(w.IgnoreFrom)+len(w.Checkers)+len(w.ProbePorts)+len(w.ScrapePorts)+len(w.SidePorts) > 0
 }
 
-func (m *matcher) roleOf(f *flow, w *Watch) role {
-	source, port := f.orig.src.Addr(), f.reply.src.Port()
-	if f.mayBeBackwards() && (source == w.Addr.Unmap() || !w.Addr.IsValid() && m.own[source]) && (w.Port == 0 || w.Port == f.orig.src.Port()) {
-		source, port = f.orig.dst.Addr(), f.orig.src.Port()
+func (m *matcher) roleOf(f *Flow, w *Watch) role {
+	source, port := f.Orig.Src.Addr(), f.Reply.Src.Port()
+	if f.mayBeBackwards() && (source == w.Addr.Unmap() || !w.Addr.IsValid() && m.own[source]) && (w.Port == 0 || w.Port == f.Orig.Src.Port()) {
+		source, port = f.Orig.Dst.Addr(), f.Orig.Src.Port()
 	}
 	switch {
 	case slices.Contains(w.IgnoreFrom, source), w.Insiders != nil && (m.everOwn[source] || w.Insiders.has(source)):
 		return ignored
-	case !w.SettledAt.IsZero() && f.start > w.SettledAt.UnixNano() && !f.pickedUp() && slices.Contains(w.Checkers, source):
+	case !w.SettledAt.IsZero() && f.start > w.SettledAt.UnixNano() && !f.PickedUp() && slices.Contains(w.Checkers, source):
 		return ignored
 	case m.isProbe(f, w):
 		return probe

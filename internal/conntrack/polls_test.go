@@ -5,72 +5,74 @@ import (
 	"net/netip"
 	"testing"
 	"time"
+
+	"github.com/nodeagent/nodeagent/test/testnet"
 )
 
 func TestLateArrivalsAreCountedOnceAndNamed(t *testing.T) {
-	n := newNetwork(t, ipv4)
-	m, w := NewMeter(time.Minute), front(clusterPort)
+	n := testnet.New(t, testnet.IPv4)
+	m, w := NewMeter(time.Minute), front(testnet.ClusterPort)
 	w.SettledAt = time.Now()
-	request := func() { n.connect(at(n.node, clusterPort)).exchange().finish() }
+	request := func() { n.Connect(at(n.Node, testnet.ClusterPort)).Exchange().Finish() }
 	request()
-	n.connect(at(n.node, clusterPort)).finish()
+	n.Connect(at(n.Node, testnet.ClusterPort)).Finish()
 	if s := want(t, m, w, counts{0, 0, 1}); s.Late != 1 || !s.LastSteady.IsZero() {
 		t.Errorf("got %+v, want one that may be a poll", s)
 	}
 	request()
-	n.connect(at(n.node, clusterPort)).exchange()
+	n.Connect(at(n.Node, testnet.ClusterPort)).Exchange()
 	read(t, m, w)
-	if s := want(t, m, w, counts{1, 0, 3}); s.Late != 3 || s.SteadyFrom != n.client || s.LastSteady != s.LastArrival {
-		t.Errorf("got %+v, want three from %v", s, n.client)
+	if s := want(t, m, w, counts{1, 0, 3}); s.Late != 3 || s.SteadyFrom != n.Client || s.LastSteady != s.LastArrival {
+		t.Errorf("got %+v, want three from %v", s, n.Client)
 	}
 }
 
-func TestIgnoredSourcesAreNeitherCountedNorClosed(t *testing.T) {
-	bothFamilies(t, func(t *testing.T, n *network) {
-		c := n.connect(at(n.node, hostPort)).exchange()
-		m, w := NewMeter(time.Minute), front(hostPort)
+func TestIgnoredSourcesAreNeitherCountedNorWalked(t *testing.T) {
+	testnet.BothFamilies(t, func(t *testing.T, n *testnet.Network) {
+		c := n.Connect(at(n.Node, testnet.HostPort)).Exchange()
+		m, w := NewMeter(time.Minute), front(testnet.HostPort)
 		want(t, m, w, counts{1, 0, 1})
 		w.Insiders = new(Networks)
-		w.Insiders.Add(netip.PrefixFrom(n.client, n.client.BitLen()-8))
+		w.Insiders.Add(netip.PrefixFrom(n.Client, n.Client.BitLen()-8))
 		want(t, m, w, counts{})
-		wantClosed(t, m, w, AllFlows, Closed{})
-		w.Insiders, w.IgnoreFrom = nil, []netip.Addr{n.client}
+		wantWalked(t, m, w)
+		w.Insiders, w.IgnoreFrom = nil, []netip.Addr{n.Client}
 		want(t, m, w, counts{})
-		w.IgnoreFrom = []netip.Addr{n.pod}
+		w.IgnoreFrom = []netip.Addr{n.Pod}
 		want(t, m, w, counts{1, 0, 1})
-		c.exchange()
+		c.Exchange()
 	})
 }
 
 func TestAMetricsPortCountsOnlyWhenItIsBusy(t *testing.T) {
-	n := newNetwork(t, ipv4)
-	m, w := NewMeter(time.Minute), back(n.pod)
-	w.ScrapePorts = []uint16{podPort}
-	kept := n.connect(at(n.pod, podPort)).exchange()
+	n := testnet.New(t, testnet.IPv4)
+	m, w := NewMeter(time.Minute), back(n.Pod)
+	w.ScrapePorts = []uint16{testnet.PodPort}
+	kept := n.Connect(at(n.Pod, testnet.PodPort)).Exchange()
 	read(t, m, w)
 	want(t, m, w, counts{})
 	for began := time.Now(); time.Since(began) < pollTakes+2*time.Second; time.Sleep(time.Second) {
-		kept.exchange()
+		kept.Exchange()
 		read(t, m, w)
 	}
 	want(t, m, w, counts{})
 	for began := time.Now(); time.Since(began) < pollTakes+2*time.Second; time.Sleep(200 * time.Millisecond) {
-		kept.exchange()
+		kept.Exchange()
 		read(t, m, w)
 	}
 	want(t, m, w, counts{1, 0, 1})
 	for range 3 {
-		n.connect(at(n.pod, podPort)).exchange().finish()
+		n.Connect(at(n.Pod, testnet.PodPort)).Exchange().Finish()
 	}
 	await(t, m, w, counts{1, 0, 4})
 }
 
 func TestASidePortIsProtectedUntilTheSettleTime(t *testing.T) {
-	n := newNetwork(t, ipv4)
-	m, w := NewMeter(time.Minute), back(n.pod)
-	w.SidePorts, w.SettledAt = []uint16{podPort}, time.Now().Add(time.Hour)
-	n.connect(at(n.pod, podPort)).exchange()
-	n.connect(at(n.pod, podPort)).ask()
+	n := testnet.New(t, testnet.IPv4)
+	m, w := NewMeter(time.Minute), back(n.Pod)
+	w.SidePorts, w.SettledAt = []uint16{testnet.PodPort}, time.Now().Add(time.Hour)
+	n.Connect(at(n.Pod, testnet.PodPort)).Exchange()
+	n.Connect(at(n.Pod, testnet.PodPort)).Ask()
 	want(t, m, w, counts{2, 0, 2})
 	w.SettledAt = time.Now()
 	want(t, m, w, counts{1, 1, 2})
@@ -93,7 +95,7 @@ func TestWhatIsASparsePoll(t *testing.T) {
 		for range 2 { // readings
 			for _, i := range r.Perm(5 * c.sources * c.atOnce) {
 				source := netip.AddrFrom4([4]byte{192, 0, 2, byte(i / 5 % c.sources)})
-				all.add(source, podPort, int64(time.Hour+time.Duration(i%5)*c.gap)+int64(i))
+				all.add(source, testnet.PodPort, int64(time.Hour+time.Duration(i%5)*c.gap)+int64(i))
 			}
 		}
 		if start, _ := all.steady(pollGap); (start != 0) != c.steady {
@@ -104,22 +106,22 @@ func TestWhatIsASparsePoll(t *testing.T) {
 
 // A scrape over HTTP/2 often ends with the client's window update, which looks like a next request.
 func TestAScrapeThatEndsWithTheClientsFrameHoldsNothing(t *testing.T) {
-	n := newNetwork(t, ipv4)
-	m, w := n.localMeter(time.Minute), back(n.pod)
-	w.ScrapePorts = []uint16{podPort}
-	c := n.connect(at(n.pod, podPort)).exchange()
-	c.send(c.client, c.server, 35)
+	n := testnet.New(t, testnet.IPv4)
+	m, w := localMeter(n, time.Minute), back(n.Pod)
+	w.ScrapePorts = []uint16{testnet.PodPort}
+	c := n.Connect(at(n.Pod, testnet.PodPort)).Exchange()
+	c.Send(c.Client, c.Server, 35)
 	follow(t, m, w, ongoingAfter+2*time.Second)
 	want(t, m, w, counts{})
 }
 
 func TestACheckersFlowsCountUntilTheSettleTime(t *testing.T) {
-	n := newNetwork(t, ipv4)
-	m, w := NewMeter(time.Minute), front(clusterPort)
-	n.connect(at(n.node, clusterPort)).ask()
-	w.Checkers, w.SettledAt = []netip.Addr{n.client}, time.Now()
+	n := testnet.New(t, testnet.IPv4)
+	m, w := NewMeter(time.Minute), front(testnet.ClusterPort)
+	n.Connect(at(n.Node, testnet.ClusterPort)).Ask()
+	w.Checkers, w.SettledAt = []netip.Addr{n.Client}, time.Now()
 	for range 3 {
-		n.connect(at(n.node, clusterPort)).exchange().finish()
+		n.Connect(at(n.Node, testnet.ClusterPort)).Exchange().Finish()
 	}
 	if s := want(t, m, w, counts{1, 0, 1}); s.Late != 0 {
 		t.Errorf("got %+v, want the checks left out", s)

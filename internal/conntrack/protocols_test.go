@@ -8,6 +8,8 @@ import (
 	"net/http/httptest"
 	"testing"
 	"time"
+
+	"github.com/nodeagent/nodeagent/test/testnet"
 )
 
 // Everything happens before the first reading, so only the server's socket can tell.
@@ -23,9 +25,9 @@ func TestRealTLSConnectionsAreInUseOnlyWhileTheyWait(t *testing.T) {
 		"HTTP/2, unanswered":   {true, []string{"/", "/slow"}, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			n := newNetwork(t, ipv4)
+			n := testnet.New(t, testnet.IPv4)
 			asked := make(chan struct{})
-			server := &httptest.Server{Listener: n.listeners[podPort], EnableHTTP2: c.http2, Config: &http.Server{
+			server := &httptest.Server{Listener: n.Listeners[testnet.PodPort], EnableHTTP2: c.http2, Config: &http.Server{
 				Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 					if r.URL.Path == "/slow" {
 						close(asked)
@@ -37,7 +39,7 @@ func TestRealTLSConnectionsAreInUseOnlyWhileTheyWait(t *testing.T) {
 			}}
 			server.StartTLS()
 			t.Cleanup(server.Close)
-			conn, err := n.dial(n.clientNS, "tcp", at(n.node, clusterPort), patience)
+			conn, err := n.Dial(n.ClientNS, "tcp", at(n.Node, testnet.ClusterPort), testnet.Patience)
 			must(t, err)
 			client := server.Client()
 			client.Transport.(*http.Transport).DialContext = func(context.Context, string, string) (net.Conn, error) { return conn, nil }
@@ -56,7 +58,7 @@ func TestRealTLSConnectionsAreInUseOnlyWhileTheyWait(t *testing.T) {
 					get(path)
 				}
 			}
-			m, w := n.localMeter(time.Second), front(clusterPort)
+			m, w := localMeter(n, time.Second), front(testnet.ClusterPort)
 			follow(t, m, w, 3*time.Second)
 			await(t, m, w, counts{c.inUse, 1 - c.inUse, 1})
 		})

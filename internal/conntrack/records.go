@@ -26,8 +26,8 @@ type records struct {
 }
 
 // identify mixes in the start, since the kernel may give a later flow the same ID.
-func identify(f *flow) (key uint32, check uint16) {
-	mixed := (uint64(f.id) ^ uint64(f.start)*0x9e3779b97f4a7c15) * 0xd6e8feb86659fd93
+func identify(f *Flow) (key uint32, check uint16) {
+	mixed := (uint64(f.ID) ^ uint64(f.start)*0x9e3779b97f4a7c15) * 0xd6e8feb86659fd93
 	return max(uint32(mixed>>32), 1), uint16(mixed >> 16)
 }
 
@@ -51,7 +51,7 @@ func (t *records) slot(key uint32, check uint16) *record {
 
 // fetch brings the flows' slots into the cache. Loads that follow each other wait for memory
 // together, where each lookup by itself would wait alone.
-func (t *records) fetch(flows []flow) {
+func (t *records) fetch(flows []Flow) {
 	for i := 0; i < len(flows) && t.used > 0; i++ {
 		key, _ := identify(&flows[i])
 		t.fetched += t.slots[t.home(key)].key

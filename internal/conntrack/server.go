@@ -98,17 +98,17 @@ func (s *serverSocket) isScraped(age time.Duration) bool {
 	return segments >= 6 && fits(segments-3)
 }
 
-// diagQuery names the TCP socket from t.src to t.dst.
-func diagQuery(t tuple) []byte {
+// diagQuery names the TCP socket from t.Src to t.Dst.
+func diagQuery(t Tuple) []byte {
 	query := make([]byte, diagRequestSize)
 	query[0], query[1] = unix.AF_INET, byte(TCP)
-	if t.src.Addr().Is6() {
+	if t.Src.Addr().Is6() {
 		query[0] = unix.AF_INET6
 	}
-	binary.BigEndian.PutUint16(query[8:], t.src.Port())
-	binary.BigEndian.PutUint16(query[10:], t.dst.Port())
-	copy(query[12:], t.src.Addr().AsSlice())
-	copy(query[28:], t.dst.Addr().AsSlice())
+	binary.BigEndian.PutUint16(query[8:], t.Src.Port())
+	binary.BigEndian.PutUint16(query[10:], t.Dst.Port())
+	copy(query[12:], t.Src.Addr().AsSlice())
+	copy(query[28:], t.Dst.Addr().AsSlice())
 	binary.NativeEndian.PutUint64(query[diagRequestCookie:], ^uint64(0)) // any socket
 	return query
 }
@@ -127,8 +127,8 @@ func (s *socket) askSockets(ctx context.Context, query []byte, flags int, visit 
 	})
 }
 
-// findSocket returns the established connection from t.src to t.dst, or nil.
-func (s *socket) findSocket(ctx context.Context, t tuple) (found *serverSocket) {
+// findSocket returns the established connection from t.Src to t.Dst, or nil.
+func (s *socket) findSocket(ctx context.Context, t Tuple) (found *serverSocket) {
 	// Without the connection, the kernel answers with an error or with the listener.
 	_ = s.askSockets(ctx, diagQuery(t), unix.NLM_F_ACK, func(answer *serverSocket) {
 		if answer.state == unix.BPF_TCP_ESTABLISHED && answer.hasInfo {

@@ -16,14 +16,29 @@ const (
 	diagCookieSize    = 8
 )
 
-// destroySocket aborts this namespace's connection from t.src to t.dst, which resets its peer.
+// Sockets are the TCP sockets of one network namespace. It is for one goroutine.
+type Sockets struct{ diag *socket }
+
+// OpenSockets opens those of the calling thread's namespace.
+func OpenSockets() (*Sockets, error) {
+	s, err := dial(unix.NETLINK_SOCK_DIAG)
+	if err != nil {
+		return nil, err
+	}
+	return &Sockets{s}, nil
+}
+
+// Close releases the netlink socket.
+func (s *Sockets) Close() { s.diag.Close() }
+
+// Destroy aborts this namespace's connection from t.Src to t.Dst, which resets its peer.
 // It reports false if there is none, or if the kernel was built without that ability.
-func (s *socket) destroySocket(ctx context.Context, t tuple) bool {
+func (s *Sockets) Destroy(ctx context.Context, t Tuple) bool {
 	query := diagQuery(t)
 	ask := func(message int, visit func([]byte) error) error {
 		request := nl.NewNetlinkRequest(message, unix.NLM_F_ACK)
 		request.AddRawData(query)
-		return s.call(ctx, request, visit)
+		return s.diag.call(ctx, request, visit)
 	}
 	// Where the connection is gone the kernel finds the listener instead, and would destroy that.
 	// So look first, and then name the socket by its cookie.

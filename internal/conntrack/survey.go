@@ -73,18 +73,18 @@ func Survey(ctx context.Context, ports []uint16) (Overview, error) {
 	}
 
 	var o Overview
-	rowFor := func(f *flow) *Row {
-		key := Entrance{Port: f.orig.dst.Port(), Protocol: f.protocol}
+	rowFor := func(f *Flow) *Row {
+		key := Entrance{Port: f.Orig.Dst.Port(), Protocol: f.Protocol}
 		if len(ports) > 0 {
-			if rows[key] == nil && f.pickedUp() && f.untranslated() {
-				key.Port = f.orig.src.Port()
+			if rows[key] == nil && f.PickedUp() && f.Untranslated() {
+				key.Port = f.Orig.Src.Port()
 			}
 			return rows[key]
 		}
 		if !f.redirected() {
 			return nil
 		}
-		if key.Addr = f.orig.dst.Addr(); rows[key] == nil {
+		if key.Addr = f.Orig.Dst.Addr(); rows[key] == nil {
 			if len(rows) == mostDestinations {
 				o.Omitted++
 				return nil
@@ -95,7 +95,7 @@ func Survey(ctx context.Context, ports []uint16) (Overview, error) {
 	}
 	j := newJudge(SurveyIdleAfter)
 	j.timeouts = readTimeouts()
-	total, err := scan(ctx, func(f *flow, now time.Time) error {
+	total, err := scan(ctx, func(f *Flow, now time.Time) error {
 		if row := rowFor(f); row != nil {
 			row.count(j.verdict(f, now, false).activity)
 		}
@@ -118,11 +118,11 @@ func Survey(ctx context.Context, ports []uint16) (Overview, error) {
 	return o, nil
 }
 
-func (r *Row) count(a activity) {
+func (r *Row) count(a Activity) {
 	switch a {
 	case over:
 		r.Closed++
-	case idle, stalled:
+	case Idle, stalled:
 		r.Idle++
 	default:
 		r.InUse++

@@ -56,15 +56,15 @@ func readTimeouts() timeouts {
 
 // silence is how long the flow has certainly carried no packet. Where either of two timers may
 // be running, it assumes the shorter: the busiest flows would otherwise look days idle.
-func (t *timeouts) silence(f *flow) time.Duration {
+func (t *timeouts) silence(f *Flow) time.Duration {
 	var one, other uint32
 	switch {
 	case !f.hasTimeout:
-	case f.protocol == TCP && int(f.state) < len(t.tcp):
+	case f.Protocol == TCP && int(f.state) < len(t.tcp):
 		one, other = t.tcp[f.state], min(t.tcp[f.state], t.tcpTroubled)
-	case f.protocol == UDP:
+	case f.Protocol == UDP:
 		one, other = t.udp, t.udpStream
-	case f.protocol == SCTP && f.state == sctpEstablished:
+	case f.Protocol == SCTP && f.state == sctpEstablished:
 		one, other = t.sctp, t.sctp
 	}
 	full := min(one, other)

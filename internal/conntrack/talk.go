@@ -63,7 +63,7 @@ func firstTalk(first turn, clock, silence time.Duration) talk {
 }
 
 // hear follows the payload that moved between two readings, after so long a silence.
-func (t *talk) hear(client, server counter, clock, silence time.Duration) {
+func (t *talk) hear(client, server Counter, clock, silence time.Duration) {
 	request, answer := client.speaks(server), server.speaks(client)
 	if request {
 		t.pace(clock, silence)
@@ -148,8 +148,8 @@ func (t *talk) ongoing(clock, silence time.Duration) bool {
 }
 
 // speaks reports payload. Acknowledgements of a stream can carry options, which are no payload.
-func (c counter) speaks(other counter) bool {
-	return c.surelyPayload() || !c.bare() && (other.packets < 4 || !other.surelyPayload())
+func (c Counter) speaks(other Counter) bool {
+	return c.surelyPayload() || !c.Bare() && (other.Packets < 4 || !other.surelyPayload())
 }
 
 // The sizes of a WebSocket pong and of HTTP/2's SETTINGS acknowledgement, WINDOW_UPDATE and PING:
@@ -160,17 +160,17 @@ var controlFrames = []uint64{6, 9, 13, 17, 28, 31, 35, 39, 38, 42, 46}
 var windowUpdates = []uint64{13, 35, 48, 42, 55}
 
 // payload takes the segments to have timestamps, unless they are too small for that.
-func (c counter) payload() uint64 {
-	if c.bytes >= c.packets*stampedSegment {
-		return c.bytes - c.packets*stampedSegment
+func (c Counter) payload() uint64 {
+	if c.Bytes >= c.Packets*stampedSegment {
+		return c.Bytes - c.Packets*stampedSegment
 	}
-	return c.bytes - min(c.packets*plainSegment, c.bytes)
+	return c.Bytes - min(c.Packets*plainSegment, c.Bytes)
 }
 
-func (c counter) isControlFrame() bool { return slices.Contains(controlFrames, c.payload()) }
+func (c Counter) isControlFrame() bool { return slices.Contains(controlFrames, c.payload()) }
 
 // opensWindowFor reports whether the payload looks like HTTP/2's flow control for the other end's stream.
-func (c counter) opensWindowFor(stream counter) bool {
+func (c Counter) opensWindowFor(stream Counter) bool {
 	size := c.payload()
 	return size*100 <= stream.payload() && slices.ContainsFunc(windowUpdates, func(frame uint64) bool { return size%frame == 0 })
 }

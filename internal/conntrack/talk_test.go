@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
+
+	"github.com/nodeagent/nodeagent/test/testnet"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,10 +18,10 @@ import (
 func init() { namespaceDir = os.DevNull }
 
 // localMeter is one that finds the pod's namespace, as on the pod's own node.
-func (n *network) localMeter(idleAfter time.Duration) *Meter {
+func localMeter(n *testnet.Network, idleAfter time.Duration) *Meter {
 	m := NewMeter(idleAfter)
-	m.namespaces.dir = n.t.TempDir()
-	must(n.t, os.Symlink(fmt.Sprint("/proc/self/fd/", int(n.podNS)), filepath.Join(m.namespaces.dir, "pod")))
+	m.namespaces.dir = n.T.TempDir()
+	must(n.T, os.Symlink(fmt.Sprint("/proc/self/fd/", int(n.PodNS)), filepath.Join(m.namespaces.dir, "pod")))
 	return m
 }
 
@@ -32,53 +32,51 @@ func follow(t *testing.T, m *Meter, w Watch, lasting time.Duration) {
 	}
 }
 
-func (c connection) send(from, to net.Conn, size int) { pass(c.t, from, to, strings.Repeat("x", size)) }
-
 func TestASilentConnectionIsInUseWhileItsRequestHasNoAnswer(t *testing.T) {
 	const apart = 30 * time.Millisecond // more than a tick of the kernel's clock
-	type play func(c connection, look func())
+	type play func(c testnet.Connection, look func())
 	for name, c := range map[string]struct {
 		play  play
 		local bool
 		inUse int
 	}{
-		"a first request, elsewhere": {func(c connection, _ func()) { c.ask() }, false, 1},
-		"a later request, elsewhere": {func(c connection, look func()) { c.exchange(); look(); c.ask() }, false, 1},
-		"answered, elsewhere":        {func(c connection, look func()) { c.exchange(); look(); c.exchange() }, false, 0},
-		"an acknowledgement frame, elsewhere": {func(c connection, look func()) {
-			c.exchange()
+		"a first request, elsewhere": {func(c testnet.Connection, _ func()) { c.Ask() }, false, 1},
+		"a later request, elsewhere": {func(c testnet.Connection, look func()) { c.Exchange(); look(); c.Ask() }, false, 1},
+		"answered, elsewhere":        {func(c testnet.Connection, look func()) { c.Exchange(); look(); c.Exchange() }, false, 0},
+		"an acknowledgement frame, elsewhere": {func(c testnet.Connection, look func()) {
+			c.Exchange()
 			look()
-			c.send(c.client, c.server, 31)
+			c.Send(c.Client, c.Server, 31)
 		}, false, 0},
-		"a ping during a request, elsewhere": {func(c connection, look func()) {
-			c.ask()
+		"a ping during a request, elsewhere": {func(c testnet.Connection, look func()) {
+			c.Ask()
 			look()
-			c.send(c.server, c.client, 39)
-			c.send(c.client, c.server, 39)
+			c.Send(c.Server, c.Client, 39)
+			c.Send(c.Client, c.Server, 39)
 		}, false, 1},
-		"asked before the first reading": {func(c connection, _ func()) { c.exchange(); time.Sleep(10 * apart); c.ask() }, true, 1},
-		"asked just after an answer":     {func(c connection, _ func()) { c.exchange().ask() }, true, 1},
-		"answered at once":               {func(c connection, _ func()) { c.exchange().exchange() }, true, 0},
-		"answered slowly":                {func(c connection, _ func()) { c.exchange().ask(); time.Sleep(apart); c.answer() }, true, 0},
-		"an acknowledgement frame": {func(c connection, look func()) {
-			c.exchange()
+		"asked before the first reading": {func(c testnet.Connection, _ func()) { c.Exchange(); time.Sleep(10 * apart); c.Ask() }, true, 1},
+		"asked just after an answer":     {func(c testnet.Connection, _ func()) { c.Exchange().Ask() }, true, 1},
+		"answered at once":               {func(c testnet.Connection, _ func()) { c.Exchange().Exchange() }, true, 0},
+		"answered slowly":                {func(c testnet.Connection, _ func()) { c.Exchange().Ask(); time.Sleep(apart); c.Answer() }, true, 0},
+		"an acknowledgement frame": {func(c testnet.Connection, look func()) {
+			c.Exchange()
 			look()
-			c.send(c.server, c.client, 100)
+			c.Send(c.Server, c.Client, 100)
 			time.Sleep(apart)
-			c.send(c.client, c.server, 9)
+			c.Send(c.Client, c.Server, 9)
 		}, true, 0},
-		"a download that the client has paused": {func(c connection, _ func()) {
-			must(c.t, c.ask().server.SetWriteDeadline(time.Now().Add(300*time.Millisecond)))
-			_, _ = c.server.Write(make([]byte, 16<<20))
+		"a download that the client has paused": {func(c testnet.Connection, _ func()) {
+			must(t, c.Ask().Server.SetWriteDeadline(time.Now().Add(300*time.Millisecond)))
+			_, _ = c.Server.Write(make([]byte, 16<<20))
 		}, true, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			n := newNetwork(t, ipv4)
-			m, w := NewMeter(time.Second), front(clusterPort)
+			n := testnet.New(t, testnet.IPv4)
+			m, w := NewMeter(time.Second), front(testnet.ClusterPort)
 			if c.local {
-				m = n.localMeter(time.Second)
+				m = localMeter(n, time.Second)
 			}
-			c.play(n.connect(at(n.node, clusterPort)), func() { read(t, m, w) })
+			c.play(n.Connect(at(n.Node, testnet.ClusterPort)), func() { read(t, m, w) })
 			follow(t, m, w, 3*time.Second)
 			await(t, m, w, counts{c.inUse, 1 - c.inUse, 1})
 		})
@@ -86,41 +84,41 @@ func TestASilentConnectionIsInUseWhileItsRequestHasNoAnswer(t *testing.T) {
 }
 
 func TestALongRequestIsOngoingUntilItsAnswer(t *testing.T) {
-	bothFamilies(t, func(t *testing.T, n *network) {
-		m, w := n.localMeter(time.Second), back(n.pod)
-		c := n.connect(at(n.node, localPort)).exchange().ask()
+	testnet.BothFamilies(t, func(t *testing.T, n *testnet.Network) {
+		m, w := localMeter(n, time.Second), back(n.Pod)
+		c := n.Connect(at(n.Node, testnet.LocalPort)).Exchange().Ask()
 		read(t, m, w)
 		follow(t, m, w, ongoingAfter+time.Second)
 		if s := read(t, m, w)[0]; s.Ongoing != 1 || s.Hidden {
 			t.Errorf("got %+v, want one ongoing request", s)
 		}
-		wantClosed(t, m, w, FlowsInLull, Closed{})
-		c.answer()
+		wantWalked(t, m, w, Busy)
+		c.Answer()
 		await(t, m, w, counts{0, 1, 1})
 	})
 }
 
 func TestStreamsAreOngoingAndPoolsAreNot(t *testing.T) {
-	n := newNetwork(t, ipv4)
-	m := n.localMeter(time.Minute)
-	download, upload := n.connect(at(n.node, clusterPort)).ask(), n.connect(at(n.node, clusterPort)).exchange()
-	flowControlled, pool := n.connect(at(n.node, clusterPort)).ask(), n.connect(at(n.node, localPort))
+	n := testnet.New(t, testnet.IPv4)
+	m := localMeter(n, time.Minute)
+	download, upload := n.Connect(at(n.Node, testnet.ClusterPort)).Ask(), n.Connect(at(n.Node, testnet.ClusterPort)).Exchange()
+	flowControlled, pool := n.Connect(at(n.Node, testnet.ClusterPort)).Ask(), n.Connect(at(n.Node, testnet.LocalPort))
 	var streams Summary
-	for round, began := 0, time.Now(); time.Since(began) < ongoingAfter+2*time.Second || streams.Ongoing < 3 && time.Since(began) < patience; round++ {
-		download.send(download.server, download.client, 3000)
-		upload.send(upload.client, upload.server, 3000)
-		flowControlled.send(flowControlled.server, flowControlled.client, 8000)
-		flowControlled.send(flowControlled.client, flowControlled.server, 35)
+	for round, began := 0, time.Now(); time.Since(began) < ongoingAfter+2*time.Second || streams.Ongoing < 3 && time.Since(began) < testnet.Patience; round++ {
+		download.Send(download.Server, download.Client, 3000)
+		upload.Send(upload.Client, upload.Server, 3000)
+		flowControlled.Send(flowControlled.Server, flowControlled.Client, 8000)
+		flowControlled.Send(flowControlled.Client, flowControlled.Server, 35)
 		// One request in ten stays unanswered for several readings.
 		switch round % 12 {
 		case 0:
-			pool.ask()
+			pool.Ask()
 		case 2:
-			pool.answer()
+			pool.Answer()
 		case 3, 4, 5, 6, 7, 8, 9, 10, 11:
-			pool.exchange()
+			pool.Exchange()
 		}
-		s := read(t, m, front(clusterPort), front(localPort))
+		s := read(t, m, front(testnet.ClusterPort), front(testnet.LocalPort))
 		if streams = s[0]; s[1].Ongoing != 0 || s[1].InUse != 1 {
 			t.Fatalf("round %d: the pool is %+v", round, s[1])
 		}
@@ -155,13 +153,13 @@ func TestAScrapeIsKnownByItsRoundInterval(t *testing.T) {
 }
 
 func TestSocketsThatCannotBeReadLeaveTheTable(t *testing.T) {
-	n := newNetwork(t, ipv4)
-	m := n.localMeter(time.Minute)
-	n.connect(at(n.node, clusterPort)).exchange()
+	n := testnet.New(t, testnet.IPv4)
+	m := localMeter(n, time.Minute)
+	n.Connect(at(n.Node, testnet.ClusterPort)).Exchange()
 	// Capabilities belong to the thread, which ends with this test.
 	const netAdmin = 1 << unix.CAP_NET_ADMIN
 	must(t, unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &(&[2]unix.CapUserData{{Effective: netAdmin, Permitted: netAdmin}})[0]))
-	if r, err := m.Read(t.Context(), []Watch{back(n.pod)}); err != nil || r.SocketsErr == nil || r.Summaries[0].InUse != 1 || r.Summaries[0].Hidden {
+	if r, err := m.Read(t.Context(), []Watch{back(n.Pod)}); err != nil || r.SocketsErr == nil || r.Summaries[0].InUse != 1 || r.Summaries[0].Hidden {
 		t.Errorf("got %+v, %v", r, err)
 	}
 }

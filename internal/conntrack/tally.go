@@ -46,7 +46,7 @@ type sums struct {
 	hasRoles               bool
 	// settledAt and callersFrom are Unix nanoseconds.
 	settledAt, callersFrom int64
-	pool                   *Pool
+	onInUse                func(*Flow, time.Time)
 }
 
 func (t *tally) begin(w *Watch, now time.Time) {
@@ -58,7 +58,7 @@ func (t *tally) begin(w *Watch, now time.Time) {
 		t.callers, t.scrapers, t.steady = nil, nil, 0
 	}
 	t.history.beginReading()
-	t.sums, t.watched = sums{settledAt: math.MaxInt64, callersFrom: math.MaxInt64, pool: w.Pool, hasRoles: w.hasRoles()}, now.UnixNano()
+	t.sums, t.watched = sums{settledAt: math.MaxInt64, callersFrom: math.MaxInt64, onInUse: w.OnInUse, hasRoles: w.hasRoles()}, now.UnixNano()
 	if w.SettledAt.IsZero() {
 		return
 	}
@@ -69,9 +69,9 @@ func (t *tally) begin(w *Watch, now time.Time) {
 }
 
 // add counts a flow.
-func (t *tally) add(f *flow, v verdict, r role, now time.Time) {
+func (t *tally) add(f *Flow, v verdict, r role, now time.Time) {
 	// A picked-up flow is older than its entry, by an unknown time.
-	hasStart := v.start != 0 && !f.pickedUp()
+	hasStart := v.start != 0 && !f.PickedUp()
 	age := time.Duration(now.UnixNano() - v.start)
 	switch r {
 	case ignored:
@@ -81,7 +81,7 @@ func (t *tally) add(f *flow, v verdict, r role, now time.Time) {
 			t.probes++
 		}
 		if !t.tooManyProbes {
-			if v.activity > young && age >= youngFor {
+			if v.activity > Young && age >= youngFor {
 				t.countInUse(v)
 			}
 			return
@@ -91,22 +91,22 @@ func (t *tally) add(f *flow, v verdict, r role, now time.Time) {
 			note(&t.scrapers, f, v)
 		}
 		if !t.tooManyScrapes && v.isPoll(r, false) {
-			if v.activity > young {
+			if v.activity > Young {
 				t.scrapes++
 			}
 			return
 		}
 	}
 	switch v.activity {
-	case busy, inLull:
+	case Busy, InLull:
 		if v.isPoll(r, now.UnixNano() > t.settledAt) {
 			t.polls++
 		} else {
 			t.countInUse(v)
 		}
-	case idle:
+	case Idle:
 		t.idle++
-	case young:
+	case Young:
 		t.young++
 	case over, stalled:
 		if !v.payload && hasStart && age < checksWithin {
@@ -129,11 +129,11 @@ func (t *tally) add(f *flow, v verdict, r role, now time.Time) {
 	}
 }
 
-func note(c **callers, f *flow, v verdict) {
+func note(c **callers, f *Flow, v verdict) {
 	if *c == nil {
 		*c = new(callers)
 	}
-	(*c).add(f.orig.src.Addr(), f.reply.src.Port(), v.start)
+	(*c).add(f.Orig.Src.Addr(), f.Reply.Src.Port(), v.start)
 }
 
 func (t *tally) countInUse(v verdict) {

@@ -16,10 +16,10 @@ const (
 // When both sent some, the counters do not say who was last: a quick exchange looks much like
 // an answer followed by a slow request. But the server acknowledges every request, so if its
 // only packet was payload, no request came after it.
-func (t turn) next(client, server counter) turn {
-	request, answer := !client.bare(), server.surelyPayload()
+func (t turn) next(client, server Counter) turn {
+	request, answer := !client.Bare(), server.surelyPayload()
 	switch {
-	case request && answer && server.packets == 1:
+	case request && answer && server.Packets == 1:
 		return answered
 	case request:
 		return asked
@@ -33,17 +33,17 @@ func (t turn) next(client, server counter) turn {
 
 // afterUpkeep notices the delayed acknowledgement of a request that came last after all.
 // Keep-alive probes differ from it by moving as many packets each way.
-func (t turn) afterUpkeep(client, server counter) turn {
-	if t == answered && server.packets > client.packets {
+func (t turn) afterUpkeep(client, server Counter) turn {
+	if t == answered && server.Packets > client.Packets {
 		return asked
 	}
 	return t
 }
 
 // firstTurn judges a flow's whole life so far, which gives the order only if the server has sent nothing.
-func firstTurn(f *flow) turn {
+func firstTurn(f *Flow) turn {
 	for i := range dialects {
-		if d := &dialects[i]; f.received.asIPv4(f).handshakeOnly(d.segment, d.synAck, f) {
+		if d := &dialects[i]; f.Received.asIPv4(f).handshakeOnly(d.segment, d.synAck, f) {
 			return asked
 		}
 	}

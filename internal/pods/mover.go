@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeagent/nodeagent/internal/config"
-	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -57,7 +57,7 @@ type Options struct {
 	// NodeEntrances returns the node's own entrances that lead only to this pod.
 	NodeEntrances func(*corev1.Pod, []*kubeproxy.Service) []traffic.Entrance
 	// ClosePooled is that of Traffic.
-	ClosePooled func(ctx context.Context, entrance traffic.Entrance, from time.Time) *conntrack.Pool
+	ClosePooled func(ctx context.Context, entrance traffic.Entrance, from time.Time) *disconnect.Pool
 	// HasVolumes reports whether the Node lists any attached volume.
 	HasVolumes func() bool
 	// KubeletStopsPods is true in a shutdown that kubelet answers too.

@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -196,7 +196,7 @@ func (mv *move) endClosing() {
 // would hang on a dead machine.
 func (mv *move) closeIdle(p pass) (string, error) {
 	if entrance := mv.entrance(); p.deadlines.Forced && !entrance.RemovedAt.IsZero() {
-		if _, err := mv.Traffic.Close(p, []traffic.Entrance{entrance}, conntrack.IdleFlows); err != nil {
+		if _, err := mv.Traffic.Close(p, []traffic.Entrance{entrance}, disconnect.IdleFlows); err != nil {
 			mv.Notes.Add(fmt.Sprintf("the idle connections of %s are left open: %v", mv.name, err))
 		}
 	}

@@ -24,6 +24,7 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -88,10 +89,10 @@ func (w *world) restart() {
 		Traffic: traffic.NewWatcher(ctx, traffic.Options{
 			Meter: cmp.Or[traffic.Meter](w.otherMeter, w.meter), Notes: notes, Changed: w.wake.Wake, CheckDataPlane: func(context.Context) error { return nil },
 		}),
-		ClosePooled: func(ctx context.Context, _ traffic.Entrance, from time.Time) *conntrack.Pool {
+		ClosePooled: func(ctx context.Context, _ traffic.Entrance, from time.Time) *disconnect.Pool {
 			w.closing.Add(1)
 			context.AfterFunc(ctx, func() { w.closing.Add(-1) })
-			return conntrack.NewPoolCloser(nil).Open(ctx, from)
+			return disconnect.NewPoolCloser(nil).Open(ctx, from)
 		},
 	})
 	synctest.Wait()
@@ -333,11 +334,11 @@ func (m *stillMeter) Read(_ context.Context, watches []conntrack.Watch) (conntra
 	return conntrack.Reading{Summaries: slices.Repeat([]conntrack.Summary{{InUse: int(m.inUse.Load()), Ongoing: int(m.ongoing.Load())}}, len(watches))}, nil
 }
 
-func (m *stillMeter) Close(_ context.Context, _ []conntrack.Watch, which conntrack.Selection) (conntrack.Closed, error) {
-	if which == conntrack.IdleFlows {
+func (m *stillMeter) Close(_ context.Context, _ []disconnect.Target, which disconnect.Selection) (disconnect.Closed, error) {
+	if which == disconnect.IdleFlows {
 		m.idleCloses.Add(1)
 	}
-	return conntrack.Closed{}, nil
+	return disconnect.Closed{}, nil
 }
 
 // goneAddrs counts the addresses that the table has been told are dead.

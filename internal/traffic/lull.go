@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
@@ -26,7 +26,7 @@ type lulls struct {
 	following time.Time
 	ctx       context.Context
 	stop      context.CancelFunc
-	pools     map[string]*conntrack.Pool
+	pools     map[string]*disconnect.Pool
 }
 
 // close does nothing until a forced drain's window has begun.
@@ -48,7 +48,7 @@ func (l *lulls) close(ctx context.Context, watcher *Watcher, entrances []Entranc
 		return
 	}
 	if l.stop == nil {
-		l.following, l.pools = deadlines.Deadline, map[string]*conntrack.Pool{}
+		l.following, l.pools = deadlines.Deadline, map[string]*disconnect.Pool{}
 		l.ctx, l.stop = context.WithDeadline(ctx, deadlines.CloseBy())
 	}
 	for _, entrance := range entrances {

@@ -11,7 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -133,12 +133,12 @@ const suspectAfter = 30 * time.Second
 
 // Close ends the flows that remain, if the machine is going anyway. Those in use get until the deadline.
 func (n *Node) Close(ctx context.Context, deadlines step.Deadlines) step.Answer {
-	entrances, which := n.entrances(), conntrack.IdleFlows
+	entrances, which := n.entrances(), disconnect.IdleFlows
 	verdicts := make(map[string]Verdict, len(entrances))
 	for _, entrance := range entrances {
 		verdicts[entrance.Name] = n.Watcher.latest(entrance)
 		if verdicts[entrance.Name].InUse > 0 && step.Passed(deadlines.CloseBy()) {
-			which = conntrack.AllFlows
+			which = disconnect.AllFlows
 		}
 	}
 	n.Watcher.release()
@@ -175,7 +175,7 @@ func (n *Node) Close(ctx context.Context, deadlines step.Deadlines) step.Answer 
 func counting(entrances []Entrance) []Entrance {
 	entrances = slices.Clone(entrances)
 	for i := range entrances {
-		entrances[i].closed = new(conntrack.Closed)
+		entrances[i].closed = new(disconnect.Closed)
 	}
 	return entrances
 }

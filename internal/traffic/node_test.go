@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
@@ -60,12 +61,12 @@ func TestWhatCloseMayCut(t *testing.T) {
 	for name, c := range map[string]struct {
 		forced    bool
 		busyUntil float64
-		want      []conntrack.Selection
+		want      []disconnect.Selection
 	}{
-		"a forced drain in time":        {true, 20, []conntrack.Selection{conntrack.IdleFlows}},
+		"a forced drain in time":        {true, 20, []disconnect.Selection{disconnect.IdleFlows}},
 		"a requested drain out of time": {false, 600, nil},
 		"a requested drain in time":     {false, 20, nil},
-		"a forced drain out of time":    {true, 600, []conntrack.Selection{conntrack.FlowsInLull, conntrack.AllFlows}},
+		"a forced drain out of time":    {true, 600, []disconnect.Selection{disconnect.FlowsInLull, disconnect.AllFlows}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, func(r *rig) {
@@ -104,7 +105,7 @@ func TestLullsAreUsedWhereQuietIsNeverProved(t *testing.T) {
 			r.drain(r.deadlines(115, forced))
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			if searched, followed := slices.Contains(r.closes, conntrack.FlowsInLull), r.watches[0].Pool != nil; searched != forced || followed != forced {
+			if searched, followed := slices.Contains(r.closes, disconnect.FlowsInLull), r.watches[0].OnInUse != nil; searched != forced || followed != forced {
 				r.t.Errorf("forced: %t; long lulls searched: %t; connections followed: %t", forced, searched, followed)
 			}
 		})

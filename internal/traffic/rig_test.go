@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -49,7 +50,7 @@ type rig struct {
 	rechecked uint16
 	reads     int
 	watches   []conntrack.Watch
-	closes    []conntrack.Selection
+	closes    []disconnect.Selection
 	gone      []netip.Addr
 }
 
@@ -105,12 +106,12 @@ func (r *rig) Read(ctx context.Context, watches []conntrack.Watch) (conntrack.Re
 	return reading, nil
 }
 
-func (r *rig) Close(_ context.Context, watches []conntrack.Watch, which conntrack.Selection) (conntrack.Closed, error) {
+func (r *rig) Close(_ context.Context, watches []disconnect.Target, which disconnect.Selection) (disconnect.Closed, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.spent += r.scanCosts
 	r.closes = append(r.closes, which)
-	closed := []conntrack.Closed{conntrack.IdleFlows: {Idle: 2}, conntrack.FlowsInLull: {Lull: 1}, conntrack.AllFlows: {Idle: 2, Busy: 3}}
+	closed := []disconnect.Closed{disconnect.IdleFlows: {Idle: 2}, disconnect.FlowsInLull: {Lull: 1}, disconnect.AllFlows: {Idle: 2, Busy: 3}}
 	if own := watches[0].Closed; own != nil {
 		*own = closed[which]
 	}

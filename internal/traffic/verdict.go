@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -54,8 +55,8 @@ type Entrance struct {
 	podPort *kubeproxy.PodPort
 	// keepUntil has it watched even when nobody asks, as traffic may come back.
 	keepUntil time.Time
-	pool      *conntrack.Pool
-	closed    *conntrack.Closed
+	pool      *disconnect.Pool
+	closed    *disconnect.Closed
 }
 
 func (g Entrance) settledAt() time.Time { return g.RemovedAt.Add(g.Settle) }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
@@ -26,10 +27,10 @@ const (
 	readTimeout = 20 * time.Second
 )
 
-// Meter reads the connection table. *conntrack.Meter is the real one.
+// Meter reads the connection table. disconnect.Closer is the real one.
 type Meter interface {
 	Read(ctx context.Context, watches []conntrack.Watch) (conntrack.Reading, error)
-	Close(ctx context.Context, watches []conntrack.Watch, which conntrack.Selection) (conntrack.Closed, error)
+	Close(ctx context.Context, targets []disconnect.Target, which disconnect.Selection) (disconnect.Closed, error)
 	SetGone(addrs []netip.Addr)
 }
 
@@ -52,7 +53,7 @@ type Watcher struct {
 	asked   step.Signal
 	// readings counts those that have ended.
 	readings   atomic.Int64
-	poolCloser *conntrack.PoolCloser
+	poolCloser *disconnect.PoolCloser
 
 	// meterTurn gives the meter to one goroutine at a time.
 	meterTurn    *semaphore.Weighted
@@ -70,7 +71,7 @@ type watched struct {
 	verdict  Verdict
 	askedAt  time.Time
 	hasLate  bool
-	pool     *conntrack.Pool
+	pool     *disconnect.Pool
 }
 
 // NewWatcher starts a Watcher that runs until ctx ends.
@@ -79,7 +80,7 @@ func NewWatcher(ctx context.Context, options Options) *Watcher {
 		options.Pacer = conntrack.NewPacer(conntrack.ThreadTime)
 	}
 	w := &Watcher{options: options, meterTurn: semaphore.NewWeighted(1), entrances: map[string]*watched{}, dataPlaneErr: errNotChecked}
-	w.poolCloser, w.clock.setBy = conntrack.NewPoolCloser(options.Pacer), wallGain
+	w.poolCloser, w.clock.setBy = disconnect.NewPoolCloser(options.Pacer), wallGain
 	go w.run(ctx)
 	return w
 }
@@ -136,7 +137,7 @@ func (w *Watcher) MarkGone(addrs []netip.Addr) {
 }
 
 // Close ends flows of the entrances, so that their clients reconnect now. It does not wait for a rest.
-func (w *Watcher) Close(ctx context.Context, entrances []Entrance, which conntrack.Selection) (closed conntrack.Closed, err error) {
+func (w *Watcher) Close(ctx context.Context, entrances []Entrance, which disconnect.Selection) (closed disconnect.Closed, err error) {
 	if len(entrances) > 0 {
 		w.options.Pacer.AtOnce(func() { closed, err = w.close(ctx, entrances, which) })
 	}
@@ -145,22 +146,28 @@ func (w *Watcher) Close(ctx context.Context, entrances []Entrance, which conntra
 
 // closeInLulls is repeated, so it waits for its turn. It gives up if that has not come in time, but
 // finishes the resets that it has begun.
-func (w *Watcher) closeInLulls(ctx context.Context, entrances []Entrance, beginBy time.Time) (closed conntrack.Closed) {
+func (w *Watcher) closeInLulls(ctx context.Context, entrances []Entrance, beginBy time.Time) (closed disconnect.Closed) {
 	waiting, cancel := context.WithDeadline(ctx, beginBy)
 	defer cancel()
 	// The last step reports what is left.
-	_ = w.options.Pacer.InTurn(waiting, func() { closed, _ = w.close(ctx, entrances, conntrack.FlowsInLull) })
+	_ = w.options.Pacer.InTurn(waiting, func() { closed, _ = w.close(ctx, entrances, disconnect.FlowsInLull) })
 	return closed
 }
 
-func (w *Watcher) close(ctx context.Context, entrances []Entrance, which conntrack.Selection) (conntrack.Closed, error) {
+func (w *Watcher) close(ctx context.Context, entrances []Entrance, which disconnect.Selection) (disconnect.Closed, error) {
 	if err := w.meterTurn.Acquire(ctx, 1); err != nil {
-		return conntrack.Closed{}, err
+		return disconnect.Closed{}, err
 	}
 	defer w.meterTurn.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	return w.options.Meter.Close(ctx, watchesOf(entrances), which)
+	var targets []disconnect.Target
+	for _, entrance := range entrances {
+		for _, watch := range watchesOf([]Entrance{entrance}) {
+			targets = append(targets, disconnect.Target{Watch: watch, Closed: entrance.closed})
+		}
+	}
+	return w.options.Meter.Close(ctx, targets, which)
 }
 
 func (w *Watcher) run(ctx context.Context) {
@@ -216,7 +223,9 @@ func watchesOf(entrances []Entrance) []conntrack.Watch {
 				watch.SettledAt = now.Add(entrance.settledAt().Sub(now))
 			}
 			watch.IgnoreFrom, watch.Checkers = entrance.IgnoreFrom, entrance.Checkers
-			watch.Pool, watch.Closed = entrance.pool, entrance.closed
+			if entrance.pool != nil {
+				watch.OnInUse = entrance.pool.Offer
+			}
 			watches = append(watches, watch)
 		}
 	}

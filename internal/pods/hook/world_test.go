@@ -22,6 +22,7 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -164,9 +165,9 @@ func (w *world) Read(_ context.Context, watches []conntrack.Watch) (reading conn
 	return reading, nil
 }
 
-func (w *world) Close(context.Context, []conntrack.Watch, conntrack.Selection) (conntrack.Closed, error) {
+func (w *world) Close(context.Context, []disconnect.Target, disconnect.Selection) (disconnect.Closed, error) {
 	w.t.Error("the hook only reads")
-	return conntrack.Closed{}, nil
+	return disconnect.Closed{}, nil
 }
 
 func (w *world) SetGone([]netip.Addr) {}

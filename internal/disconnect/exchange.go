@@ -1,8 +1,10 @@
-package conntrack
+package disconnect
 
 import (
 	"slices"
 	"time"
+
+	"github.com/nodeagent/nodeagent/internal/conntrack"
 )
 
 const (
@@ -16,11 +18,22 @@ const (
 	firstFlight = 12 << 10
 	// exchangesOfProof is how many plain exchanges show that a connection is a pooled one.
 	exchangesOfProof = 2
+	// segmentHeaders are those of IPv4 and TCP, with the timestamp option.
+	segmentHeaders = ipv4Header + tcpHeader + 12
+)
+
+// turn says which end of a flow sent payload last.
+type turn uint8
+
+const (
+	unknownTurn turn = iota
+	asked
+	answered
 )
 
 // exchanges follows one TCP flow closely enough to know whose turn it is.
 type exchanges struct {
-	flow
+	conntrack.Flow
 	turn    turn
 	movedAt time.Time
 	// blur is how long before movedAt the payload may really have moved.
@@ -38,11 +51,10 @@ type exchanges struct {
 }
 
 // observe takes in a new reading of the flow. gap is the time since the last.
-func (x *exchanges) observe(fresh *flow, now time.Time, gap time.Duration) {
-	client := counter{fresh.sent.packets - x.sent.packets, fresh.sent.bytes - x.sent.bytes}.asIPv4(fresh)
-	server := counter{fresh.received.packets - x.received.packets, fresh.received.bytes - x.received.bytes}.asIPv4(fresh)
-	x.flow = *fresh
-	request, answer := !client.bare(), !server.bare()
+func (x *exchanges) observe(fresh *conntrack.Flow, now time.Time, gap time.Duration) {
+	client, server := fresh.MovedSince(&x.Flow)
+	x.Flow = *fresh
+	request, answer := !client.Bare(), !server.Bare()
 	if !request && !answer {
 		return
 	}
@@ -57,12 +69,12 @@ func (x *exchanges) observe(fresh *flow, now time.Time, gap time.Duration) {
 		x.noteWholeAnswer()
 	}
 	if answer {
-		x.size += int64(server.bytes) - int64(server.packets)*stampedSegment
+		x.size += int64(server.Bytes) - int64(server.Packets)*segmentHeaders
 	}
 	switch {
 	case request && answer:
 		// The answer came last only if it was the server's one packet and acknowledged everything.
-		if x.turn == asked || server.packets != 1 || fresh.tcpFlags&tcpFlagUnacked != 0 {
+		if x.turn == asked || server.Packets != 1 || fresh.TCPFlags&conntrack.TCPFlagUnacked != 0 {
 			x.turn = unknownTurn
 			return
 		}

@@ -1,32 +1,34 @@
-package conntrack
+package disconnect
 
 import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/nodeagent/nodeagent/internal/conntrack"
 )
 
 const (
 	// followInterval is the least rest after a round. One of followRest times its cost keeps it to a tenth of a core.
 	followInterval = time.Millisecond
 	followRest     = 9
-	// A flow that has been still for drowsyAfter is read only every drowsyInterval, for the busy ones' sake.
-	drowsyAfter, drowsyInterval = 100 * time.Millisecond, 15 * time.Millisecond
+	// A flow that has been still for slowAfter is read only every slowInterval, for the busy ones' sake.
+	slowAfter, slowInterval = 100 * time.Millisecond, 15 * time.Millisecond
 	// answerSpin is how long to wait for a flow's numbers without giving up the processor.
 	answerSpin = 2 * time.Millisecond
 )
 
 // follower is the goroutine of a PoolCloser.
 type follower struct {
-	closer *PoolCloser
-	ender  ender
-	flows  []*pooledFlow
-	rest   time.Duration
-	fresh  flow
+	closer   *PoolCloser
+	resetter resetter
+	flows    []*pooledFlow
+	rest     time.Duration
+	fresh    conntrack.Flow
 }
 
 func (w *follower) run() {
-	defer w.ender.release()
+	defer w.resetter.release()
 	for anyLeft := true; anyLeft; time.Sleep(w.rest) {
 		var done, offered []*pooledFlow
 		var err error
@@ -39,7 +41,7 @@ func (w *follower) run() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), callLimit)
 	defer cancel()
-	_ = w.ender.settle(ctx) // its Pools may have ended, and the last step closes what is left
+	_ = w.resetter.finish(ctx) // its Pools may have ended, and the last step closes what is left
 }
 
 // round reads every flow once, and returns those that need no more following.
@@ -58,21 +60,21 @@ func (w *follower) round() (done []*pooledFlow, err error) {
 	if err != nil {
 		return done, err
 	}
-	return done, w.ender.tend(ctx)
+	return done, w.resetter.progress(ctx)
 }
 
 func (w *follower) follow(ctx context.Context, f *pooledFlow) (done bool, err error) {
 	if f.pool.hasEnded() {
 		return true, nil
 	}
-	if f.readAt.Sub(f.movedAt) > drowsyAfter && time.Since(f.readAt) < drowsyInterval {
+	if f.readAt.Sub(f.movedAt) > slowAfter && time.Since(f.readAt) < slowInterval {
 		return false, nil
 	}
 	if open, err := w.read(ctx, f); !open || !f.mayClose() {
 		return !open || f.irregular, err
 	}
-	// With the wire's queue empty, the flow's answer will be first in it. That takes time, so look once more.
-	if _, err := w.ender.answerWaiting(); err != nil {
+	// With the packet socket's queue empty, the flow's answer will be first in it. That takes time, so look once more.
+	if _, err := w.resetter.answerWaiting(); err != nil {
 		return true, err
 	}
 	if open, err := w.read(ctx, f); !open || !f.mayClose() {
@@ -82,7 +84,7 @@ func (w *follower) follow(ctx context.Context, f *pooledFlow) (done bool, err er
 }
 
 func (w *follower) read(ctx context.Context, f *pooledFlow) (open bool, err error) {
-	if found, err := w.ender.table.readEntry(ctx, f.query, &w.fresh); !found || w.fresh.state != tcpEstablished {
+	if found, err := w.resetter.table.Read(ctx, f.query, &w.fresh); !found || !w.fresh.Established() {
 		return false, err
 	}
 	now := time.Now()
@@ -103,9 +105,9 @@ func (f *pooledFlow) mayClose() bool {
 }
 
 func (w *follower) close(ctx context.Context, f *pooledFlow) error {
-	ended, err := w.ender.end(ctx, &f.flow)
-	for began := time.Now(); err == nil && w.ender.unanswered(&f.flow) && time.Since(began) < answerSpin; {
-		_, err = w.ender.answerWaiting()
+	ended, err := w.resetter.end(ctx, &f.Flow)
+	for began := time.Now(); err == nil && w.resetter.unanswered(&f.Flow) && time.Since(began) < answerSpin; {
+		_, err = w.resetter.answerWaiting()
 	}
 	if ended {
 		f.pool.count()

@@ -1,4 +1,4 @@
-package conntrack
+package disconnect
 
 import (
 	"context"
@@ -6,26 +6,30 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/test/testnet"
 )
 
 // closePooled reads the table until ctx ends, on the test's own thread, which is in the node's namespace.
 func closePooled(ctx context.Context, t *testing.T, from time.Time) (int, error) {
-	m, w := NewMeter(time.Minute), front(clusterPort)
-	w.Pool = NewPoolCloser(NewPacer(ThreadTime)).Open(ctx, from)
+	m, w := conntrack.NewMeter(time.Minute), front(testnet.ClusterPort)
+	pool := NewPoolCloser(conntrack.NewPacer(conntrack.ThreadTime)).Open(ctx, from)
+	w.OnInUse = pool.Offer
 	for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
 		read(t, m, w)
 	}
-	return w.Pool.Closed()
+	return pool.Closed()
 }
 
 // useUntilReset goes on, as an exchange that a busy machine hides from the closer proves nothing to it.
 // It slows down too: the closer keeps to its share of a core, so the slower that is, the longer a lull it needs.
-func useUntilReset(t *testing.T, pool ...connection) {
+func useUntilReset(t *testing.T, pool ...testnet.Connection) {
 	const text = "as long as any earlier answer"
-	for began, asking := time.Now(), true; len(pool) > 0 && time.Since(began) < 3*patience; asking = !asking {
+	for began, asking := time.Now(), true; len(pool) > 0 && time.Since(began) < 3*testnet.Patience; asking = !asking {
 		time.Sleep(max(20*burst, time.Since(began)/6))
-		pool = slices.DeleteFunc(pool, func(c connection) bool {
-			from, to := c.client, c.server
+		pool = slices.DeleteFunc(pool, func(c testnet.Connection) bool {
+			from, to := c.Client, c.Server
 			if !asking {
 				from, to = to, from
 			}
@@ -41,8 +45,8 @@ func useUntilReset(t *testing.T, pool ...connection) {
 }
 
 func TestClosePooledSparesAllButPlainExchanges(t *testing.T) {
-	bothFamilies(t, func(t *testing.T, n *network) {
-		open := func() connection { return n.connect(at(n.node, clusterPort)).exchange() }
+	testnet.BothFamilies(t, func(t *testing.T, n *testnet.Network) {
+		open := func() testnet.Connection { return n.Connect(at(n.Node, testnet.ClusterPort)).Exchange() }
 		pooled, waiting, stream, multiplexed, unproved := open(), open(), open(), open(), open()
 		pause := func() { time.Sleep(20 * burst) }
 
@@ -55,22 +59,22 @@ func TestClosePooledSparesAllButPlainExchanges(t *testing.T) {
 			defer stop()
 			pause()
 			for range exchangesOfProof + 1 {
-				for _, do := range []func(connection) connection{connection.ask, connection.answer} {
-					for _, c := range []connection{pooled, waiting, stream, multiplexed} {
+				for _, do := range []func(testnet.Connection) testnet.Connection{testnet.Connection.Ask, testnet.Connection.Answer} {
+					for _, c := range []testnet.Connection{pooled, waiting, stream, multiplexed} {
 						do(c)
 					}
 					pause()
 				}
 			}
-			waiting.ask()
-			stream.answer()
-			multiplexed.ask()
-			unproved.ask()
+			waiting.Ask()
+			stream.Answer()
+			multiplexed.Ask()
+			unproved.Ask()
 			pause()
-			multiplexed.ask()
+			multiplexed.Ask()
 			pause()
-			multiplexed.answer()
-			unproved.answer()
+			multiplexed.Answer()
+			unproved.Answer()
 			useUntilReset(t, pooled)
 			time.Sleep(2 * disused) // the others have now been silent as long
 		}()
@@ -79,18 +83,18 @@ func TestClosePooledSparesAllButPlainExchanges(t *testing.T) {
 		if closed != 1 || err != nil {
 			t.Errorf("closed %d, %v; want 1", closed, err)
 		}
-		for _, c := range []connection{waiting, stream, multiplexed, unproved} {
-			c.answer()
+		for _, c := range []testnet.Connection{waiting, stream, multiplexed, unproved} {
+			c.Answer()
 		}
 	})
 }
 
 func TestClosePooledTakesManyConnectionsInTurn(t *testing.T) {
-	n := newNetwork(t, ipv4)
+	n := testnet.New(t, testnet.IPv4)
 	const size = 100
-	pool := make([]connection, size)
+	pool := make([]testnet.Connection, size)
 	for i := range pool {
-		pool[i] = n.connect(at(n.node, clusterPort)).exchange()
+		pool[i] = n.Connect(at(n.Node, testnet.ClusterPort)).Exchange()
 	}
 	ctx, stop := context.WithCancel(t.Context())
 	go func() {
@@ -105,10 +109,10 @@ func TestClosePooledTakesManyConnectionsInTurn(t *testing.T) {
 
 // Between two readings, an answer and the next request can look like a request and its answer.
 func TestAnAnswerCountsAsLastOnlyIfItAcknowledgesEverything(t *testing.T) {
-	for flags, want := range map[uint8]bool{0: true, tcpFlagUnacked: false} {
+	for flags, want := range map[uint8]bool{0: true, conntrack.TCPFlagUnacked: false} {
 		now := time.Now()
 		x := exchanges{turn: answered, completed: exchangesOfProof}
-		x.observe(&flow{sent: counter{2, 301}, received: counter{1, 201}, tcpFlags: flags}, now, 0)
+		x.observe(&conntrack.Flow{Sent: conntrack.Counter{Packets: 2, Bytes: 301}, Received: conntrack.Counter{Packets: 1, Bytes: 201}, TCPFlags: flags}, now, 0)
 		if got := x.betweenRequests(now.Add(2*burst), false); got != want {
 			t.Errorf("with flags %#x, between requests: %t, want %t", flags, got, want)
 		}
@@ -118,7 +122,7 @@ func TestAnAnswerCountsAsLastOnlyIfItAcknowledgesEverything(t *testing.T) {
 func TestAnAnswerThatWasSeenLateIsNoMomentToClose(t *testing.T) {
 	now := time.Now()
 	x := exchanges{turn: asked, completed: exchangesOfProof, lulls: [5]time.Duration{10 * burst}}
-	x.observe(&flow{received: counter{1, 201}}, now, 4*burst)
+	x.observe(&conntrack.Flow{Received: conntrack.Counter{Packets: 1, Bytes: 201}}, now, 4*burst)
 	if soon := now.Add(2 * burst); x.betweenRequests(soon, false) || !x.betweenRequests(soon, true) || !x.betweenRequests(now.Add(disused), false) {
 		t.Error("want it closed only in a hurry, or once it has fallen out of use")
 	}
@@ -134,11 +138,11 @@ func TestNoCloseWhenTheNextRequestIsDue(t *testing.T) {
 		{ms, 2 * ms, false}, {ms, 7 * ms, true},
 		{time.Second, 2 * ms, false}, {time.Second, 7 * ms, true}, {time.Second, time.Second + 20*ms, false},
 	} {
-		now, f := time.Now(), flow{}
+		now, f := time.Now(), conntrack.Flow{}
 		var x exchanges
 		for range exchangesOfProof + 1 {
 			now = now.Add(c.every)
-			f.sent, f.received = counter{f.sent.packets + 1, f.sent.bytes + 201}, counter{f.received.packets + 1, f.received.bytes + 301}
+			f.Sent, f.Received = conntrack.Counter{Packets: f.Sent.Packets + 1, Bytes: f.Sent.Bytes + 201}, conntrack.Counter{Packets: f.Received.Packets + 1, Bytes: f.Received.Bytes + 301}
 			x.observe(&f, now, 0)
 		}
 		if got := x.betweenRequests(now.Add(c.silence), false); got != c.want {
@@ -149,12 +153,12 @@ func TestNoCloseWhenTheNextRequestIsDue(t *testing.T) {
 
 func TestAnAnswerThatMayBeUnfinishedIsNotCut(t *testing.T) {
 	for size, want := range map[uint64]bool{101: false, 301: true, 901: true, 2 * firstFlight: false} {
-		now, f := time.Now(), flow{}
+		now, f := time.Now(), conntrack.Flow{}
 		var x exchanges
 		exchange := func(answer uint64) {
-			f.sent = counter{f.sent.packets + 1, f.sent.bytes + 201}
+			f.Sent = conntrack.Counter{Packets: f.Sent.Packets + 1, Bytes: f.Sent.Bytes + 201}
 			x.observe(&f, now, 0)
-			f.received = counter{f.received.packets + 1, f.received.bytes + answer}
+			f.Received = conntrack.Counter{Packets: f.Received.Packets + 1, Bytes: f.Received.Bytes + answer}
 			x.observe(&f, now, 0)
 		}
 		for range exchangesOfProof {
@@ -170,16 +174,16 @@ func TestAnAnswerThatMayBeUnfinishedIsNotCut(t *testing.T) {
 
 func TestAPauseThatEarlierAnswersHadIsWaitedOut(t *testing.T) {
 	const pause, lull = 3 * time.Millisecond, 20 * time.Millisecond
-	now, f := time.Now(), flow{}
+	now, f := time.Now(), conntrack.Flow{}
 	var x exchanges
-	send := func(after time.Duration, side *counter) {
-		now, *side = now.Add(after), counter{side.packets + 1, side.bytes + 301}
+	send := func(after time.Duration, side *conntrack.Counter) {
+		now, *side = now.Add(after), conntrack.Counter{Packets: side.Packets + 1, Bytes: side.Bytes + 301}
 		x.observe(&f, now, 0)
 	}
 	for _, parts := range []int{1, 2, 1} {
-		send(lull, &f.sent)
+		send(lull, &f.Sent)
 		for range parts {
-			send(pause, &f.received)
+			send(pause, &f.Received)
 		}
 	}
 	if x.betweenRequests(now.Add(pause), false) || !x.betweenRequests(now.Add(2*pause), false) {
@@ -188,13 +192,16 @@ func TestAPauseThatEarlierAnswersHadIsWaitedOut(t *testing.T) {
 }
 
 func TestOnePoolDoesNotCrowdOutAnother(t *testing.T) {
-	closer := NewPoolCloser(NewPacer(ThreadTime))
-	closer.taken[tuple{}] = true // as if a follower ran
-	for i, want := range []int{mostFollowed - 1, leastShare} {
+	n := testnet.New(t, testnet.IPv4)
+	n.Connect(at(n.Pod, testnet.PodPort)).Exchange()
+	f := scanFor(t, at(n.Pod, testnet.PodPort))
+	closer := NewPoolCloser(conntrack.NewPacer(conntrack.ThreadTime))
+	closer.taken[conntrack.Tuple{}] = true // as if a follower ran
+	for i, want := range []int{maxFollowed - 1, minShare} {
 		pool, before := closer.Open(t.Context(), time.Now()), len(closer.offered)
-		for port := range uint16(2 * mostFollowed) {
-			orig := tuple{at(ipv4.client, 1+port), at(ipv4.pod, uint16(1+i))}
-			pool.offer(&flow{orig: orig, protocol: TCP, state: tcpEstablished, hasCounters: true}, time.Now(), nil)
+		for port := range uint16(2 * maxFollowed) {
+			f.Orig = conntrack.Tuple{Src: at(testnet.IPv4.Client, 1+port), Dst: at(testnet.IPv4.Pod, uint16(1+i))}
+			pool.Offer(&f, time.Now())
 		}
 		if got := len(closer.offered) - before; got != want {
 			t.Errorf("pool %d has %d flows followed, want %d", i, got, want)

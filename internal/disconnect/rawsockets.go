@@ -1,17 +1,22 @@
-package conntrack
+package disconnect
 
 import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-const wireBuffer = 2 << 20
+const (
+	socketBuffer = 2 << 20
+	// largestACK is an IPv6 header and a TCP header with all the options that fit.
+	largestACK = ipv6Header + 60
+)
 
-// wire sends segments in another's name, and sees the headers of incoming bare ACKs on every interface.
-type wire struct {
+// rawSockets sends segments in another's name, and sees the headers of incoming bare ACKs on every interface.
+type rawSockets struct {
 	tap, raw4, raw6 int
 	no6             error
 	header          [ipv6Header + tcpHeader]byte
@@ -22,7 +27,7 @@ var bareACKs = []unix.SockFilter{
 	0:  {Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: 0xfffff004}, // SKF_AD_PKTTYPE
 	1:  {Code: unix.BPF_JMP | unix.BPF_JEQ, K: unix.PACKET_OUTGOING, Jt: 12},
 	2:  {Code: unix.BPF_LD | unix.BPF_W | unix.BPF_LEN},
-	3:  {Code: unix.BPF_JMP | unix.BPF_JGT, K: largestHeader + ipv6Extra, Jt: 10},
+	3:  {Code: unix.BPF_JMP | unix.BPF_JGT, K: largestACK, Jt: 10},
 	4:  {Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: 0xfffff000}, // SKF_AD_PROTOCOL
 	5:  {Code: unix.BPF_JMP | unix.BPF_JEQ, K: unix.ETH_P_IP, Jf: 2},
 	6:  {Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: ipv4Header + 13},
@@ -36,17 +41,17 @@ var bareACKs = []unix.SockFilter{
 	14: {Code: unix.BPF_RET, K: 0},
 }
 
-func openWire() (*wire, error) {
-	w := &wire{}
+func openRawSockets() (*rawSockets, error) {
+	r := &rawSockets{}
 	var tapErr, rawErr error
-	w.tap, tapErr = openTap()
-	w.raw4, rawErr = openRaw(unix.AF_INET, unix.SOL_IP, unix.IP_TRANSPARENT)
-	w.raw6, w.no6 = openRaw(unix.AF_INET6, unix.SOL_IPV6, unix.IPV6_TRANSPARENT)
+	r.tap, tapErr = openTap()
+	r.raw4, rawErr = openRaw(unix.AF_INET, unix.SOL_IP, unix.IP_TRANSPARENT)
+	r.raw6, r.no6 = openRaw(unix.AF_INET6, unix.SOL_IPV6, unix.IPV6_TRANSPARENT)
 	if err := errors.Join(tapErr, rawErr); err != nil {
-		w.close()
-		return nil, fmt.Errorf("open raw sockets to reset connections (needs CAP_NET_RAW): %w", err)
+		r.close()
+		return nil, fmt.Errorf("open raw sockets to reset connections (needs CAP_NET_RAW): %r", err)
 	}
-	return w, nil
+	return r, nil
 }
 
 func openTap() (int, error) {
@@ -55,7 +60,7 @@ func openTap() (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, wireBuffer) // the default only holds fewer
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, socketBuffer) // the default only holds fewer
 	program := unix.SockFprog{Len: uint16(len(bareACKs)), Filter: &bareACKs[0]}
 	if err := unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &program); err != nil {
 		return fd, err
@@ -69,12 +74,12 @@ func openRaw(family, level, transparent int) (int, error) {
 		return -1, err
 	}
 	// Packets for neighbours that do not answer stay charged to the socket.
-	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, wireBuffer)
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, socketBuffer)
 	return fd, unix.SetsockoptInt(fd, level, transparent, 1)
 }
 
-func (w *wire) close() {
-	for _, fd := range []int{w.tap, w.raw4, w.raw6} {
+func (r *rawSockets) close() {
+	for _, fd := range []int{r.tap, r.raw4, r.raw6} {
 		if fd >= 0 {
 			unix.Close(fd)
 		}
@@ -82,27 +87,32 @@ func (w *wire) close() {
 }
 
 // send names the source to the routing code too, as a pod's address may have its own interface.
-func (w *wire) send(s segment) error {
-	src, dst := s.src.Addr(), s.dst.Addr()
+func (r *rawSockets) send(s segment) error {
+	src, dst := s.Src.Addr(), s.Dst.Addr()
 	if src.Is4() {
 		from := unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: src.As4()})
-		return unix.Sendmsg(w.raw4, s.packet(), from, &unix.SockaddrInet4{Addr: dst.As4()}, 0)
+		return unix.Sendmsg(r.raw4, s.packet(), from, &unix.SockaddrInet4{Addr: dst.As4()}, 0)
 	}
-	if w.no6 != nil {
-		return w.no6
+	if r.no6 != nil {
+		return r.no6
 	}
 	from := unix.PktInfo6(&unix.Inet6Pktinfo{Addr: src.As16()})
-	return unix.Sendmsg(w.raw6, s.packet(), from, &unix.SockaddrInet6{Addr: dst.As16()}, 0)
+	return unix.Sendmsg(r.raw6, s.packet(), from, &unix.SockaddrInet6{Addr: dst.As16()}, 0)
 }
 
 // receive does not wait.
-func (w *wire) receive() (s segment, ok bool, err error) {
-	n, err := unix.Read(w.tap, w.header[:])
+func (r *rawSockets) receive() (s segment, ok bool, err error) {
+	n, err := unix.Read(r.tap, r.header[:])
 	switch {
-	case mustWait(err):
+	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EINTR):
 		return segment{}, false, nil
 	case err != nil:
-		return segment{}, false, fmt.Errorf("listen for the ends of closed flows: %w", err)
+		return segment{}, false, fmt.Errorf("listen for the ends of closed flows: %r", err)
 	}
-	return parseSegment(w.header[:n]), true, nil
+	return parseSegment(r.header[:n]), true, nil
+}
+
+// await waits until there is something to receive. It leaves errors to that call.
+func (r *rawSockets) await(limit time.Duration) {
+	_, _ = unix.Poll([]unix.PollFd{{Fd: int32(r.tap), Events: unix.POLLIN}}, int(limit.Milliseconds()))
 }
