@@ -14,10 +14,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// script lets a test answer a mirror's requests one by one.
+// script lets a test answer a cache's requests one by one.
 type script struct {
 	t        *testing.T
-	mirror   *Cache[corev1.Pod]
+	cache    *Cache[corev1.Pod]
 	requests chan exchange
 }
 
@@ -26,9 +26,9 @@ type exchange struct {
 	reply chan *http.Response
 }
 
-func mirrored(t *testing.T, play func(*script)) { mirroredBy(t, Query{}, play) }
+func cached(t *testing.T, play func(*script)) { cachedBy(t, Query{}, play) }
 
-func mirroredBy(t *testing.T, query Query, play func(*script)) {
+func cachedBy(t *testing.T, query Query, play func(*script)) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &script{t: t, requests: make(chan exchange, 100)}
 		client := through(t, func(r *http.Request) (*http.Response, error) {
@@ -41,7 +41,7 @@ func mirroredBy(t *testing.T, query Query, play func(*script)) {
 				return nil, r.Context().Err()
 			}
 		})
-		s.mirror = client.Pods.Cache(t.Context(), query, func() {})
+		s.cache = client.Pods.Cache(t.Context(), query, func() {})
 		play(s)
 	})
 }
@@ -81,7 +81,7 @@ func event(stream io.Writer, kind, object string) {
 
 func (s *script) want(want string) {
 	s.t.Helper()
-	pods, err := s.mirror.Items()
+	pods, err := s.cache.Items()
 	var got []string
 	for _, pod := range pods {
 		got = append(got, pod.Name+pod.ResourceVersion)
@@ -94,8 +94,8 @@ func (s *script) want(want string) {
 	}
 }
 
-func TestMirrorFollowsChangesAndResumesWithoutAList(t *testing.T) {
-	mirrored(t, func(s *script) {
+func TestCacheFollowsChangesAndResumesWithoutAList(t *testing.T) {
+	cached(t, func(s *script) {
 		s.list(200, list(5, "", pod("b", 1), pod("c", 2)))
 		stream := s.watch("5")
 		event(stream, "ADDED", pod("a", 6))
@@ -109,7 +109,7 @@ func TestMirrorFollowsChangesAndResumesWithoutAList(t *testing.T) {
 	})
 }
 
-func TestMirrorListsAgainAfterABrokenWatch(t *testing.T) {
+func TestCacheListsAgainAfterABrokenWatch(t *testing.T) {
 	gone := status(410, metav1.StatusReasonExpired, "")
 	for name, breakIt := range map[string]func(*script){
 		"410 as an event":   func(s *script) { event(s.watch("5"), "ERROR", gone) },
@@ -119,7 +119,7 @@ func TestMirrorListsAgainAfterABrokenWatch(t *testing.T) {
 		"endless silence":   func(s *script) { s.watch("5") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			mirrored(t, func(s *script) {
+			cached(t, func(s *script) {
 				s.list(200, list(5, "", pod("a", 1)))
 				breakIt(s)
 				s.list(503, "")
@@ -132,8 +132,8 @@ func TestMirrorListsAgainAfterABrokenWatch(t *testing.T) {
 	}
 }
 
-func TestCachedMirrorGoesBackInTimeOnlyWithTheServer(t *testing.T) {
-	mirroredBy(t, Query{Cached: true}, func(s *script) {
+func TestCacheOfACachedQueryGoesBackInTimeOnlyWithTheServer(t *testing.T) {
+	cachedBy(t, Query{Cached: true}, func(s *script) {
 		listSince := func(version string, code int, body string) {
 			e := <-s.requests
 			if query := e.URL.Query(); query.Get("resourceVersion") != version || query.Has("watch") || query.Has("limit") {
@@ -146,7 +146,7 @@ func TestCachedMirrorGoesBackInTimeOnlyWithTheServer(t *testing.T) {
 		event(stream, "ADDED", pod("a", 6))
 		stream.CloseWithError(io.ErrUnexpectedEOF)
 		listSince("6", 503, "")
-		listSince("6", 504, status(504, metav1.StatusReasonTimeout, ""))
+		listSince("6", 504, `{"kind":"Status","apiVersion":"v1","status":"Failure","code":504,"reason":"Timeout","details":{"causes":[{"reason":"ResourceVersionTooLarge"}]}}`)
 		s.list(200, list(3, "", pod("b", 2))) // not from the cache, which may be all that is behind
 		s.watch("3").CloseWithError(io.ErrUnexpectedEOF)
 		s.want("b2")
@@ -154,16 +154,16 @@ func TestCachedMirrorGoesBackInTimeOnlyWithTheServer(t *testing.T) {
 	})
 }
 
-func TestMirrorSaysWhyItHasNothingAndBacksOff(t *testing.T) {
-	mirrored(t, func(s *script) {
-		if _, err := s.mirror.Items(); !errors.Is(err, ErrNotListed) {
+func TestCacheSaysWhyItHasNothingAndBacksOff(t *testing.T) {
+	cached(t, func(s *script) {
+		if _, err := s.cache.Items(); !errors.Is(err, ErrNotListed) {
 			s.t.Errorf("got %v", err)
 		}
 		began := time.Now()
 		for range 20 {
 			s.list(403, "")
 		}
-		if _, err := s.mirror.Items(); err == nil || errors.Is(err, ErrNotListed) {
+		if _, err := s.cache.Items(); err == nil || errors.Is(err, ErrNotListed) {
 			s.t.Errorf("got %v", err)
 		}
 		if took := time.Since(began); took < time.Minute || took > 6*time.Minute {
@@ -175,11 +175,11 @@ func TestMirrorSaysWhyItHasNothingAndBacksOff(t *testing.T) {
 }
 
 func TestRefreshIsNotUndoneByAnOlderEventAndRevivesNothing(t *testing.T) {
-	mirrored(t, func(s *script) {
+	cached(t, func(s *script) {
 		s.list(200, list(5, "", pod("a", 1)))
 		stream := s.watch("5")
-		s.mirror.Refresh(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "a", UID: "a", ResourceVersion: "10"}})
-		s.mirror.Refresh(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "deleted", UID: "deleted", ResourceVersion: "3"}})
+		s.cache.Refresh(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "a", UID: "a", ResourceVersion: "10"}})
+		s.cache.Refresh(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "deleted", UID: "deleted", ResourceVersion: "3"}})
 		event(stream, "MODIFIED", pod("a", 9))
 		s.want("a10")
 	})
