@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
@@ -84,7 +85,7 @@ func (d *departure) run(ctx context.Context) {
 		d.limit(d.longest, d.began)
 	}
 	if !d.announced {
-		// Only a return from service runs the termination hook, so an active hook settles the doubt.
+		// A new instance enters the warm pool without the termination hook, so an active hook shows that this one was in service.
 		if !d.whenActive(ctx, d.heartbeat) {
 			return
 		}
@@ -102,14 +103,15 @@ func (d *departure) run(ctx context.Context) {
 }
 
 func (d *departure) findGroup(ctx context.Context) bool {
-	for pause := firstRetry; ; pause = min(2*pause, 6*longestRetry) {
+	backoff := step.Backoff{First: firstRetry, Longest: 6 * longestRetry}
+	for {
 		member, err := d.client.Membership(ctx)
 		if err == nil {
 			d.group = member.Group
 			return d.group != ""
 		}
 		d.failed(ctx, err)
-		if !awsclient.Sleep(ctx, awsclient.Jitter(pause)) {
+		if !step.Pause(ctx, nil, awsclient.Jitter(backoff.Next())) {
 			return false
 		}
 	}
@@ -138,14 +140,15 @@ func (d *departure) hold(ctx context.Context) {
 				d.limit(d.timeout, renewed)
 			}
 		}
-		awsclient.Sleep(ctx, pause)
+		step.Pause(ctx, nil, pause)
 	}
 }
 
 // whenActive repeats a call on the hook until it succeeds, or the instance is past the hook.
 func (d *departure) whenActive(ctx context.Context, call func(context.Context) error) bool {
 	chances := lastChances
-	for pause := firstRetry; ; pause = min(2*pause, longestRetry) {
+	backoff := step.Backoff{First: firstRetry, Longest: longestRetry}
+	for {
 		err := call(ctx)
 		if err == nil {
 			return true
@@ -160,14 +163,14 @@ func (d *departure) whenActive(ctx context.Context, call func(context.Context) e
 				return false
 			}
 		}
-		wait := awsclient.Jitter(pause)
+		wait := awsclient.Jitter(backoff.Next())
 		if err != nil {
 			d.failed(ctx, err)
 		}
 		if awsclient.Denied(err) {
 			wait *= 6
 		}
-		if !awsclient.Sleep(ctx, wait) {
+		if !step.Pause(ctx, nil, wait) {
 			return false
 		}
 	}

@@ -3,15 +3,20 @@ package aws
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync"
 
+	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
+	"github.com/nodeagent/nodeagent/internal/cloud/metadata"
 	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // lifecycle follows the state that Auto Scaling is taking the instance to.
 type lifecycle struct {
-	poller
+	poller   metadata.Poller
+	client   *awsclient.Client
+	log      *slog.Logger
 	hookName string
 	// listenOnly leaves the hook alone.
 	listenOnly bool
@@ -52,7 +57,7 @@ func (l *lifecycle) Watch(ctx context.Context, inbox trigger.Inbox) {
 		stop         = func() {}
 	)
 	defer background.Wait()
-	l.poll(ctx, func(body []byte) (err error) {
+	l.poller.Poll(ctx, func(body []byte) (err error) {
 		now := staying
 		if body != nil {
 			if now, err = parseHeading(body); err != nil {

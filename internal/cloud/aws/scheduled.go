@@ -91,7 +91,7 @@ func (s schedule) judge(body []byte, now time.Time) (*trigger.Notice, error) {
 	if next == nil {
 		return nil, err
 	}
-	// Even a retired instance is only stopped if it boots from EBS, so none goes for good.
+	// Even a retired instance is only stopped if it boots from EBS, so no event is Permanent.
 	wanted := &trigger.Notice{Reason: fmt.Sprintf("EC2 has scheduled %s for %s", next.code, stamp(next.notBefore)), Forced: true}
 	// Once the window is open there is no better deadline than the configured one.
 	if deadline := next.notBefore.Add(-margin); deadline.After(now) {

@@ -2,6 +2,8 @@
 package aws
 
 import (
+	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"strconv"
@@ -9,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
+	"github.com/nodeagent/nodeagent/internal/cloud/metadata"
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/trigger"
 )
@@ -35,23 +38,45 @@ func Listeners(client *awsclient.Client, settings config.AWS, log *slog.Logger) 
 func triggers(client *awsclient.Client, settings config.AWS, log *slog.Logger, booted time.Time) []trigger.Trigger {
 	var all []trigger.Trigger
 	origin := time.Now()
-	watch := func(path string, every time.Duration) poller {
-		return poller{client: client, log: log, path: path, every: every, origin: origin}
+	poll := func(path string, every time.Duration) metadata.Poller {
+		return metadata.Poller{Cloud: "AWS", Path: path, Log: log, Read: reader(client, path), Every: every, Origin: origin}
+	}
+	add := func(source trigger.Source, poller metadata.Poller, judge func(body []byte, now time.Time) (*trigger.Notice, error)) {
+		all = append(all, &metadata.Trigger{Poller: poller, Source: source, Parse: func(_ context.Context, body []byte) (*trigger.Notice, error) {
+			if body == nil {
+				return nil, nil
+			}
+			return judge(body, time.Now())
+		}})
 	}
 	if settings.AutoScaling {
-		all = append(all, &lifecycle{poller: watch("autoscaling/target-lifecycle-state", time.Second), hookName: settings.LifecycleHook})
+		all = append(all, &lifecycle{poller: poll("autoscaling/target-lifecycle-state", time.Second), client: client, log: log, hookName: settings.LifecycleHook})
 	}
 	if settings.Spot {
-		all = append(all, &level{watch("spot/instance-action", time.Second), trigger.Spot, spot{booted}.judge})
+		add(trigger.Spot, poll("spot/instance-action", time.Second), spot{booted}.judge)
 	}
 	if events := settings.ScheduledEvents; events.Enabled {
-		all = append(all, &level{watch("events/maintenance/scheduled", 5*time.Second), trigger.ScheduledEvent, schedule{events.LeadTime, booted}.judge})
+		add(trigger.ScheduledEvent, poll("events/maintenance/scheduled", 5*time.Second), schedule{events.LeadTime, booted}.judge)
 	}
 	if settings.Rebalance.Enabled {
-		all = append(all, &level{watch("events/recommendations/rebalance", 5*time.Second), trigger.Rebalance, rebalance{settings.Rebalance.UndoAfter}.judge})
+		add(trigger.Rebalance, poll("events/recommendations/rebalance", 5*time.Second), rebalance{settings.Rebalance.UndoAfter}.judge)
 	}
 	return all
 }
+
+// reader's body is nil while the path does not exist, which is how AWS says that there is no notice.
+func reader(client *awsclient.Client, path string) func(context.Context) ([]byte, error) {
+	return func(ctx context.Context) ([]byte, error) {
+		body, err := client.Metadata(ctx, path)
+		if errors.Is(err, awsclient.ErrNoMetadata) {
+			return nil, nil
+		}
+		return body, err
+	}
+}
+
+// stamp shows a time in a reason, which makes the reason change whenever the time does.
+func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
 // bootTime is zero if it is unknown.
 func bootTime() time.Time {

@@ -13,7 +13,7 @@ import (
 const (
 	// gpuWarning is the hour that a machine with GPUs gets before maintenance stops it, less a margin.
 	gpuWarning = 59 * time.Minute
-	// askFor bounds the questions about the machine, as their time may come out of a minute.
+	// askFor bounds the reads of the machine type, which delay a drain that may have only a minute.
 	askFor = 2 * time.Second
 )
 

@@ -3,8 +3,10 @@ package gcp
 
 import (
 	"log/slog"
+	"time"
 
 	"github.com/nodeagent/nodeagent/internal/cloud/gcp/gcpclient"
+	"github.com/nodeagent/nodeagent/internal/cloud/metadata"
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/trigger"
 )
@@ -12,28 +14,29 @@ import (
 // Triggers returns the triggers that the settings turn on, and their sources. nodeHasGPU is asked
 // when a notice of maintenance comes.
 func Triggers(client *gcpclient.Client, settings config.GCP, nodeHasGPU func() bool, log *slog.Logger) (triggers []trigger.Trigger, sources []trigger.Source) {
-	add := func(setting config.GCPNotice, w watcher) {
-		if setting.Enabled {
-			w.client, w.log, w.warning = client, log, setting.Warning
-			triggers, sources = append(triggers, &w), append(sources, w.source)
+	add := func(setting config.GCPNotice, source trigger.Source, key noticeKey) {
+		if !setting.Enabled {
+			return
 		}
+		key.warning = setting.Warning
+		// Every matters only if the server fails, or answers a long poll at once.
+		poller := metadata.Poller{Cloud: "Compute Engine", Path: key.name, Log: log, Read: longPoll(client, key.name), Every: time.Second, Origin: time.Now()}
+		triggers, sources = append(triggers, &metadata.Trigger{Poller: poller, Source: source, Parse: key.parse}), append(sources, source)
 	}
-	add(settings.Preemption, watcher{
-		source: trigger.Preemption,
-		key:    "preempted",
+	add(settings.Preemption, trigger.Preemption, noticeKey{
+		name:   "preempted",
 		reason: "Compute Engine is preempting the instance",
 		leaves: map[string]bool{"FALSE": false, "TRUE": true},
 	})
-	maintenance := watcher{
-		source: trigger.Maintenance,
-		key:    "maintenance-event",
+	maintenance := noticeKey{
+		name:   "maintenance-event",
 		reason: "Compute Engine will stop the instance for host maintenance",
 		leaves: map[string]bool{"NONE": false, "MIGRATE_ON_HOST_MAINTENANCE": false, "TERMINATE_ON_HOST_MAINTENANCE": true},
 	}
-	// Any other warning is the operator's word.
+	// A warning that the operator has set holds for every machine type.
 	if settings.Maintenance.Warning == config.Default().GCP.Maintenance.Warning {
 		maintenance.getsAnHour = machine{client, nodeHasGPU}.getsAnHour
 	}
-	add(settings.Maintenance, maintenance)
+	add(settings.Maintenance, trigger.Maintenance, maintenance)
 	return triggers, sources
 }

@@ -128,7 +128,7 @@ func (f *fleet) followLabel(controller *awsclient.Client, g *awsfake.TargetGroup
 	ctx, cancel := context.WithTimeout(awsclient.Urgent(f.Context()), time.Hour)
 	defer cancel()
 	removed := map[int]bool{}
-	for len(removed) < len(departures) && awsclient.Sleep(ctx, 5*time.Second) {
+	for len(removed) < len(departures) && step.Pause(ctx, nil, 5*time.Second) {
 		var targets []lbderegister.Target
 		for i, d := range departures {
 			if d.labeled() && !removed[i] {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
 	"github.com/nodeagent/nodeagent/internal/config"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 )
@@ -112,7 +113,7 @@ func (w *world) Write(line []byte) (int, error) {
 
 // RoundTrip delays and weighs API calls, which are the only POSTs.
 func (w *world) RoundTrip(r *http.Request) (*http.Response, error) {
-	if r.Method == http.MethodPost && w.latency > 0 && !awsclient.Sleep(r.Context(), w.latency) {
+	if r.Method == http.MethodPost && w.latency > 0 && !step.Pause(r.Context(), nil, w.latency) {
 		return nil, r.Context().Err()
 	}
 	response, err := w.cloud.HTTPClient().Transport.RoundTrip(r)

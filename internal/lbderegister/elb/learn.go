@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 const (
@@ -43,7 +44,7 @@ type learner struct {
 // shared record scans the account, and the others read what it has found.
 func (p *Provider) Learn(ctx context.Context) {
 	l := &learner{Provider: p, paced: api{Client: p.api.Client, pace: rate.NewLimiter(scanRate, scanBurst)}, retry: firstRetry}
-	for awsclient.Sleep(ctx, l.turn(ctx)) {
+	for step.Pause(ctx, nil, l.turn(ctx)) {
 	}
 }
 

@@ -122,7 +122,7 @@ func (p *precedence) await(ctx context.Context, r rank) (done func()) {
 	pause, yields := p.courtesy, r == precaution && p.isScarce()
 	p.mu.Unlock()
 	if yields {
-		awsclient.Sleep(ctx, awsclient.Jitter(pause))
+		step.Pause(ctx, nil, awsclient.Jitter(pause))
 	}
 	return func() {
 		p.mu.Lock()

@@ -10,6 +10,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
+
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 const (
@@ -26,7 +28,7 @@ const (
 type Operation[In, Out, Options any] func(context.Context, *In, ...func(*Options)) (*Out, error)
 
 // Call runs one API call on the named resource. It outlasts throttling until ctx ends, tries a
-// few times after a passing fault, and fails with an *Error.
+// few times after a transient fault, and fails with an *Error.
 func Call[In, Out, Options any](ctx context.Context, c *Client, resource string, op Operation[In, Out, Options], in *In) (*Out, error) {
 	input := reflect.TypeFor[In]()
 	service := elbService
@@ -72,9 +74,9 @@ func (c *Client) persist(ctx context.Context, service string, attempt func(conte
 		return errors.New("the Node's provider ID names no zone: set AWS_REGION")
 	}
 	urgent := ctx.Value(urgentKey{}) != nil
-	longestPause := 20 * time.Second
+	backoff := step.Backoff{First: 200 * time.Millisecond, Longest: 20 * time.Second}
 	if urgent {
-		longestPause = 2 * time.Second
+		backoff.Longest = 2 * time.Second
 	}
 	queue, queued := c.queues[queueKey{service, urgent}], false
 	leaveQueue := func() {
@@ -85,8 +87,7 @@ func (c *Client) persist(ctx context.Context, service string, attempt func(conte
 	}
 	defer leaveQueue()
 
-	failures := 0
-	for pause := 200 * time.Millisecond; ; pause = min(2*pause, longestPause) {
+	for failures := 0; ; {
 		err := c.try(ctx, min(firstAttempt<<failures, longestAttempt), attempt)
 		switch {
 		case err == nil || ctx.Err() != nil:
@@ -99,7 +100,7 @@ func (c *Client) persist(ctx context.Context, service string, attempt func(conte
 				case <-ctx.Done():
 				}
 			}
-		case passing(err):
+		case transient(err):
 			leaveQueue()
 			if failures++; failures == maxFailures {
 				return err
@@ -107,7 +108,7 @@ func (c *Client) persist(ctx context.Context, service string, attempt func(conte
 		default:
 			return err
 		}
-		if !Sleep(ctx, Jitter(pause)) {
+		if !step.Pause(ctx, nil, Jitter(backoff.Next())) {
 			return errors.Join(err, ctx.Err())
 		}
 	}
@@ -132,7 +133,7 @@ func throttled(err error) bool {
 	return retry.IsErrorThrottles(retry.DefaultThrottles).IsErrorThrottle(err) == aws.TrueTernary
 }
 
-func passing(err error) bool {
+func transient(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || tokenExpired(err) ||
 		retry.IsErrorRetryables(retry.DefaultRetryables).IsErrorRetryable(err) == aws.TrueTernary
 }
@@ -141,15 +142,3 @@ func tokenExpired(err error) bool { return strings.HasPrefix(Code(err), "Expired
 
 // Jitter returns between half and all of d.
 func Jitter(d time.Duration) time.Duration { return d/2 + rand.N(d/2+1) }
-
-// Sleep waits for d, and is false if ctx ends first.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
-}

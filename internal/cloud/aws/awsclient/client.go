@@ -49,7 +49,7 @@ func New(ctx context.Context, instance Instance, log *slog.Logger, opts ...Optio
 		opt(&o)
 	}
 	// Metadata and Pod Identity are link-local, so they must not follow HTTP_PROXY.
-	direct := &http.Transport{MaxIdleConnsPerHost: 4, IdleConnTimeout: time.Minute}
+	direct := &http.Transport{MaxIdleConnsPerHost: 4, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: maxMetadata}
 	var local http.RoundTripper = direct
 	if o.transport != nil {
 		local = o.transport
@@ -72,11 +72,6 @@ func New(ctx context.Context, instance Instance, log *slog.Logger, opts ...Optio
 	}
 	meta.endpoint, meta.unusable = metadataEndpoint(cfg)
 	context.AfterFunc(ctx, direct.CloseIdleConnections)
-	if o.transport == nil && meta.endpoint.Scheme == "http" {
-		inline := newInlineTransport()
-		meta.transport = inline
-		context.AfterFunc(ctx, inline.closeIdle)
-	}
 
 	creds := newCredentials(ctx, cfg.Credentials, log)
 	cfg.Credentials = creds

@@ -10,6 +10,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"golang.org/x/sync/singleflight"
+
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // credentials renews at half-life, in the background. The SDK's cache alone renews at expiry,
@@ -20,7 +22,7 @@ type credentials struct {
 	log     *slog.Logger
 	current atomic.Pointer[aws.Credentials]
 	flight  singleflight.Group
-	keeper  sync.Once
+	renewer sync.Once
 }
 
 func newCredentials(life context.Context, source aws.CredentialsProvider, log *slog.Logger) *credentials {
@@ -32,7 +34,7 @@ func (c *credentials) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	if held := c.current.Load(); held != nil && !held.Expired() {
 		return *held, nil
 	}
-	defer c.keeper.Do(func() { go c.keepFresh() })
+	defer c.renewer.Do(func() { go c.keepFresh() })
 	if err := c.renew(ctx); err != nil {
 		return aws.Credentials{}, err
 	}
@@ -80,7 +82,7 @@ func (c *credentials) keepFresh() {
 		if failures > 0 {
 			wait = min(wait, time.Minute)
 		}
-		if !Sleep(c.life, wait) {
+		if !step.Pause(c.life, nil, wait) {
 			return
 		}
 		err := c.renew(c.life)

@@ -7,7 +7,7 @@ type Instance struct {
 	ID, Zone, Region string
 }
 
-// The lengths are kept apart, as a counted repeat is compiled to that many copies on every node.
+// The lengths are checked outside the pattern, because regexp compiles x{1,64} to 64 copies of x.
 const longestZone, longestID = 64, 34
 
 var (

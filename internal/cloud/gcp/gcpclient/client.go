@@ -12,6 +12,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // The variables that redirect the client.
@@ -23,7 +25,7 @@ const (
 const (
 	// requestTimeout is short, as a preemption leaves no time to wait for an answer that is not coming.
 	requestTimeout = 4 * time.Second
-	// The length is kept apart, as a counted repeat is compiled to that many copies on every node.
+	// The length is checked outside the pattern, because regexp compiles x{1,63} to 63 copies of x.
 	namePattern = `[a-z](?:[-a-z0-9]*[a-z0-9])?`
 	longestName = 63
 )
@@ -66,7 +68,7 @@ func New(instance Instance) *Client {
 		// The address, and not the name, so that a notice does not depend on DNS.
 		metadataHost:    cmp.Or(os.Getenv(MetadataHostVariable), "169.254.169.254"),
 		computeEndpoint: strings.TrimSuffix(cmp.Or(os.Getenv(ComputeEndpointVariable), "https://compute.googleapis.com"), "/"),
-		token:           tokenCache{turn: make(chan struct{}, 1)},
+		token:           tokenCache{lock: semaphore.NewWeighted(1)},
 	}
 	c.HTTP = &http.Client{
 		Transport:     &http.Transport{Proxy: proxy, IdleConnTimeout: 30 * time.Second, MaxIdleConnsPerHost: 8},

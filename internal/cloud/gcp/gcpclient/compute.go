@@ -87,7 +87,8 @@ func (c *Client) listEndpoints(ctx context.Context, target string) ([]Endpoint, 
 // post backs off on throttling until ctx ends. Any other failure that may pass gets one more try.
 func (c *Client) post(ctx context.Context, target, body string) ([]byte, error) {
 	var rejected string
-	for pause, retried := 200*time.Millisecond, false; ; pause = min(2*pause, 10*time.Second) {
+	backoff := step.Backoff{First: 200 * time.Millisecond, Longest: 10 * time.Second}
+	for retried := false; ; {
 		var answer []byte
 		token, err := c.accessToken(ctx, rejected)
 		if err == nil {
@@ -104,7 +105,7 @@ func (c *Client) post(ctx context.Context, target, body string) ([]byte, error) 
 		default:
 			retried = true
 		}
-		if !step.Pause(ctx, nil, pause/2+rand.N(pause)) {
+		if pause := backoff.Next(); !step.Pause(ctx, nil, pause/2+rand.N(pause)) {
 			return nil, err
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"net/url"
 	"strconv"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -51,20 +53,18 @@ func (c *Client) Metadata(ctx context.Context, key, etag string) (Value, error) 
 }
 
 type tokenCache struct {
-	// turn is a lock that a caller can stop waiting for.
-	turn    chan struct{}
+	// lock is a semaphore because a caller must be able to stop waiting.
+	lock    *semaphore.Weighted
 	value   string
 	renewAt time.Time
 }
 
 // accessToken never returns a token from its cache that the API has rejected.
 func (c *Client) accessToken(ctx context.Context, rejected string) (string, error) {
-	select {
-	case c.token.turn <- struct{}{}:
-		defer func() { <-c.token.turn }()
-	case <-ctx.Done():
-		return "", ctx.Err()
+	if err := c.token.lock.Acquire(ctx, 1); err != nil {
+		return "", err
 	}
+	defer c.token.lock.Release(1)
 	if c.token.value != rejected && time.Now().Before(c.token.renewAt) {
 		return c.token.value, nil
 	}
