@@ -61,7 +61,6 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func())
 		Balancers:        balancers,
 		Traffic:          watcher,
 		NodeEntrances:    entrances.Before,
-		ClosePooled:      watcher.ClosePooled,
 		HasVolumes:       a.hasVolumes,
 		Choices:          a.podChoices,
 		Warn:             a.events.WarnPod,

@@ -46,3 +46,10 @@ func PodPorts(pod *corev1.Pod, services []*Service) (found []PodPort) {
 func MayHavePorts(pod *corev1.Pod) bool {
 	return pod.Spec.HostNetwork || slices.ContainsFunc(portsOf(pod, nil), func(port corev1.ContainerPort) bool { return port.HostPort != 0 })
 }
+
+// DeclaresHostPort reports whether one of the pod's containers does.
+func DeclaresHostPort(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.Ports, func(port corev1.ContainerPort) bool { return port.HostPort != 0 })
+	})
+}

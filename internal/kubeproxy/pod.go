@@ -2,6 +2,7 @@ package kubeproxy
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -83,4 +84,15 @@ func probePort(probe *corev1.Probe, declared []corev1.ContainerPort) uint16 {
 		}
 	}
 	return uint16(port.IntVal)
+}
+
+// LooksLikeTarget finds the traces that controllers leave when a balancer reaches a pod directly.
+func LooksLikeTarget(pod *corev1.Pod, services []*Service) bool {
+	return slices.ContainsFunc(pod.Spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool {
+		return strings.HasPrefix(string(gate.ConditionType), "target-health.elbv2.k8s.aws/") ||
+			strings.HasPrefix(string(gate.ConditionType), "target-health.eks.amazonaws.com/") ||
+			gate.ConditionType == "cloud.google.com/load-balancer-neg-ready"
+	}) || slices.ContainsFunc(services, func(service *Service) bool {
+		return service.Annotations[NEGAnnotation] != ""
+	})
 }

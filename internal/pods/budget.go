@@ -22,17 +22,18 @@ func (mv *move) budgets(ctx context.Context) (covering []*policyv1.PodDisruption
 	return covering, err
 }
 
-func budgetsNamed(names []string) string {
-	if len(names) == 0 {
-		return ""
+func budgetsNamed(budgets []*policyv1.PodDisruptionBudget) string {
+	var names []string
+	for _, budget := range budgets {
+		names = append(names, budget.Name)
 	}
-	return "the budget " + strings.Join(names, " and ")
+	return onlyIf(len(names) > 0, "the budget "+strings.Join(names, " and "))
 }
 
 // countBudgets refuses if a budget would have fewer healthy pods than it wants without this one.
 // A pod that this node has taken out of a balancer is no longer healthy, though it may be Ready.
 func (mv *move) countBudgets(ctx context.Context, budgets []*policyv1.PodDisruptionBudget) (r refusal, err error) {
-	var short []string
+	var short []*policyv1.PodDisruptionBudget
 	for _, budget := range budgets {
 		missing, downElsewhere := budget.Status.DesiredHealthy, false
 		if missing <= 0 {
@@ -53,7 +54,7 @@ func (mv *move) countBudgets(ctx context.Context, budgets []*policyv1.PodDisrupt
 			return refusal{}, err
 		}
 		if missing > 0 {
-			short, r.mayPass = append(short, budget.Name), r.mayPass || downElsewhere
+			short, r.mayPass = append(short, budget), r.mayPass || downElsewhere
 		}
 	}
 	r.by = budgetsNamed(short)
@@ -61,15 +62,15 @@ func (mv *move) countBudgets(ctx context.Context, budgets []*policyv1.PodDisrupt
 	return r, nil
 }
 
-// refusing names the budgets whose status does not allow the eviction. A pod that is marked not
-// Ready has had its disruption, and needs no second one.
-func (mv *move) refusing(budgets []*policyv1.PodDisruptionBudget) (all, refusing []string) {
-	for _, budget := range budgets {
-		status := budget.Status
-		allows := status.DisruptionsAllowed > 0 || isMarkedNotReady(mv.pod) && status.CurrentHealthy >= status.DesiredHealthy
-		if all = append(all, budget.Name); !allows || status.ObservedGeneration < budget.Generation {
-			refusing = append(refusing, budget.Name)
-		}
-	}
-	return all, refusing
+// allowsOneMore goes by the budget's status. A pod that it does not need to count, as one that is marked
+// not Ready or has a replacement, may go as long as the budget is met.
+func allowsOneMore(budget *policyv1.PodDisruptionBudget, uncounted bool) bool {
+	status := budget.Status
+	return status.DisruptionsAllowed > 0 || uncounted && status.CurrentHealthy >= status.DesiredHealthy
+}
+
+// allowsUnready is the Eviction API's rule for a pod that is not Ready, which a drain learns by asking.
+func allowsUnready(budget *policyv1.PodDisruptionBudget) bool {
+	policy := budget.Spec.UnhealthyPodEvictionPolicy
+	return policy != nil && *policy == policyv1.AlwaysAllow || budget.Status.DesiredHealthy > 0 && allowsOneMore(budget, true)
 }

@@ -2,7 +2,6 @@ package pods
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,9 +18,6 @@ type Choices struct {
 	GraceSeconds int64
 }
 
-// NotSelected is why a pod stays that the Selector does not match.
-const NotSelected = "the pod selector leaves it out"
-
 // LeavesOut is false for a pod that is detached, as its move has to finish.
 func (c Choices) LeavesOut(pod *corev1.Pod) bool {
 	return c.Selector != nil && !isDetached(pod) && !c.Selector.Matches(labels.Set(pod.Labels))
@@ -36,11 +32,11 @@ func (m *Mover) choices() Choices {
 
 // EvictionRisks says whether a drain could evict a pod, and what would then be lost for good.
 func EvictionRisks(pod *corev1.Pod) (movable, hasNoController, hasEmptyDir bool) {
-	if whyStays(pod, step.Deadlines{Permanent: true, Start: time.Now()}) != "" {
+	if whyStays(pod, step.Deadlines{Permanent: true, Start: time.Now()}) != noReasonToStay {
 		return false, false, false
 	}
 	return true, ownerOf(pod) == nil, slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })
 }
 
 // HoldsDataInEmptyDir leaves out the volumes that are only for scratch.
-func HoldsDataInEmptyDir(pod *corev1.Pod) bool { return strings.HasPrefix(localData(pod), anEmptyDir) }
+func HoldsDataInEmptyDir(pod *corev1.Pod) bool { return localData(pod).emptyDir != "" }

@@ -12,11 +12,16 @@ import (
 	"github.com/nodeagent/nodeagent/internal/kube"
 )
 
-const (
-	safeToEvictVolumes = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
-	anEmptyDir         = "the emptyDir "
-	aHostPath          = "the hostPath "
-)
+const safeToEvictVolumes = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+
+// dataVolume is the name of an emptyDir, the path of a hostPath, or neither.
+type dataVolume struct{ emptyDir, hostPath string }
+
+func (v dataVolume) exists() bool { return v != dataVolume{} }
+
+func (v dataVolume) String() string {
+	return onlyIf(v.emptyDir != "", "the emptyDir "+v.emptyDir) + onlyIf(v.hostPath != "", "the hostPath "+v.hostPath)
+}
 
 var (
 	scratchDirs = []string{"tmp", "temp", "run", "cache", "log", "logs", "shm"}
@@ -26,22 +31,22 @@ var (
 )
 
 // localData names a volume that outlasts a reboot, and that a pod on another node would not have.
-func localData(pod *corev1.Pod) string {
+func localData(pod *corev1.Pod) dataVolume {
 	// A pod that is never restarted fails in the reboot, with or without its data.
 	if pod.Annotations[safeToEvict] == "true" || pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.Status.Phase == corev1.PodPending {
-		return ""
+		return dataVolume{}
 	}
 	safe := strings.Split(strings.ReplaceAll(pod.Annotations[safeToEvictVolumes], " ", ""), ",")
 	for _, volume := range pod.Spec.Volumes {
 		switch dir, host := volume.EmptyDir, volume.HostPath; {
 		case slices.Contains(safe, volume.Name) || !writesDataTo(pod, volume.Name):
 		case dir != nil && dir.Medium == corev1.StorageMediumDefault:
-			return anEmptyDir + volume.Name
+			return dataVolume{emptyDir: volume.Name}
 		case host != nil && !isScratch(host.Path) && !isSystem(host):
-			return aHostPath + host.Path
+			return dataVolume{hostPath: host.Path}
 		}
 	}
-	return ""
+	return dataVolume{}
 }
 
 func writesDataTo(pod *corev1.Pod, volume string) bool {
@@ -61,24 +66,24 @@ func isSystem(host *corev1.HostPathVolumeSource) bool {
 		slices.ContainsFunc(systemDirs, func(dir string) bool { return strings.HasPrefix(path.Clean(host.Path)+"/", dir) })
 }
 
-// onlyCopy is localData for a workload's only replica. A StatefulSet's member counts as one for a
-// hostPath, which it would not find again.
-func (mv *move) onlyCopy(ctx context.Context) (string, error) {
-	w, data := mv.workload, localData(mv.pod)
-	if w.statefulSet != nil && strings.HasPrefix(data, aHostPath) {
-		return data, nil
+// hasOnlyCopy reports local data in a workload's only replica. A StatefulSet's member counts as one
+// for a hostPath, which it would not find again.
+func (mv *move) hasOnlyCopy(ctx context.Context) (only bool, err error) {
+	switch w, data := mv.workload, localData(mv.pod); {
+	case w.statefulSet != nil && data.hostPath != "":
+		return true, nil
+	case !data.exists() || isDetached(mv.pod):
+		return false, nil
+	case w.selector != nil:
+		return w.replicas() == 1, nil
+	case w.owner == nil:
+		return true, nil
 	}
-	if data == "" || isDetached(mv.pod) || w.selector != nil && w.replicas() != 1 {
-		return "", nil
-	}
-	if w.selector != nil || w.owner == nil {
-		return data, nil
-	}
-	err := mv.Client.Pods.Each(ctx, kube.Query{Namespace: w.namespace, Cached: true}, func(other *corev1.Pod) bool {
-		if owner := metav1.GetControllerOf(other); owner != nil && owner.UID == w.owner.UID && other.UID != mv.pod.UID && kube.IsReady(other) {
-			data = ""
-		}
-		return data != ""
+	only = true
+	err = mv.Client.Pods.Each(ctx, kube.Query{Namespace: mv.pod.Namespace, Cached: true}, func(other *corev1.Pod) bool {
+		owner := metav1.GetControllerOf(other)
+		only = owner == nil || owner.UID != mv.workload.owner.UID || other.UID == mv.pod.UID || !kube.IsReady(other)
+		return only
 	})
-	return data, err
+	return only, err
 }

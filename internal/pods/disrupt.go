@@ -16,6 +16,16 @@ const (
 	quickRetries, quickInterval = 25, 20 * time.Millisecond
 )
 
+// disruption is what a pod's PodDisruptionBudgets and its StatefulSet have answered so far.
+type disruption struct {
+	hasBudget bool
+	// refusedBy names the latest of the refusals, while it stands.
+	refusals  int
+	refusedBy string
+	// allowedAt is when the pod was last allowed to go down.
+	allowedAt time.Time
+}
+
 // refusal is why a pod may not be disrupted now.
 type refusal struct {
 	// by completes "in spite of ...", and waiting "waiting for ...".
@@ -32,7 +42,7 @@ func (mv *move) disrupt(p pass, goesAnyway bool, act func(context.Context) (wait
 	if err != nil {
 		return "", err
 	}
-	mv.budgeted = len(budgets) > 0
+	mv.disruption.hasBudget = len(budgets) > 0
 	r, err := mv.askFirst(p, budgets)
 	if err != nil {
 		return "", err
@@ -51,7 +61,7 @@ func (mv *move) disrupt(p pass, goesAnyway bool, act func(context.Context) (wait
 			return "", err
 		}
 	}
-	mv.refusedBy = r.by
+	mv.disruption.refusedBy = r.by
 	if r.by != "" && (!goesAnyway || r.mayPass && !mv.outOfTime(p) && !p.deadlines.Alone) {
 		return mv.whileRefused(r), nil
 	}
@@ -61,12 +71,12 @@ func (mv *move) disrupt(p pass, goesAnyway bool, act func(context.Context) (wait
 	}
 	if waiting == "" && err == nil {
 		mv.promised.Store(mv.pod.UID, true)
-		mv.facts.Overrode, mv.turnAt = cmp.Or(mv.facts.Overrode, r.by), time.Now()
+		mv.facts.Overrode, mv.disruption.allowedAt = cmp.Or(mv.facts.Overrode, r.by), time.Now()
 	}
 	return waiting, err
 }
 
-// askFirst spares the lock while the answer is plainly no.
+// askFirst tries a dry-run eviction, so that no Lease is taken while a budget plainly refuses.
 func (mv *move) askFirst(p pass, budgets []*policyv1.PodDisruptionBudget) (refusal, error) {
 	if len(budgets) == 0 || isMarkedNotReady(mv.pod) {
 		return refusal{}, nil
@@ -78,39 +88,40 @@ func (mv *move) askFirst(p pass, budgets []*policyv1.PodDisruptionBudget) (refus
 	r := refusal{by: by, waiting: by}
 	if mv.plan.Method == Stay || mv.plan.Pinned != "" {
 		counted, err := mv.countBudgets(p, budgets)
-		if r.mayPass = counted.mayPass || counted.by == "" && mv.refusals < quickRetries; err != nil {
+		if r.mayPass = counted.mayPass || counted.by == "" && mv.disruption.refusals < quickRetries; err != nil {
 			return refusal{}, err
 		}
 	}
 	return r, nil
 }
 
-// count asks the pods themselves, as a budget's status and a watch both trail them.
+// count lists the pods afresh, as a PodDisruptionBudget's status and a watch both lag behind them.
 func (mv *move) count(ctx context.Context, budgets []*policyv1.PodDisruptionBudget) (refusal, error) {
 	if r, err := mv.countBudgets(ctx, budgets); r.by != "" || err != nil || !mv.awaitsMembers() {
 		return r, err
 	}
 	members, err := mv.Client.Pods.List(ctx, mv.workload.siblingsQuery())
 	if down := mv.workload.memberDown(members, mv, mv.standbyPatience()); down != "" && err == nil {
-		mayPass := mv.plan.Method != Stay || !mv.workload.isHere(down)
-		return refusal{by: "the member " + down + ", which is not Ready", waiting: "the member " + down + " to be Ready", mayPass: mayPass}, nil
+		r := refusalByMember(down)
+		r.mayPass = mv.plan.Method != Stay || !mv.workload.isHere(down)
+		return r, nil
 	}
 	return refusal{}, err
 }
 
-// whileRefused returns what to wait for, unless waiting is not this pod's way.
+// whileRefused returns what to wait for. A pod that would wait in vain stays, or is given back.
 func (mv *move) whileRefused(r refusal) (waiting string) {
-	mv.refusals++
+	mv.disruption.refusals++
 	switch {
 	case mv.plan.Pinned != "" && mv.plan.Method != Stay && !r.mayPass:
-		return mv.stay("it cannot run elsewhere, and "+r.by+" does not let it stop", "loosen the budget, or give the workload a volume that other nodes can reach")
-	case mv.isReplaced() && mv.refusals <= quickRetries:
+		return mv.stay(pinnedAndRefused, r.by)
+	case mv.isReplaced() && mv.disruption.refusals <= quickRetries:
 		return mv.retryIn(quickInterval, r.waiting)
 	case mv.undoing:
-		mv.blockedInUndo = true
+		mv.phase = givingBack
 		mv.Changed()
 		return r.waiting
-	case mv.refusals <= quickRetries && mv.plan.Pinned != "":
+	case mv.disruption.refusals <= quickRetries && mv.plan.Pinned != "":
 		return mv.retryIn(10*quickInterval, r.waiting)
 	}
 	return mv.retryIn(blockedInterval, r.waiting)

@@ -22,12 +22,12 @@ type gap struct {
 
 // findEndpoints asks the API server, for each Service by itself: a Ready sibling is no help to one
 // that selects only the leader.
-func (mv *move) findEndpoints(ctx context.Context, p pass) (g gap, err error) {
-	for _, service := range mv.services {
+func (mv *move) findEndpoints(ctx context.Context, services []*kubeproxy.Service) (g gap, err error) {
+	for _, service := range services {
 		if needsNoSuccessor(service) {
 			continue
 		}
-		served, coming, err := mv.otherEndpoint(ctx, service, p.deadlines.Start)
+		served, coming, err := mv.otherEndpoint(ctx, service)
 		if err != nil {
 			return gap{}, err
 		}
@@ -45,25 +45,25 @@ func (mv *move) findEndpoints(ctx context.Context, p pass) (g gap, err error) {
 }
 
 // otherEndpoint reads only as many pods as it takes to answer, and first the one that answered last time.
-func (mv *move) otherEndpoint(ctx context.Context, service *kubeproxy.Service, since time.Time) (served, coming bool, err error) {
+func (mv *move) otherEndpoint(ctx context.Context, service *kubeproxy.Service) (served, coming bool, err error) {
 	visit := func(pod *corev1.Pod) bool {
 		_, promised := mv.promised.Load(pod.UID)
 		switch here := pod.Spec.NodeName == mv.Node; {
 		case pod.UID == mv.pod.UID || !service.Selects(pod.Labels):
 		case kube.IsReady(pod) && !here:
 			served = true
-			mv.witnesses.Store(service.Key(), pod.Name)
+			mv.readyPodOf.Store(service.Key(), pod.Name)
 		case here && mv.plan.Method == Stay:
 		case kube.IsReady(pod) && !promised:
 			served = true // that pod has its own entry when its turn comes
 		case here:
 			coming = coming || promised && mv.plan.Pinned == ""
 		default:
-			coming = coming || isStarting(pod) && pod.CreationTimestamp.After(since.Add(-time.Second))
+			coming = coming || isStarting(pod) && pod.CreationTimestamp.After(mv.deadlines.Start.Add(-time.Second))
 		}
 		return !served
 	}
-	if name, known := mv.witnesses.Load(service.Key()); known {
+	if name, known := mv.readyPodOf.Load(service.Key()); known {
 		pod, err := mv.Client.Pods.Get(ctx, service.Namespace, name.(string))
 		if err != nil && !apierrors.IsNotFound(err) {
 			return false, false, err
@@ -99,7 +99,7 @@ func (m *Mover) ConfirmEndpoints(ctx context.Context) {
 	for _, mv := range m.moves {
 		if left := !mv.exit.leftServices.IsZero() || !mv.terminatingAt.IsZero() && mv.wasReady; left && len(mv.facts.Unserved) == 0 {
 			all.Go(func() error {
-				_, err := mv.findEndpoints(ctx, pass{deadlines: m.deadlines})
+				_, err := mv.findEndpoints(ctx, mv.services)
 				return err
 			})
 		}

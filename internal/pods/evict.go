@@ -25,12 +25,12 @@ func (mv *move) evict(p pass) (string, error) {
 		}
 		by, err := mv.requestEviction(p, false)
 		if by != "" && p.deadlines.Forced && !mv.wasReady && isCrashLooping(mv.pod) {
-			return mv.stay("it keeps crashing, and "+by+" does not let it go", ""), nil
+			return mv.stay(keepsCrashing, by), nil
 		}
 		if by != "" || err != nil {
 			return mv.whileRefused(refusal{by: by, waiting: by, mayPass: true}), err
 		}
-		mv.evicted, mv.evictedAt = true, time.Now()
+		mv.phase, mv.evictedAt = stopping, time.Now()
 		mv.Log.Info("evicted a pod", "pod", mv.name)
 		return "", nil
 	}
@@ -55,7 +55,7 @@ func (mv *move) takeBackIfNeeded(p pass) (waiting string, err error) {
 	if err != nil {
 		return "", err
 	}
-	gap, err := mv.findEndpoints(p, p)
+	gap, err := mv.findEndpoints(p, mv.services)
 	switch {
 	case err != nil:
 		return "", err
@@ -67,7 +67,9 @@ func (mv *move) takeBackIfNeeded(p pass) (waiting string, err error) {
 	case mv.outOfTime(p):
 		return mv.retryIn(time.Second, r.waiting), nil
 	}
-	mv.blockedInUndo = mv.undoing
+	if mv.undoing {
+		mv.phase = givingBack
+	}
 	return mv.retryIn(time.Second, r.waiting), mv.takeBack(p, "it must wait for "+r.waiting)
 }
 
@@ -90,10 +92,10 @@ func (mv *move) stopNow(p pass) (string, error) {
 	if by == "" && mv.awaitsMembers() {
 		members, _ := mv.workload.siblings.Items()
 		if down := mv.workload.memberDown(members, mv, mv.standbyPatience()); down != "" && mv.wasReady {
-			mv.facts.Overrode = "the member " + down + ", which is not Ready"
+			mv.facts.Overrode = refusalByMember(down).by
 		}
 	}
-	mv.evicted, mv.evictedAt = true, time.Now()
+	mv.phase, mv.evictedAt = stopping, time.Now()
 	mv.promised.Store(mv.pod.UID, true)
 	mv.Notes.Add(fmt.Sprintf("stopped %s to meet the deadline, while waiting for %s", mv.name, cmp.Or(mv.waiting, "its turn")))
 	return mv.awaitExit(), nil
@@ -135,13 +137,16 @@ func (mv *move) requestEviction(p pass, dryRun bool) (refusedBy string, err erro
 		return "", err
 	}
 	budgets, err := mv.budgets(p)
-	switch all, refusing := mv.refusing(budgets); {
-	case err != nil || len(all) == 0:
+	refusing := slices.DeleteFunc(slices.Clone(budgets), func(budget *policyv1.PodDisruptionBudget) bool {
+		return allowsOneMore(budget, isMarkedNotReady(mv.pod)) && budget.Status.ObservedGeneration >= budget.Generation
+	})
+	switch {
+	case err != nil || len(budgets) == 0:
 		return "its disruption budget", nil //nolint:nilerr // the refusal stands without a name
 	case len(refusing) > 0:
 		return budgetsNamed(refusing), nil
 	case !several && !isMarkedNotReady(mv.pod):
-		return budgetsNamed(all), nil
+		return budgetsNamed(budgets), nil
 	}
 	// The Eviction API refuses any pod under two budgets, and one that is not Ready under a budget
 	// that wants no healthy pod. They all allow it, so it is deleted.

@@ -41,7 +41,8 @@ func (m *Mover) Ledger(deadlines step.Deadlines) []ledger.Entry {
 	return entries
 }
 
-// Stopped returns the entries of the pods that have stopped or are only waiting for the machine to, which a later agent could not work out again.
+// Stopped returns the entries of the pods that have stopped, or will stop with the machine.
+// A restarted agent could not work them out again.
 func (m *Mover) Stopped() []ledger.Entry { return m.lastView().stopped }
 
 func reachedThrough(services []*kubeproxy.Service) []*kubeproxy.Service {
@@ -59,7 +60,7 @@ func (mv *move) evidence() ledger.Pod {
 		return facts
 	}
 	if mv.isProtected() && mv.pod.Status.Phase != corev1.PodSucceeded {
-		facts.Protected = mv.plan.Protected
+		facts.Protected = mv.plan.protection.String()
 	}
 
 	keptBy, byOthers := mv.exit.keptBy, !mv.terminatingAt.IsZero()
@@ -79,7 +80,10 @@ func (mv *move) evidence() ledger.Pod {
 	}
 	facts.InServices = slices.DeleteFunc(namesOf(reachedThrough(keptBy)), func(name string) bool { return slices.Contains(facts.Unserved, name) })
 	if mv.plan.Method == Stay {
-		facts.Overrode, facts.Data = cmp.Or(facts.Overrode, onlyIf(mv.wasReady, mv.refusedBy)), onlyIf(mv.isStopping() || mv.KubeletStopsPods(), mv.plan.Keeps)
+		facts.Overrode = cmp.Or(facts.Overrode, onlyIf(mv.wasReady, mv.disruption.refusedBy))
+	}
+	if mv.plan.reason == keepsData && (mv.isStopping() || mv.KubeletStopsPods()) {
+		facts.Data = localData(mv.pod).String()
 	}
 
 	if facts.Traffic = mv.verdict.Traffic(); !turnedAway || byOthers && (!mv.wasReady || len(reachedThrough(mv.services)) == 0) {
@@ -90,7 +94,7 @@ func (mv *move) evidence() ledger.Pod {
 		}
 	}
 	// Silence for a whole stream grace shows that they are between uses. SIGTERM closes them, and nobody hangs.
-	if mv.evicted && mv.verdict.Ongoing == 0 && !mv.verdict.LastUsed.IsZero() && mv.evictedAt.Sub(mv.verdict.LastUsed) > mv.Settings.StreamGrace+traffic.KubeProxySettle/2 {
+	if mv.isEvicted() && mv.verdict.Ongoing == 0 && !mv.verdict.LastUsed.IsZero() && mv.evictedAt.Sub(mv.verdict.LastUsed) > mv.Settings.StreamGrace+traffic.KubeProxySettle/2 {
 		facts.Cut = 0
 	}
 	if mv.poolClosed != nil {
@@ -107,9 +111,7 @@ func (mv *move) hasOwnTraffic() bool {
 	if mv.plan.Method != Stay {
 		return len(mv.services) > 0 || !mv.pod.Spec.HostNetwork
 	}
-	return len(mv.services) == 0 && !mv.pod.Spec.HostNetwork && !slices.ContainsFunc(mv.pod.Spec.Containers, func(c corev1.Container) bool {
-		return slices.ContainsFunc(c.Ports, func(port corev1.ContainerPort) bool { return port.HostPort != 0 })
-	})
+	return len(mv.services) == 0 && !mv.pod.Spec.HostNetwork && !kubeproxy.DeclaresHostPort(mv.pod)
 }
 
 func onlyIf(applies bool, text string) string {
@@ -132,7 +134,7 @@ func (mv *move) stoppedBy() string {
 
 // watchStop gathers the evidence on a pod that somebody else stops, or that ends by itself.
 func (mv *move) watchStop() {
-	if mv.evicted || mv.facts.Undisturbed {
+	if mv.isEvicted() || mv.facts.Undisturbed {
 		return
 	}
 	if mv.terminatingAt.IsZero() {

@@ -38,7 +38,7 @@ func (mv *move) isStuck() bool {
 	if due == nil {
 		return false
 	}
-	if !mv.evicted || grace == nil {
+	if !mv.isEvicted() || grace == nil {
 		return step.Passed(due.Add(exitSlack))
 	}
 	if mv.exitDue.IsZero() {
@@ -53,7 +53,7 @@ func (mv *move) awaitsKubelet() bool {
 	if grace := mv.pod.DeletionGracePeriodSeconds; grace != nil {
 		return *grace > 0
 	}
-	return mv.evicted
+	return mv.isEvicted()
 }
 
 // mayOutliveItsObject covers a deletion by force, which does not wait for the containers.
@@ -62,6 +62,6 @@ func (mv *move) mayOutliveItsObject() bool {
 		mv.vanishedAt = time.Now()
 	}
 	grace := mv.pod.DeletionGracePeriodSeconds
-	orderly := mv.evicted || grace != nil && *grace > 0
+	orderly := mv.isEvicted() || grace != nil && *grace > 0
 	return !orderly && !step.Passed(mv.vanishedAt.Add(killTime))
 }

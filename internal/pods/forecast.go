@@ -11,7 +11,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -105,12 +108,12 @@ func (w *workload) foresee(p pass) ([]*Forecast, error) {
 }
 
 func (w *workload) decideAll(ctx pass) (err error) {
-	// With this in their place, deciding starts no watch of the siblings. Few forecasts need them.
+	// An empty cache keeps decide from starting a watch of the siblings, which few forecasts need.
 	w.siblings = new(kube.Cache[corev1.Pod])
 	needsSiblings := false
 	for _, mv := range w.moves {
 		switch {
-		case mv.planned:
+		case mv.phase != planning:
 		case mv.pod.DeletionTimestamp != nil:
 			mv.plan = Plan{Method: Evict, Why: "it is terminating already"}
 		default:
@@ -118,7 +121,7 @@ func (w *workload) decideAll(ctx pass) (err error) {
 				return err
 			}
 		}
-		mv.planned = true
+		mv.startOver()
 		isLocal := slices.ContainsFunc(mv.services, func(s *kubeproxy.Service) bool { return s.Local })
 		needsSiblings = needsSiblings || mv.plan.Method == OneAtATime || isLocal && mv.plan.Method != Stay
 	}
@@ -134,6 +137,32 @@ func (w *workload) decideAll(ctx pass) (err error) {
 			return fmt.Errorf("list the pods of %s/%s: %w", w.namespace, w.owner.Name, err)
 		}
 	}
+}
+
+// checkBudgets goes by their status, since even a dry-run eviction is a write.
+func (f *Forecast) checkBudgets(ctx context.Context) {
+	budgets, err := f.move.listedBudgets(ctx)
+	if err != nil {
+		f.addRisk("may be held by a budget, as those cannot be read: "+err.Error(), "run nodeagent doctor")
+	}
+	var refusing []*policyv1.PodDisruptionBudget
+	for _, listed := range budgets {
+		budget := listed.PodDisruptionBudget
+		allows := allowsOneMore(budget, f.Method == ReplaceFirst) || !f.move.wasReady && allowsUnready(budget)
+		if !allows && listed.selector.Matches(labels.Set(f.Pod.Labels)) {
+			refusing = append(refusing, budget)
+		}
+	}
+	if len(refusing) > 0 && f.Pinned != "" {
+		f.stay(pinnedAndRefused, budgetsNamed(refusing))
+	} else if len(refusing) > 0 {
+		f.Blocked, f.blockedFix = budgetsNamed(refusing), ledger.OverrodeFix
+	}
+}
+
+// stay gives no fix: the risk of a pinned pod has its own.
+func (f *Forecast) stay(why reason, detail string) {
+	f.Plan, f.Blocked = Plan{Method: Stay, reason: why, Why: why.plan(detail).Why, Pinned: f.Pinned}, ""
 }
 
 // lineUp puts a StatefulSet's Ready members in the order that nextMember gives them.
@@ -162,18 +191,14 @@ func (w *workload) lineUp(p pass, forecasts []*Forecast) {
 		}
 		switch {
 		case down != "" && f.Pinned != "" && w.isPinned(p, down):
-			f.Plan, f.Blocked = Plan{Method: Stay, Why: "it cannot run elsewhere, and " + down + " would be down already", Pinned: f.Pinned}, ""
+			f.stay(memberWouldBeDown, down)
 			continue
 		case down != "" && !w.isHere(down):
-			f.Blocked = cmp.Or(f.Blocked, "the member "+down+", which is not Ready")
+			f.Blocked = cmp.Or(f.Blocked, refusalByMember(down).by)
 			f.blockedFix = cmp.Or(f.blockedFix, "mend that member, or if it is unready by design annotate the pods "+AwaitMembersAnnotation+"=false")
 		}
 		f.previous, previous = previous, f
 	}
-}
-
-func (w *workload) isHere(name string) bool {
-	return slices.ContainsFunc(w.moves, func(mv *move) bool { return mv.pod.Name == name })
 }
 
 // inOrder numbers the pods: the ordinary ones first, then those that go last.

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 )
 
 func (f *Forecast) addRisk(text, fix string) { f.Risks = append(f.Risks, ledger.WithFix(text, fix)) }
@@ -21,8 +22,8 @@ func (f *Forecast) findRisks(p pass) error {
 	if f.Blocked != "" {
 		f.addRisk("is held by "+f.Blocked+": unless that changes, "+then, f.blockedFix)
 	}
-	if f.Protected != "" && (f.Method != Stay || p.deadlines.Forced) {
-		f.addRisk("is waited for, as "+f.Protected+": unless it finishes in time, "+then, ledger.ProtectedFix)
+	if f.protection != unprotected && (f.Method != Stay || p.deadlines.Forced) {
+		f.addRisk("is waited for, as "+f.protection.String()+": unless it finishes in time, "+then, ledger.ProtectedFix)
 	}
 	if f.standby != "" {
 		f.addRisk("is the only Ready member, and "+f.standby+" is taken for a standby: clients may notice the failover",
@@ -32,14 +33,14 @@ func (f *Forecast) findRisks(p pass) error {
 	case f.Method == Stay && f.Fix != "":
 		f.addRisk("stays, as "+f.Why, f.Fix)
 	case f.Pinned != "":
-		f.addRisk("is down until the node returns, as "+f.Pinned, pinnedFix)
+		f.addRisk("is down until the node returns, as "+f.Pinned, "run another replica on another node, or untie it from this one")
 	case f.Method != Stay && toleratesCordon(f.Pod) && f.Controller != "":
 		f.addRisk("tolerates the cordon, so its replacement may land on this node", comesBackFix)
 	}
-	if data, err := mv.onlyCopy(p); err != nil {
+	if onlyCopy, err := mv.hasOnlyCopy(p); err != nil {
 		return err
-	} else if data != "" && f.Method != Stay && f.Pinned == "" && !HoldsDataInEmptyDir(f.Pod) { // for that, drain asks first
-		f.addRisk("leaves "+data+" behind", "keep that data on a persistent volume")
+	} else if onlyCopy && f.Method != Stay && f.Pinned == "" && !HoldsDataInEmptyDir(f.Pod) { // for that, drain asks first
+		f.addRisk("leaves "+localData(f.Pod).String()+" behind", "keep that data on a persistent volume")
 	}
 	if !mv.wasReady || len(reachedThrough(mv.services)) == 0 || f.Method == Stay && !p.deadlines.Forced {
 		return nil
@@ -53,19 +54,12 @@ func (f *Forecast) findRisksToServices(p pass) error {
 	if err != nil {
 		return err
 	}
-	var unserved []string
-	for _, service := range reachedThrough(mv.services) {
-		if replaced && mv.replacementWouldJoin(service) {
-			continue
-		}
-		served, _, err := mv.otherEndpoint(p, service, p.deadlines.Start)
-		if err != nil {
-			return err
-		}
-		if !served {
-			unserved = append(unserved, service.Name)
-		}
+	needOthers := only(reachedThrough(mv.services), func(s *kubeproxy.Service) bool { return !replaced || !mv.replacementWouldJoin(s) })
+	gap, err := mv.findEndpoints(p, needOthers)
+	if err != nil {
+		return err
 	}
+	unserved := namesOf(gap.unserved)
 	f.LeavesServices = r.leaves() && len(unserved) == 0
 	switch kept := namesOf(reachedThrough(r.keptBy)); {
 	case len(unserved) > 0:

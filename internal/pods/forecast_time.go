@@ -52,9 +52,9 @@ func (m *Mover) SuccessorWait(forecasts []*Forecast, targeted []uint16) (wait ti
 				continue
 			}
 			for _, entrance := range service.Entrances {
-				wait = max(wait, f.start())
+				wait = max(wait, f.move.startTakes)
 				if !slices.Contains(targeted, entrance.Port) {
-					wait = max(wait, f.start()+m.HealthyAfter)
+					wait = max(wait, f.move.startTakes+m.HealthyAfter)
 				}
 			}
 		}
@@ -74,11 +74,11 @@ func Estimate(forecasts []*Forecast, timing Timing) (total time.Duration, slowes
 		}
 		var at time.Duration
 		if f.Method == ReplaceFirst {
-			at = f.start() * time.Duration(1+replaced/max(f.move.Settings.MaxReplacements, 1))
+			at = f.move.startTakes * time.Duration(1+replaced/max(f.move.Settings.MaxReplacements, 1))
 			replaced++
 		}
 		if f.previous != nil {
-			at = ends[f.previous] + f.previous.start()
+			at = ends[f.previous] + f.previous.move.startTakes
 		}
 		last := f.Method != Stay && f.move.goesLast()
 		if last {
@@ -94,29 +94,45 @@ func Estimate(forecasts []*Forecast, timing Timing) (total time.Duration, slowes
 	return total, slowest
 }
 
-// end follows stagesToLeave from the pod's turn on.
+// end takes the pod along its way, from its turn on.
 func (f *Forecast) end(at time.Duration, timing Timing) time.Duration {
-	mv := f.move
-	if f.Method != Stay && mv.wasReady {
-		for _, entrance := range mv.NodeEntrances(mv.pod, mv.services) {
-			at = max(at, timing.NodeLeaves+timing.Quiet(entrance))
+	way := f.way()
+	for stage := way[awaitingConsent]; stage.do != nil; stage = way[stage.next] {
+		if stage.ends != nil {
+			at = stage.ends(f, at, timing)
 		}
-	}
-	if idle, limit := mv.stickyTimes(); mv.wasReady {
-		at += min(idle, limit)
-	}
-	if entrance, waits := f.Entrance(); waits {
-		at += timing.Quiet(entrance)
-	}
-	if f.Method != Stay {
-		at += min(usualExit, mv.grace())
 	}
 	return at
 }
 
-// start takes a successor to need as long to become Ready as this pod did.
-func (f *Forecast) start() time.Duration { return timeToStart(f.Pod) }
+func (f *Forecast) entrancesEnd(at time.Duration, timing Timing) time.Duration {
+	if mv := f.move; mv.wasReady {
+		for _, entrance := range mv.NodeEntrances(mv.pod, mv.services) {
+			at = max(at, timing.NodeLeaves+timing.Quiet(entrance))
+		}
+	}
+	return at
+}
 
+func (f *Forecast) sessionsEnd(at time.Duration, _ Timing) time.Duration {
+	if idle, limit := f.move.stickyTimes(); f.move.wasReady {
+		at += min(idle, limit)
+	}
+	return at
+}
+
+func (f *Forecast) trafficEnds(at time.Duration, timing Timing) time.Duration {
+	if entrance, waits := f.Entrance(); waits {
+		at += timing.Quiet(entrance)
+	}
+	return at
+}
+
+func (f *Forecast) containersEnd(at time.Duration, _ Timing) time.Duration {
+	return at + min(usualExit, f.move.grace())
+}
+
+// timeToStart is how long the pod took to become Ready. A successor is taken to need as long.
 func timeToStart(pod *corev1.Pod) time.Duration {
 	since, ready := kube.ReadySince(pod)
 	if took := since.Sub(pod.CreationTimestamp.Time); ready && took <= longestStart {

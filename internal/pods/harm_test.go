@@ -41,7 +41,7 @@ func TestLocalData(t *testing.T) {
 		"read only":      {podWith(data, func(pod *corev1.Pod) { pod.Spec.Containers[0].VolumeMounts[0].ReadOnly = true }), ""},
 		"a mesh's":       {podWith(data, func(pod *corev1.Pod) { pod.Spec.Containers[0].Name = "istio-proxy" }), ""},
 	} {
-		if got := localData(c.pod); got != c.want {
+		if got := localData(c.pod).String(); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}

@@ -5,13 +5,11 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 )
 
 const (
@@ -19,21 +17,6 @@ const (
 	lockFor, staleAfter = 15 * time.Second, 20 * time.Second
 	unlockWithin        = 5 * time.Second
 )
-
-// sightings has when each Lease of another agent was first seen. No other node's clock is trusted.
-type sightings struct {
-	mu    sync.Mutex
-	first map[types.UID]time.Time
-}
-
-func (s *sightings) age(uid types.UID) time.Duration {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.first[uid].IsZero() {
-		s.first[uid] = time.Now()
-	}
-	return time.Since(s.first[uid])
-}
 
 // lock takes a Lease for each key, or none: unlock is nil if another agent has one. The context ends
 // before anybody may take them over.
@@ -87,7 +70,8 @@ func (m *Mover) lock(ctx context.Context, keys []string) (held context.Context, 
 // isStale knows that a Lease of this node's is left from an earlier agent, or from an answer that was lost.
 func (m *Mover) isStale(lease *coordinationv1.Lease) bool {
 	holder := lease.Spec.HolderIdentity
-	return holder != nil && *holder == m.Node || m.leases.age(lease.UID) > staleAfter
+	seenAt, _ := m.leaseSeenAt.LoadOrStore(lease.UID, time.Now())
+	return holder != nil && *holder == m.Node || time.Since(seenAt.(time.Time)) > staleAfter
 }
 
 func (m *Mover) dropLease(ctx context.Context, lease *coordinationv1.Lease) {

@@ -14,38 +14,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
-// stage returns what the pod is waiting for, or nothing once it may go on to the next.
-type stage func(*move, pass) (waiting string, err error)
-
-// stagesToLeave is the way of a pod off the node. Each stage passes at once where it does not apply.
-// Until the last, takeBack can undo them all.
-var stagesToLeave = []stage{
-	(*move).awaitConsent,
-	(*move).replace,
-	(*move).awaitWork,
-	(*move).awaitTurn,
-	(*move).awaitNodeEntrances,
-	(*move).checkBalancers,
-	(*move).keepStickyClients,
-	(*move).leaveServices,
-	(*move).awaitQuiet,
-	(*move).evict,
-}
-
-// stagesToStay is for a pod that stays. It leaves its Services only if the machine goes.
-var stagesToStay = []stage{
-	(*move).awaitConsent,
-	(*move).checkBalancers,
-	(*move).keepStickyClients,
-	(*move).leaveBalancers,
-	(*move).awaitWork,
-	(*move).awaitLeavingPods,
-	(*move).leaveServicesToStay,
-	(*move).awaitQuiet,
-	(*move).closeIdle,
-}
-
-// pass is one run of the step.
+// pass is one call of Move or Settle.
 type pass struct {
 	context.Context
 	deadlines step.Deadlines
@@ -67,53 +36,44 @@ type move struct {
 	labels   map[string]string
 	services []*kubeproxy.Service
 
-	plan     Plan
-	planned  bool
-	wasReady bool
-	next     int // index of the next stage
-	retry    retry
+	phase phase
+	plan  Plan
+	// waiting and detail say what the phase waits for.
+	waiting, detail string
+	retry           retry
+
+	// wasReady means that it has had clients in this drain, and gone that its object has been deleted.
+	wasReady, gone bool
 	// cameBack means that its controller keeps making pods on this node.
 	cameBack bool
-
-	waiting, detail string
-	warned          map[string]bool
-
-	holdsSlot bool
+	// startTakes is how long a successor is expected to need to become Ready.
+	startTakes time.Duration
 	// maybePatched means that the answer to a patch was lost.
 	maybePatched bool
+	// warned has the annotations whose bad values have been reported.
+	warned []string
+
+	// released means that the pod no longer counts towards its workload's capacity, and needed is how
+	// many pods had to be Ready elsewhere for that.
+	released bool
+	needed   int
 	// unreplaced says why a pod that was to be replaced first goes without.
 	unreplaced obstacle
-	// released means that the pod no longer counts towards its workload's capacity.
-	released bool
-	// needed is how many pods had to be Ready elsewhere for that.
-	needed int
-	// refusals counts those of its budget or its StatefulSet, and refusedBy names the one that stands.
-	refusals  int
-	refusedBy string
-	// budgeted means that a budget covers it. turnAt is when it was last allowed to go.
-	budgeted bool
-	turnAt   time.Time
-	// startTakes is how long a successor is expected to need to become Ready.
-	startTakes    time.Duration
-	blockedInUndo bool
-	exit          exit
-	sticky        stickyWait
+	disruption disruption
+	exit       exit
+	sticky     stickyWait
+	// stopClosing ends the closing of pooled connections, while that goes on.
+	stopClosing context.CancelFunc
+	poolClosed  func() (int, error)
 	// verdict is the last on its traffic before it stopped.
 	verdict traffic.Verdict
 	// facts are what the stages have found for the ledger.
 	facts ledger.Pod
 
-	// terminatingAt is when the pod was first seen to stop, if somebody else stopped it.
-	terminatingAt time.Time
-	stopDue       step.Pace
-	evictedAt     time.Time
-	vanishedAt    time.Time
-	exitDue       time.Time
-	// stopClosing ends the closing of pooled connections, once that has begun.
-	stopClosing context.CancelFunc
-	poolClosed  func() (int, error)
-
-	evicted, gone, done bool
+	// evictedAt is when the agent stopped it, and terminatingAt when somebody else was first seen to.
+	evictedAt, terminatingAt time.Time
+	vanishedAt, exitDue      time.Time
+	stopDue                  step.Pace
 }
 
 // retry remembers a refusal, so that the call is not made again each time the step is woken.
@@ -129,7 +89,7 @@ func (mv *move) retryIn(delay time.Duration, waiting string) string {
 }
 
 func (mv *move) advance(p pass) {
-	if mv.done {
+	if mv.phase == done {
 		return
 	}
 	mv.detail = ""
@@ -137,11 +97,11 @@ func (mv *move) advance(p pass) {
 	if err != nil {
 		waiting = mv.retryIn(time.Second, "the API server: "+err.Error())
 	}
-	mv.waiting, mv.done = waiting, waiting == ""
-	if mv.done || mv.evicted {
+	if mv.waiting = waiting; waiting == "" || mv.isEvicted() {
 		mv.endClosing()
 	}
-	if mv.done {
+	if waiting == "" {
+		mv.phase = done
 		mv.freeSlot()
 		mv.Changed()
 	}
@@ -162,26 +122,24 @@ func (mv *move) run(p pass) (waiting string, err error) {
 	if err := mv.reconsider(p); err != nil {
 		return "", err
 	}
-	if !mv.planned {
+	if mv.phase == planning {
 		plan, err := mv.decide(p)
 		if err != nil {
 			return "", err
 		}
-		mv.plan, mv.planned, mv.wasReady = plan, true, mv.serves()
+		mv.plan, mv.phase, mv.wasReady = plan, awaitingConsent, mv.serves()
 	}
 	if mv.undoing && mv.shouldGiveBack() {
 		return mv.giveBackUnlessReplaced(p)
 	}
-	stages := stagesToLeave
-	if mv.plan.Method == Stay {
-		stages = stagesToStay
-	}
-	for ; mv.next < len(stages); mv.next++ {
-		if waiting, err := stages[mv.next](mv, p); waiting != "" || err != nil {
+	for way := mv.plan.way(); way[mv.phase].do != nil; {
+		stage := way[mv.phase]
+		if waiting, err := stage.do(mv, p); waiting != "" || err != nil {
 			return waiting, err
 		}
+		mv.phase = stage.next
 	}
-	if mv.evicted {
+	if mv.phase == stopping {
 		return mv.awaitExit(), nil
 	}
 	return "", nil
@@ -190,15 +148,19 @@ func (mv *move) run(p pass) (waiting string, err error) {
 // reconsider goes back on a decision whose ground has gone while the pod waited.
 func (mv *move) reconsider(p pass) error {
 	switch {
-	case !mv.planned:
+	case mv.phase == planning:
 	case !mv.wasReady && kube.IsReady(mv.pod):
-		mv.wasReady, mv.planned, mv.next = true, mv.plan.Method == Stay, 0 // it has clients now
+		// It has clients now, so it may have to leave in another way.
+		if mv.wasReady = true; mv.plan.Method != Stay {
+			mv.plan.Method = ""
+		}
+		mv.startOver()
 	case mv.exit.byReadiness && kube.IsReady(mv.pod):
 		return mv.takeBack(p, "it has become Ready again")
 	case mv.plan.Method != ReplaceFirst:
 	case hasChangedHands(mv.pod):
 		mv.freeSlot()
-		mv.plan = Plan{Method: Evict, Why: "somebody else has changed its owner", Protected: mv.plan.Protected}
+		mv.plan = Plan{Method: Evict, Why: "somebody else has changed its owner", protection: mv.plan.protection}
 	case mv.lostReplacement(p) && !mv.undoing:
 		if err := mv.takeBack(p, "its replacement was lost"); err != nil {
 			return err
@@ -209,17 +171,21 @@ func (mv *move) reconsider(p pass) error {
 }
 
 // stay changes the plan of a pod that cannot leave after all. Its stage must then return what stay does.
-func (mv *move) stay(why, fix string) (waiting string) {
-	mv.plan = Plan{Method: Stay, Why: why, Fix: fix, Pinned: mv.plan.Pinned, Protected: mv.plan.Protected}
-	mv.next = 0
+func (mv *move) stay(why reason, detail string) (waiting string) {
+	plan := why.plan(detail)
+	plan.Pinned, plan.protection = mv.plan.Pinned, mv.plan.protection
+	mv.plan = plan
+	mv.startOver()
 	mv.freeSlot()
-	mv.Notes.Add(mv.name + " stays, as " + why)
+	mv.Notes.Add(mv.name + " stays, as " + plan.Why)
 	mv.Changed()
 	return "its new plan"
 }
 
+func (mv *move) isEvicted() bool { return !mv.evictedAt.IsZero() }
+
 func (mv *move) isStopping() bool {
-	return mv.gone || mv.evicted || mv.pod.DeletionTimestamp != nil || kube.IsFinished(mv.pod)
+	return mv.gone || mv.isEvicted() || mv.pod.DeletionTimestamp != nil || kube.IsFinished(mv.pod)
 }
 
 // serves is true of a pod that is Ready, or would be without the agent's mark.
@@ -235,7 +201,8 @@ func (mv *move) grace() time.Duration {
 // shortDrain is one with no time for both a balancer's lag and a grace period, as in a preemption.
 const shortDrain = 45 * time.Second
 
-// stopBy then favours the lag, as no grace period helps the requests that are still being sent.
+// stopBy is when the pod must get SIGTERM. In a short drain the grace period gives way to the
+// balancers' lag, as it would not help the requests that they are still sending.
 func (mv *move) stopBy(p pass) time.Time {
 	if !mv.exit.leftServices.IsZero() && p.deadlines.Deadline.Sub(p.deadlines.Start) <= shortDrain {
 		return p.deadlines.StopBy(min(mv.grace(), time.Second))
@@ -245,7 +212,7 @@ func (mv *move) stopBy(p pass) time.Time {
 
 // mustStop spares a pod that may hold data until it is known whether it is the only replica.
 func (mv *move) mustStop(p pass) bool {
-	return p.deadlines.Forced && step.Passed(mv.stopBy(p)) && !p.deadlines.Alone && (mv.planned || p.deadlines.Permanent || localData(mv.pod) == "")
+	return p.deadlines.Forced && step.Passed(mv.stopBy(p)) && !p.deadlines.Alone && (mv.phase != planning || p.deadlines.Permanent || !localData(mv.pod).exists())
 }
 
 // leaveBy is when a pod must begin to leave its Services in a forced drain.

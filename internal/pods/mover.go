@@ -1,4 +1,4 @@
-// Package pods moves a node's pods off it. move.go has the stages that each pod goes through.
+// Package pods moves a node's pods off it. phase.go has the phases that each pod goes through.
 package pods
 
 import (
@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math"
 	"net/netip"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -18,7 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeagent/nodeagent/internal/config"
-	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -56,8 +55,6 @@ type Options struct {
 	Traffic      *traffic.Watcher
 	// NodeEntrances returns the node's own entrances that lead only to this pod.
 	NodeEntrances func(*corev1.Pod, []*kubeproxy.Service) []traffic.Entrance
-	// ClosePooled is that of Traffic.
-	ClosePooled func(ctx context.Context, entrance traffic.Entrance, from time.Time) *disconnect.Pool
 	// HasVolumes reports whether the Node lists any attached volume.
 	HasVolumes func() bool
 	// KubeletStopsPods is true in a shutdown that kubelet answers too.
@@ -79,13 +76,14 @@ type Mover struct {
 	policies policies
 	// promised has the UIDs of the pods that have had their disruption, though they may still be Ready.
 	promised sync.Map
-	// witnesses has, by Service, the name of a pod that was Ready on another node.
-	witnesses sync.Map
+	// readyPodOf has, by Service, the name of a pod that was Ready on another node.
+	readyPodOf sync.Map
 	// locked has the names of the Leases that this agent holds or is taking.
-	locked   sync.Map
-	leases   sightings
-	renewing sync.Once
-	volumes  volumeWait
+	locked sync.Map
+	// leaseSeenAt has, by UID, when a Lease of another agent was first seen. No other node's clock is trusted.
+	leaseSeenAt sync.Map
+	renewing    sync.Once
+	volumes     volumeWait
 
 	// working guards the moves and the workloads for the length of a pass.
 	working   sync.Mutex
@@ -95,16 +93,16 @@ type Mover struct {
 	deadlines step.Deadlines
 	// undoing limits the work to the pods that are detached.
 	undoing bool
-	// replacing counts the replacements that are starting.
-	replacing atomic.Int32
 
 	mu   sync.Mutex
 	view view
+	// starting has the pods whose replacements are starting.
+	starting map[*move]bool
 }
 
 // NewMover makes no call until a step needs one. Its watches end with ctx.
 func NewMover(ctx context.Context, options Options) *Mover {
-	return &Mover{Options: options, ctx: ctx, moves: map[types.UID]*move{}, workloads: map[string]*workload{}, leases: sightings{first: map[types.UID]time.Time{}}}
+	return &Mover{Options: options, ctx: ctx, moves: map[types.UID]*move{}, workloads: map[string]*workload{}, starting: map[*move]bool{}}
 }
 
 // Move advances every pod as far as it can go, and is done when none is left to wait for.
@@ -128,8 +126,8 @@ func (m *Mover) advance(ctx context.Context, deadlines step.Deadlines) step.Answ
 	}
 	p := pass{Context: ctx, deadlines: deadlines}
 	for _, mv := range m.moves {
-		if !mv.done && mv.plan.Method != Stay {
-			if p.leavingLeft = true; mv.refusedBy != "" && !mv.isStopping() {
+		if mv.phase != done && mv.plan.Method != Stay {
+			if p.leavingLeft = true; mv.disruption.refusedBy != "" && !mv.isStopping() {
 				p.refused++
 			}
 			p.ordinaryLeft = p.ordinaryLeft || !mv.goesLast() && !mv.isProtected() && !mv.downUntilNodeReturns(deadlines)
@@ -175,22 +173,21 @@ func (m *Mover) survey(deadlines step.Deadlines) error {
 		if labels := LabelsBefore(pod); !mv.isStopping() && !maps.Equal(labels, mv.labels) {
 			services, _ := m.Services() // they were there when the pod was added
 			mv.labels, mv.services = labels, services.Selecting(pod.Namespace, labels)
-			mv.done = mv.done && (!deadlines.Forced || m.undoing)
-			if mv.plan.Method == Stay && mv.exit.leftServices.IsZero() {
-				mv.next = 0
+			mayResume := mv.phase != done || deadlines.Forced && !m.undoing
+			if mv.plan.Method == Stay && mv.exit.leftServices.IsZero() && mayResume {
+				mv.startOver()
 			}
 		}
 		if replan && !m.undoing && !mv.isStopping() && (mv.plan.Method == Stay || deadlines.Alone || !mv.exit.begun && !isDetached(pod)) {
 			// A later trigger has said more of what becomes of the machine.
-			mv.planToStay(deadlines)
-			mv.done, mv.next = false, 0
+			mv.planAfresh(deadlines)
 		}
 	}
 	for _, mv := range m.moves {
 		if m.undoing && mv.gone {
-			mv.done = true
+			mv.phase = done
 			mv.endClosing()
-		} else if mv.done && mv.plan.Method == Stay && mv.isStopping() {
+		} else if mv.phase == done && mv.plan.Method == Stay && mv.isStopping() {
 			mv.watchStop()
 		}
 	}
@@ -205,8 +202,8 @@ func (m *Mover) add(pod *corev1.Pod, deadlines step.Deadlines) (*move, error) {
 	mv := &move{Mover: m, pod: pod, name: pod.Namespace + "/" + pod.Name, labels: LabelsBefore(pod)}
 	mv.services = services.Selecting(pod.Namespace, mv.labels)
 	mv.workload = m.workloadOf(pod)
-	mv.cameBack = whyStays(pod, deadlines) == "" && mv.workload.keepsComingBack()
-	mv.planToStay(deadlines)
+	mv.cameBack = whyStays(pod, deadlines) == noReasonToStay && mv.workload.keepsComingBack()
+	mv.planAfresh(deadlines)
 	mv.wasReady, mv.startTakes = mv.serves(), timeToStart(pod)
 	if mv.isStopping() {
 		// kubelet or another tool may have been quicker than the list. Any other pod that is stopping
@@ -240,8 +237,7 @@ func (mv *move) resume() {
 		}
 		mv.released = isDetached(mv.pod)
 	} else if isDetached(mv.pod) {
-		mv.holdsSlot = true
-		mv.replacing.Add(1)
+		mv.takeSlot(math.MaxInt)
 	}
 }
 
@@ -250,12 +246,12 @@ func (m *Mover) answer() step.Answer {
 	moved := 0
 	for _, mv := range m.moves {
 		switch {
-		case !mv.done:
+		case mv.phase != done:
 			waits = append(waits, fmt.Sprintf("%s (%s)", mv.name, mv.waiting))
 			if mv.detail != "" {
 				details = append(details, mv.name+": "+mv.detail)
 			}
-		case mv.evicted:
+		case mv.isEvicted():
 			moved++
 		}
 	}

@@ -32,7 +32,8 @@ type obstacle struct {
 type obstacleKind int
 
 const (
-	notReadyInTime obstacleKind = iota
+	noObstacle obstacleKind = iota
+	notReadyInTime
 	notScheduled
 	notCreated
 	landsHere
@@ -44,7 +45,7 @@ const (
 func (mv *move) lastingObstacle(p pass) obstacle {
 	w := mv.workload
 	wait, o, patience := &w.replacement, mv.obstacle(), obstaclePatience
-	if o.why == "" || wait.obstacleSince.IsZero() || wait.fallback != nil && !wait.fallback.done {
+	if o.kind == noObstacle || wait.obstacleSince.IsZero() || wait.fallback != nil && wait.fallback.phase != done {
 		wait.obstacleSince = time.Now()
 	}
 	switch {
@@ -55,7 +56,7 @@ func (mv *move) lastingObstacle(p pass) obstacle {
 	case o.kind == notCreated:
 		patience = quotaPatience
 	}
-	if o.why == "" || !step.Passed(wait.obstacleSince.Add(patience)) {
+	if o.kind == noObstacle || !step.Passed(wait.obstacleSince.Add(patience)) {
 		return obstacle{}
 	}
 	if o.unplaced != nil {
@@ -77,7 +78,7 @@ func (mv *move) obstacle() (o obstacle) {
 		case pod.DeletionTimestamp != nil || kube.IsFinished(pod):
 		case pod.Spec.NodeName == w.Node:
 			if !isDetached(pod) && !w.undoing && whyStays(pod, w.deadlines) == comesBack {
-				return obstacle{kind: landsHere, why: "it tolerates the cordon, and its replacement lands on this node"}
+				return obstacle{kind: landsHere}
 			}
 		case kube.IsReady(pod):
 		case unschedulable:

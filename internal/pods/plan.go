@@ -39,66 +39,53 @@ type Plan struct {
 	Fix string
 	// Pinned says what ties the pod to this node, and completes "as ...".
 	Pinned string
-	// Protected says why it should run to its end, and completes "as ...".
-	Protected string
-	// Keeps names the volume with data for whose sake it stays.
-	Keeps string
+
+	// reason is set for a pod that stays.
+	reason     reason
+	protection protection
 	// detachBy is the label whose loss makes its ReplicaSet start a replacement.
 	detachBy string
 }
 
-const noController = "it has no controller to bring it back"
-
-// whyStays needs no call. It returns nothing for a pod that goes.
-func whyStays(pod *corev1.Pod, deadlines step.Deadlines) string {
+// whyStays gives the reasons that need no call to the API server.
+func whyStays(pod *corev1.Pod, deadlines step.Deadlines) reason {
 	switch owner := ownerOf(pod); {
 	case isMirror(pod):
-		return "it is a static pod"
+		return staticPod
 	case kube.IsFinished(pod):
-		return "it has finished"
+		return finishedPod
 	case owner == nil && !deadlines.Permanent:
 		return noController
 	case owner != nil && owner.Kind == "DaemonSet":
-		return "it belongs to a DaemonSet"
+		return daemonSetPod
 	case toleratesCordon(pod) && pod.CreationTimestamp.After(deadlines.Start.Add(-time.Second)):
 		return comesBack
 	}
-	return ""
+	return noReasonToStay
 }
-
-const (
-	comesBack    = "it tolerates the cordon, and would only come back"
-	comesBackFix = "narrow its tolerations so that they leave out " + corev1.TaintNodeUnschedulable
-	pinnedFix    = "run another replica on another node, or untie it from this one"
-)
 
 func isMirror(pod *corev1.Pod) bool {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	return mirror
 }
 
-// planToStay settles what needs no call, and leaves any other pod to decide.
-func (mv *move) planToStay(deadlines step.Deadlines) {
-	why, fix := whyStays(mv.pod, deadlines), ""
+// planAfresh settles what needs no call, and leaves any other pod to decide.
+func (mv *move) planAfresh(deadlines step.Deadlines) {
+	why := whyStays(mv.pod, deadlines)
 	switch {
-	case why == comesBack:
-		fix = comesBackFix
-	case (why == "" || why == noController) && mv.choices().LeavesOut(mv.pod):
-		why = NotSelected
-	case why != "" || isDetached(mv.pod):
-	case mv.cameBack:
-		why, fix = "its controller keeps putting it on this node", "take the node's name out of the pod's template"
+	case (why == noReasonToStay || why == noController) && mv.choices().LeavesOut(mv.pod):
+		why = notSelected
+	case why == noReasonToStay && mv.cameBack && !isDetached(mv.pod):
+		why = keepsComingBack
 	}
-	if mv.plan, mv.planned = (Plan{}), why != ""; mv.planned {
-		mv.plan = Plan{Method: Stay, Why: why, Fix: fix, Protected: onlyIf(why == noController, mv.protection())}
+	if mv.plan = (Plan{}); why != noReasonToStay {
+		mv.plan = why.plan("")
 	}
+	if why == noController {
+		mv.plan.protection = mv.findProtection()
+	}
+	mv.startOver()
 }
-
-// Why the pods of a cluster's last node stay, and the fix.
-const (
-	NowhereToRun    = "no other node can run the pods"
-	NowhereToRunFix = "add a node, or uncordon one, first"
-)
 
 func toleratesCordon(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
@@ -111,7 +98,7 @@ func toleratesCordon(pod *corev1.Pod) bool {
 const systemCritical = 2_000_000_000
 
 func goesLast(pod *corev1.Pod) bool {
-	return pod.Spec.Priority != nil && *pod.Spec.Priority >= systemCritical || askedNotToStop(pod) != ""
+	return pod.Spec.Priority != nil && *pod.Spec.Priority >= systemCritical || askedNotToStop(pod) != unprotected
 }
 
 // ownerOf returns the pod's controller, or the ReplicaSet that it was detached from.
@@ -123,29 +110,32 @@ func ownerOf(pod *corev1.Pod) *metav1.OwnerReference {
 }
 
 func (mv *move) decide(p pass) (plan Plan, err error) {
-	var data string
 	if p.deadlines.Alone {
-		_ = mv.workload.load(p) // only for a Job's sake, and the API server may be going too
-		return Plan{Method: Stay, Why: NowhereToRun, Fix: NowhereToRunFix, Protected: mv.protection()}, nil
+		_ = mv.workload.load(p) // only to know a Job's retries, and the API server may be going too
+		plan = nowhereToRun.plan("")
+		plan.protection = mv.findProtection()
+		return plan, nil
 	}
-	if err = mv.workload.load(p); err == nil && p.deadlines.Forced && !p.deadlines.Permanent {
-		data, err = mv.onlyCopy(p)
+	willReboot, onlyCopy := p.deadlines.Forced && !p.deadlines.Permanent, false
+	if err = mv.workload.load(p); err == nil && willReboot {
+		onlyCopy, err = mv.hasOnlyCopy(p)
 	}
-	if err == nil && data == "" {
+	if err == nil && !onlyCopy {
 		plan, err = mv.choose(p)
 	}
-	switch protected := mv.protection(); {
+	protection, data := mv.findProtection(), localData(mv.pod)
+	switch {
 	case err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err):
 		return Plan{}, err
-	case data != "", err != nil && p.deadlines.Forced && !p.deadlines.Permanent && localData(mv.pod) != "":
-		plan = Plan{Method: Stay, Why: "it would lose " + localData(mv.pod), Keeps: localData(mv.pod)}
-	case protected != "" && p.deadlines.Tainted && !isDetached(mv.pod):
-		return Plan{Method: Stay, Why: protected + ", which is for the tool that set the taint to judge"}, nil
+	case onlyCopy, err != nil && willReboot && data.exists():
+		plan = keepsData.plan(data.String())
+	case protection != unprotected && p.deadlines.Tainted && !isDetached(mv.pod):
+		return leftToTaintTool.plan(protection.String()), nil
 	case err != nil:
 		// Asking again would not help, and a plain eviction needs none of it.
 		plan = Plan{Method: Evict, Why: err.Error()}
 	}
-	plan.Protected = mv.protection()
+	plan.protection = protection
 	return plan, nil
 }
 
@@ -172,7 +162,7 @@ func (mv *move) choose(ctx context.Context) (Plan, error) {
 	if why, err := mv.whyNotReplaced(ctx); why != "" || err != nil {
 		return Plan{Method: Evict, Why: why}, err
 	}
-	rules, err := mv.policies.in(ctx, mv.Client, mv.pod.Namespace)
+	rules, err := mv.rules(ctx)
 	if err != nil {
 		return Plan{}, err
 	}
@@ -207,8 +197,8 @@ func (mv *move) whyNotReplaced(ctx context.Context) (string, error) {
 	return "", err
 }
 
-// labelToDetachBy finds one that the ReplicaSet selects on and nothing else does. A hash of the template
-// is such a label by its nature. Any other is used only where nothing unreadable may depend on it.
+// labelToDetachBy finds a label that the ReplicaSet selects on and nothing else does, preferably a hash
+// of the template. Any other is used only if no mesh, preStop hook or foreign policy may depend on it.
 func (mv *move) labelToDetachBy(rules *rules) (key, whyNot string) {
 	w, keys := mv.workload, []string{appsv1.DefaultDeploymentUniqueLabelKey}
 	if w.deployment == nil && w.selector != nil {
@@ -221,7 +211,7 @@ func (mv *move) labelToDetachBy(rules *rules) (key, whyNot string) {
 	whyNot = "it has no label to detach it by"
 	for _, key := range keys {
 		after := without(mv.labels, key)
-		user := cmp.Or(onlyIf(len(mv.servicesSelecting(after)) < len(mv.services), "a Service"), rules.budgetAffected(mv.labels, after), rules.policyAffected(mv.labels, after))
+		user := cmp.Or(onlyIf(len(mv.servicesSelecting(after)) < len(mv.services), "a Service"), affected(rules.budgets, mv.labels, after), affected(rules.policies, mv.labels, after))
 		if user != "" {
 			whyNot = user + " selects on its " + key
 		} else if len(after) < len(mv.labels) {

@@ -61,7 +61,7 @@ func TestWhyStays(t *testing.T) {
 		"tolerant, new":   {tolerant(0, everything), false, "tolerates the cordon"},
 		"NoExecute alone": {tolerant(0, corev1.Toleration{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute}), false, ""},
 	} {
-		if got := whyStays(c.pod, step.Deadlines{Start: start, Permanent: c.forGood}); !says(got, c.want) {
+		if got := whyStays(c.pod, step.Deadlines{Start: start, Permanent: c.forGood}).plan("").Why; !says(got, c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}

@@ -1,7 +1,10 @@
 package pods
 
 import (
+	"cmp"
 	"context"
+	"iter"
+	"path"
 	"slices"
 	"sync"
 
@@ -26,6 +29,18 @@ var foreignPolicies = []struct{ apiVersion, resource string }{
 	{"policy.networking.k8s.io/v1alpha1", "adminnetworkpolicies"},
 }
 
+// ForeignPolicies yields the API group and resource of each kind of policy that a move looks for.
+// Without leave to list them, no pod is replaced first, even where the kind does not exist.
+func ForeignPolicies() iter.Seq2[string, string] {
+	return func(yield func(group, resource string) bool) {
+		for _, kind := range foreignPolicies {
+			if !yield(path.Dir(kind.apiVersion), kind.resource) {
+				return
+			}
+		}
+	}
+}
+
 // selector is one use of pod labels by a policy or a budget.
 type selector struct {
 	owner string
@@ -41,6 +56,7 @@ type rules struct {
 	foreign string
 }
 
+// affected names a policy or a budget that would treat the pod differently after the change.
 func affected(selectors []selector, before, after map[string]string) string {
 	for _, s := range selectors {
 		if s.Matches(labels.Set(before)) != s.Matches(labels.Set(after)) {
@@ -50,112 +66,84 @@ func affected(selectors []selector, before, after map[string]string) string {
 	return ""
 }
 
-// policyAffected names a NetworkPolicy that would treat the pod differently after the change.
-func (r *rules) policyAffected(before, after map[string]string) string {
-	return affected(r.policies, before, after)
-}
-
-func (r *rules) budgetAffected(before, after map[string]string) string {
-	return affected(r.budgets, before, after)
-}
-
 func (r *rules) hasBudget(podLabels map[string]string) bool {
 	return slices.ContainsFunc(r.budgets, func(s selector) bool { return s.Matches(labels.Set(podLabels)) })
 }
 
-// policies reads the rules once for a drain.
+// once keeps the first answer that is not an error.
+type once[T any] struct {
+	mu    sync.Mutex
+	known bool
+	value T
+}
+
+func (o *once[T]) get(read func() (T, error)) (value T, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.known {
+		o.value, err = read()
+		o.known = err == nil
+	}
+	return o.value, err
+}
+
+// policies is what a drain reads only once.
 type policies struct {
-	mu          sync.Mutex
-	cluster     *rules
-	foreignIn   map[string]string // by namespace; the empty one stands for all
-	byNamespace map[string]*rules
-	// marksLast is nil until the admission policy has been looked for.
-	marksLast *bool
-	// budgets holds a *budgetList for each namespace, so that none waits for the call of another.
+	network   once[networkRules]
+	marksLast once[bool]
+	// budgets holds a *once for each namespace, so that none waits for the call of another.
 	budgets sync.Map
 }
 
-func (p *policies) in(ctx context.Context, client *kube.Client, namespace string) (*rules, error) {
-	budgets, err := p.budgetsIn(ctx, client, namespace)
+// networkRules are the network policies of the whole cluster.
+type networkRules struct {
+	policies []selector
+	// foreignIn names a foreign kind of policy by namespace. The empty one stands for all.
+	foreignIn map[string]string
+}
+
+func (mv *move) rules(ctx context.Context) (*rules, error) {
+	budgets, err := mv.listedBudgets(ctx)
 	if err != nil {
 		return nil, err
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.cluster == nil {
-		if err := p.readCluster(ctx, client); err != nil {
-			return nil, err
-		}
+	network, err := mv.policies.network.get(func() (networkRules, error) { return readNetworkRules(ctx, mv.Client) })
+	if err != nil {
+		return nil, err
 	}
-	if r := p.byNamespace[namespace]; r != nil {
-		return r, nil
-	}
-	r := &rules{foreign: p.foreignIn[""]}
-	if kind := p.foreignIn[namespace]; kind != "" {
-		r.foreign = kind
-	}
+	r := &rules{foreign: cmp.Or(network.foreignIn[mv.pod.Namespace], network.foreignIn[""])}
 	for _, budget := range budgets {
-		r.budgets = append(r.budgets, budget.selector)
+		r.budgets = append(r.budgets, selector{owner: "the budget " + budget.Name, Selector: budget.selector})
 	}
-	for _, s := range p.cluster.policies {
-		if s.namespace == "" || s.namespace == namespace {
+	for _, s := range network.policies {
+		if s.namespace == "" || s.namespace == mv.pod.Namespace {
 			r.policies = append(r.policies, s)
 		}
 	}
-	p.byNamespace[namespace] = r
 	return r, nil
 }
 
-func (p *policies) keepsMarks(ctx context.Context, client *kube.Client) (bool, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.marksLast == nil {
-		found, err := HasReadinessPolicy(ctx, client)
-		if err != nil {
-			return false, err
-		}
-		p.marksLast = &found
-	}
-	return *p.marksLast, nil
-}
-
 type listedBudget struct {
-	selector
-	name   string
-	status policyv1.PodDisruptionBudgetStatus
-	// alwaysAllow is for pods that are not Ready.
-	alwaysAllow bool
+	*policyv1.PodDisruptionBudget
+	selector labels.Selector
 }
 
-type budgetList struct {
-	mu     sync.Mutex
-	listed bool
-	all    []listedBudget
-}
-
-func (p *policies) budgetsIn(ctx context.Context, client *kube.Client, namespace string) ([]listedBudget, error) {
-	entry, _ := p.budgets.LoadOrStore(namespace, new(budgetList))
-	list := entry.(*budgetList)
-	list.mu.Lock()
-	defer list.mu.Unlock()
-	if !list.listed {
-		budgets, err := client.Budgets.List(ctx, kube.Query{Namespace: namespace})
-		if err != nil {
-			return nil, err
-		}
+// listedBudgets returns the PodDisruptionBudgets of the pod's namespace, as they were when first asked for.
+func (mv *move) listedBudgets(ctx context.Context) ([]listedBudget, error) {
+	list, _ := mv.policies.budgets.LoadOrStore(mv.pod.Namespace, new(once[[]listedBudget]))
+	return list.(*once[[]listedBudget]).get(func() (listed []listedBudget, _ error) {
+		budgets, err := mv.Client.Budgets.List(ctx, kube.Query{Namespace: mv.pod.Namespace})
 		for _, budget := range budgets {
-			policy := budget.Spec.UnhealthyPodEvictionPolicy
-			list.all = append(list.all, listedBudget{budgetSelector(budget), budget.Name, budget.Status, policy != nil && *policy == policyv1.AlwaysAllow})
+			listed = append(listed, listedBudget{budget, compile(budget.Spec.Selector)})
 		}
-		list.listed = true
-	}
-	return list.all, nil
+		return listed, err
+	})
 }
 
-// readCluster makes its calls side by side: one after another, a slow server's would use up the drain.
-func (p *policies) readCluster(ctx context.Context, client *kube.Client) error {
+// readNetworkRules makes its calls side by side: one after another, a slow server's would use up the drain.
+func readNetworkRules(ctx context.Context, client *kube.Client) (networkRules, error) {
 	var all errgroup.Group
-	cluster, namespaces := &rules{}, make([][]string, len(foreignPolicies))
+	cluster, namespaces := networkRules{foreignIn: map[string]string{}}, make([][]string, len(foreignPolicies))
 	all.Go(func() error {
 		return client.NetworkPolicies.Each(ctx, kube.Query{Cached: true}, func(policy *networkingv1.NetworkPolicy) bool {
 			cluster.policies = append(cluster.policies, policySelectors(policy)...)
@@ -175,20 +163,13 @@ func (p *policies) readCluster(ctx context.Context, client *kube.Client) error {
 			return err
 		})
 	}
-	if err := all.Wait(); err != nil {
-		return err
-	}
-	p.cluster, p.foreignIn, p.byNamespace = cluster, map[string]string{}, map[string]*rules{}
+	err := all.Wait()
 	for i, kind := range foreignPolicies {
 		for _, namespace := range namespaces[i] {
-			p.foreignIn[namespace] = kind.resource + " of " + kind.apiVersion
+			cluster.foreignIn[namespace] = kind.resource + " of " + kind.apiVersion
 		}
 	}
-	return nil
-}
-
-func budgetSelector(budget *policyv1.PodDisruptionBudget) selector {
-	return selector{owner: "the budget " + budget.Name, Selector: compile(budget.Spec.Selector)}
+	return cluster, err
 }
 
 func policySelectors(policy *networkingv1.NetworkPolicy) []selector {

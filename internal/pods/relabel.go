@@ -47,7 +47,7 @@ func (mv *move) labelsToDrop(rules *rules) (drop []string, whyNot string) {
 			if !rules.hasBudget(after) {
 				score++
 			}
-			if policy := rules.policyAffected(mv.labels, after); policy != "" {
+			if policy := affected(rules.policies, mv.labels, after); policy != "" {
 				if whyNot, score = fmt.Sprintf("%s selects on its label %s", policy, key), 0; !insist {
 					continue
 				}
@@ -82,8 +82,8 @@ func labelsNeededBy(pod *corev1.Pod, rules *rules) string {
 	return ""
 }
 
-// relabel follows the mark, and on condition that the pod is still not Ready. The disruption controller
-// recounts only the budgets that match a pod's new labels, so the old ones must have stopped counting it.
+// relabel changes the labels only while the pod is not Ready. The disruption controller recounts only the
+// PodDisruptionBudgets that match a pod's new labels, so the old ones must have stopped counting it first.
 func (mv *move) relabel(ctx context.Context, r route) error {
 	held := r.hold && mv.hold(ctx)
 	return mv.write(ctx, func(pod *corev1.Pod) (*corev1.Pod, error) {

@@ -48,10 +48,10 @@ func (mv *move) replace(p pass) (string, error) {
 	if waiting := mv.awaitReplacement(); waiting != "" {
 		o := mv.lastingObstacle(p)
 		// Taking the last pod out early would spare no client, so it serves until it must stop.
-		if o.why == "" && p.deadlines.Forced && step.Passed(mv.replaceBy(p)) && !mv.isLast() {
-			o = obstacle{why: "time ran out waiting for " + waiting}
+		if o.kind == noObstacle && p.deadlines.Forced && step.Passed(mv.replaceBy(p)) && !mv.isLast() {
+			o = obstacle{kind: notReadyInTime, why: "time ran out waiting for " + waiting}
 		}
-		if o.why == "" || o.kind != landsHere && (p.deadlines.Tentative || w.replacement.lost && mv.isLast()) {
+		if o.kind == noObstacle || o.kind != landsHere && (p.deadlines.Tentative || w.replacement.lost && mv.isLast()) {
 			return waiting, nil
 		}
 		if waiting, err := mv.goWithout(p, o); waiting != "" || err != nil {
@@ -74,7 +74,7 @@ func (mv *move) goWithout(p pass, o obstacle) (waiting string, err error) {
 		mv.plan.Method, mv.plan.Why = Evict, o.why
 	}
 	if o.kind == landsHere {
-		return mv.stay(o.why, comesBackFix), nil
+		return mv.stay(replacementLandsHere, ""), nil
 	}
 	mv.unreplaced, mv.workload.replacement.fallback = o, mv
 	mv.Notes.Add(fmt.Sprintf("%s goes without a replacement, as %s", mv.name, o.why))
@@ -102,7 +102,7 @@ func (mv *move) lostReplacement(p pass) bool {
 func (mv *move) startReplacement(p pass) (string, error) {
 	// Replacements that never get Ready must not cost the pods behind them all of their time.
 	queueUntil := p.deadlines.Start.Add(mv.replaceBy(p).Sub(p.deadlines.Start) / 2)
-	if !mv.takeSlot() && (!p.deadlines.Forced || !step.Passed(queueUntil)) {
+	if !mv.takeSlot(mv.Settings.MaxReplacements) && (!p.deadlines.Forced || !step.Passed(queueUntil)) {
 		return fmt.Sprintf("its turn, as %d replacements start at a time", mv.Settings.MaxReplacements), nil
 	}
 	switch err := mv.detach(p); {
@@ -131,7 +131,7 @@ func (mv *move) replaceBy(p pass) time.Time {
 }
 
 func (mv *move) isReplaced() bool {
-	return mv.plan.Method == ReplaceFirst && mv.released && mv.unreplaced.why == ""
+	return mv.plan.Method == ReplaceFirst && mv.released && mv.unreplaced.kind == noObstacle
 }
 
 // isLast reports whether the workload would have no pod to serve with if this one went.

@@ -77,7 +77,7 @@ func (mv *move) chooseRoute(p pass, detached bool) (route, error) {
 	if !mv.boolAnnotation(LeaveServicesAnnotation, true) {
 		return route{keptBy: mv.services, why: "its annotation " + LeaveServicesAnnotation + " says so", fix: "remove that annotation"}, nil
 	}
-	lasts, err := mv.policies.keepsMarks(p, mv.Client)
+	lasts, err := mv.policies.marksLast.get(func() (bool, error) { return HasReadinessPolicy(p, mv.Client) })
 	if err != nil {
 		return route{}, err
 	}
@@ -88,7 +88,7 @@ func (mv *move) chooseRoute(p pass, detached bool) (route, error) {
 	if !detached || len(r.keptBy) == 0 && !p.deadlines.ExternalEvictor {
 		return r, nil
 	}
-	rules, err := mv.policies.in(p, mv.Client, mv.pod.Namespace)
+	rules, err := mv.rules(p)
 	if err != nil {
 		return route{}, err
 	}
@@ -126,7 +126,7 @@ func (mv *move) leaveServices(p pass) (string, error) {
 	}
 	// A pod that must stop soon whatever its budget says is better out of its Services first.
 	return mv.disrupt(p, mv.outOfTime(p), func(ctx context.Context) (string, error) {
-		gap, err := mv.findEndpoints(ctx, p)
+		gap, err := mv.findEndpoints(ctx, mv.services)
 		if err != nil {
 			return "", err
 		}
@@ -134,7 +134,10 @@ func (mv *move) leaveServices(p pass) (string, error) {
 			return mv.retryIn(time.Second, "another Ready pod of the Service "+gap.coming), nil
 		}
 		if len(gap.unserved) > 0 && !mv.scaledToZero() {
-			if mv.blockedInUndo = mv.undoing; mv.undoing || mv.workload.replacement.lost && !mv.outOfTime(p) {
+			if mv.undoing {
+				mv.phase = givingBack
+			}
+			if mv.undoing || mv.workload.replacement.lost && !mv.outOfTime(p) {
 				return mv.retryIn(time.Second, "another Ready pod of the Service "+gap.unserved[0].Name), nil
 			}
 			r = mv.routeOfLast(gap)
@@ -156,7 +159,7 @@ func (mv *move) leaveServicesToStay(p pass) (string, error) {
 		return "", err
 	}
 	return mv.disrupt(p, true, func(ctx context.Context) (string, error) {
-		gap, err := mv.findEndpoints(ctx, p)
+		gap, err := mv.findEndpoints(ctx, mv.services)
 		switch {
 		case err != nil:
 			return "", err
@@ -227,7 +230,8 @@ func (mv *move) takeBack(ctx context.Context, why string) error {
 	mv.promised.Delete(mv.pod.UID)
 	mv.wasReady = mv.wasReady || kube.IsReady(mv.pod)
 	mv.facts.Unserved, mv.facts.WhyInServices, mv.facts.InServicesFix = nil, "", ""
-	mv.exit, mv.sticky, mv.stopClosing, mv.next = exit{}, stickyWait{}, nil, 0
+	mv.exit, mv.sticky = exit{}, stickyWait{}
+	mv.startOver()
 	mv.Changed()
 	return nil
 }

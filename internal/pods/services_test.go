@@ -176,7 +176,7 @@ func TestPooledConnectionsAreClosedOnlyByRequestAndInAForcedDrain(t *testing.T) 
 			w.deadlines.Forced = c.forced
 			w.meter.inUse.Store(1)
 			w.move(30 * time.Second)
-			w.want(w.closing.Load() == c.want, "another number of closers")
+			w.want(w.closing() == c.want, "another number of closers")
 			w.move(15 * time.Second)
 			w.wantProblems("a ConnectionsCut")
 		})

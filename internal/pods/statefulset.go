@@ -12,7 +12,7 @@ import (
 )
 
 func (mv *move) awaitsMembers() bool {
-	return mv.workload.statefulSet != nil && (mv.plan.Method == OneAtATime || mv.plan.Keeps != "") && mv.boolAnnotation(AwaitMembersAnnotation, true)
+	return mv.workload.statefulSet != nil && (mv.plan.Method == OneAtATime || mv.plan.reason == keepsData) && mv.boolAnnotation(AwaitMembersAnnotation, true)
 }
 
 // awaitMembers lets a member of a StatefulSet go only when every other is Ready, so that a quorum
@@ -38,9 +38,9 @@ func (mv *move) awaitMembers(p pass) (string, error) {
 		return "", nil
 	case mv.plan.Pinned != "" && w.isPinned(p, down):
 		// That one is not coming back while the node is away, so there is nothing to wait for.
-		return mv.stay("it cannot run elsewhere, and "+down+" is down already", "keep the members of a StatefulSet on different nodes"), nil
+		return mv.stay(pinnedAndMemberDown, down), nil
 	default:
-		return "the member " + down + " to be Ready", nil
+		return refusalByMember(down).waiting, nil
 	}
 }
 
@@ -49,7 +49,7 @@ func (w *workload) nextMember() *move {
 	var pinned *move
 	for _, mv := range w.moves {
 		switch {
-		case mv.done || mv.released || mv.evicted || mv.plan.Method == Stay || !mv.serves():
+		case mv.phase == done || mv.released || mv.isEvicted() || mv.plan.Method == Stay || !mv.serves():
 		case mv.plan.Pinned == "" && !mv.isProtected():
 			return mv
 		case pinned == nil:
@@ -93,4 +93,12 @@ func (w *workload) memberDown(pods []*corev1.Pod, except *move, standbyAfter tim
 		}
 	}
 	return ""
+}
+
+func refusalByMember(down string) refusal {
+	return refusal{by: "the member " + down + ", which is not Ready", waiting: "the member " + down + " to be Ready"}
+}
+
+func (w *workload) isHere(name string) bool {
+	return slices.ContainsFunc(w.moves, func(mv *move) bool { return mv.pod.Name == name })
 }

@@ -50,24 +50,27 @@ func (mv *move) awaitLeavingPods(p pass) (string, error) {
 // goesLast holds for a whole StatefulSet or for none of it, or its members would wait for each other.
 func (mv *move) goesLast() bool {
 	if w := mv.workload; w.owner != nil && w.owner.Kind == "StatefulSet" {
-		return slices.ContainsFunc(w.moves, func(member *move) bool { return !member.done && goesLast(member.pod) })
+		return slices.ContainsFunc(w.moves, func(member *move) bool { return member.phase != done && goesLast(member.pod) })
 	}
 	return goesLast(mv.pod)
 }
 
-func (mv *move) takeSlot() bool {
-	if !mv.holdsSlot {
-		if mv.holdsSlot = int(mv.replacing.Add(1)) <= mv.Settings.MaxReplacements; !mv.holdsSlot {
-			mv.replacing.Add(-1)
-		}
+// takeSlot counts the pod among those whose replacements are starting, unless there are limit others.
+func (mv *move) takeSlot(limit int) bool {
+	mv.mu.Lock()
+	defer mv.mu.Unlock()
+	if len(mv.starting) < limit {
+		mv.starting[mv] = true
 	}
-	return mv.holdsSlot
+	return mv.starting[mv]
 }
 
 func (mv *move) freeSlot() {
-	if mv.holdsSlot {
-		mv.holdsSlot = false
-		mv.replacing.Add(-1)
+	mv.mu.Lock()
+	held := mv.starting[mv]
+	delete(mv.starting, mv)
+	mv.mu.Unlock()
+	if held {
 		mv.Changed()
 	}
 }
@@ -83,7 +86,7 @@ func (mv *move) queued(p pass) int {
 			siblings++
 		}
 	}
-	if mv.budgeted {
+	if mv.disruption.hasBudget {
 		return max(siblings, p.refused)
 	}
 	return siblings
@@ -96,6 +99,6 @@ func (mv *move) shareEnds(p pass) time.Time {
 		return p.deadlines.CloseBy()
 	}
 	end, behind := mv.stopBy(p), time.Duration(mv.queued(p))
-	since := slices.MaxFunc([]time.Time{p.deadlines.Start, mv.turnAt}, time.Time.Compare)
+	since := slices.MaxFunc([]time.Time{p.deadlines.Start, mv.disruption.allowedAt}, time.Time.Compare)
 	return since.Add((end.Sub(since) - behind*(mv.startTakes+2*usualExit+traffic.KubeProxySettle)) / (behind + 1))
 }

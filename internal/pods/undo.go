@@ -86,7 +86,7 @@ func (m *Mover) giveBackAll(ctx context.Context, which func(*corev1.Pod) bool, a
 
 // learnIfPatched covers a patch that was cut short, as by an undo. The watch may not show it yet.
 func (mv *move) learnIfPatched(ctx context.Context) error {
-	if !mv.maybePatched || mv.evicted {
+	if !mv.maybePatched || mv.isEvicted() {
 		return nil
 	}
 	pod, err := mv.Client.Pods.Get(ctx, mv.pod.Namespace, mv.pod.Name)
@@ -102,12 +102,12 @@ func (mv *move) learnIfPatched(ctx context.Context) error {
 // hasEvicted covers the moment before a watch shows the eviction.
 func (m *Mover) hasEvicted(pod *corev1.Pod) bool {
 	mv := m.moves[pod.UID]
-	return mv != nil && mv.evicted
+	return mv != nil && mv.isEvicted()
 }
 
 // cannotFinish reports a move that no replacement would help.
 func (mv *move) cannotFinish() bool {
-	return mv.plan.Method != ReplaceFirst || mv.blockedInUndo || mv.unreplaced.why != ""
+	return mv.plan.Method != ReplaceFirst || mv.phase == givingBack || mv.unreplaced.kind != noObstacle
 }
 
 func (mv *move) shouldGiveBack() bool {

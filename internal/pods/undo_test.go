@@ -89,9 +89,9 @@ func TestUndoStopsClosingPooledConnections(t *testing.T) {
 		w.balancers.reach.Direct = true
 		w.meter.inUse.Store(1)
 		w.move(15 * time.Second)
-		w.want(w.closing.Load() == 1, "pooled connections being closed")
+		w.want(w.closing() == 1, "pooled connections being closed")
 		w.undo(0)
-		w.want(w.closing.Load() == 0, "the closing stopped")
+		w.want(w.closing() == 0, "the closing stopped")
 	})
 }
 

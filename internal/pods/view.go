@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
@@ -86,14 +87,14 @@ func (m *Mover) IsLeaving(addr netip.Addr) bool {
 func (m *Mover) publish() {
 	next := view{planned: true, successors: map[string]Successor{}}
 	for _, mv := range m.moves {
-		next.planned = next.planned && (mv.planned || mv.done)
+		next.planned = next.planned && mv.phase != planning
 		if mv.exit.begun && !mv.gone {
 			next.leaving = append(next.leaving, mv.target().Addrs...)
 		}
 		if mv.plan.Method == Stay && !mv.isStopping() && !mv.pod.Spec.HostNetwork {
 			next.staying = append(next.staying, mv.target().Addrs...)
 		}
-		if entry := mv.evidence().Entry(); mv.isStopping() || mv.done && m.deadlines.Forced {
+		if entry := mv.evidence().Entry(); mv.isStopping() || mv.phase == done && m.deadlines.Forced {
 			next.stopped = append(next.stopped, entry)
 		} else {
 			next.running = append(next.running, entry)
@@ -125,7 +126,7 @@ func (mv *move) successor(service *kubeproxy.Service) (successor Successor) {
 		}
 	}
 	if successor.ReadySince.IsZero() {
-		replaced := mv.plan.Method == ReplaceFirst && mv.unreplaced.why == "" && !mv.scaledToZero()
+		replaced := mv.plan.Method == ReplaceFirst && mv.unreplaced.kind == noObstacle && !mv.scaledToZero()
 		successor.Coming = err != nil || replaced && mv.replacementWouldJoin(service)
 		successor.None = !successor.Coming
 	}
@@ -148,4 +149,19 @@ func better(a, b Successor) Successor {
 		return b
 	}
 	return a
+}
+
+// Progress lists the pods that go, and those that stay and are still waited for. It never waits
+// for a pass, which may be stuck in a call: ok is false while one runs.
+func (m *Mover) Progress() (all []api.PodProgress, ok bool) {
+	if !m.working.TryLock() {
+		return nil, false
+	}
+	defer m.working.Unlock()
+	for _, mv := range m.moves {
+		if mv.plan.Method != Stay || mv.phase != done {
+			all = append(all, api.PodProgress{Namespace: mv.pod.Namespace, Name: mv.pod.Name, Method: string(mv.plan.Method), Waiting: mv.waiting})
+		}
+	}
+	return all, true
 }

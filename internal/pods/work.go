@@ -14,29 +14,47 @@ import (
 const (
 	doNotDisrupt = "karpenter.sh/do-not-disrupt"
 	safeToEvict  = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-	noRetryLeft  = "its Job has no retry left"
 )
 
+// protection is why a pod should run to its end.
+type protection int
+
+const (
+	unprotected protection = iota
+	byDoNotDisrupt
+	bySafeToEvict
+	byLastRetry
+)
+
+// String completes "as ...".
+func (p protection) String() string {
+	return [...]string{
+		byDoNotDisrupt: "it is annotated " + doNotDisrupt,
+		bySafeToEvict:  "it is annotated " + safeToEvict + "=false",
+		byLastRetry:    "its Job has no retry left",
+	}[p]
+}
+
 // askedNotToStop says which annotation protects the pod now. Karpenter's can be a time from the pod's start.
-func askedNotToStop(pod *corev1.Pod) string {
+func askedNotToStop(pod *corev1.Pod) protection {
 	value := pod.Annotations[doNotDisrupt]
 	lasts, err := time.ParseDuration(value)
 	switch {
 	case value == "true", err == nil && pod.Status.StartTime != nil && !step.Passed(pod.Status.StartTime.Add(lasts)):
-		return "it is annotated " + doNotDisrupt
+		return byDoNotDisrupt
 	case pod.Annotations[safeToEvict] == "false":
-		return "it is annotated " + safeToEvict + "=false"
+		return bySafeToEvict
 	}
-	return ""
+	return unprotected
 }
 
-// protection says why the pod should run to its end. One that has not started has no work to lose.
-func (mv *move) protection() string {
+// findProtection leaves out a pod that has not started, as it has no work to lose.
+func (mv *move) findProtection() protection {
 	switch w := mv.workload; {
 	case mv.pod.Status.Phase == corev1.PodPending || isMirror(mv.pod) || w.owner != nil && w.owner.Kind == "DaemonSet":
-		return ""
+		return unprotected
 	case w.job != nil && hasNoRetryLeft(w.job, mv.pod, w.running()):
-		return noRetryLeft
+		return byLastRetry
 	}
 	return askedNotToStop(mv.pod)
 }
@@ -72,7 +90,7 @@ func hasNoRetryLeft(job *batchv1.Job, pod *corev1.Pod, evicted int32) bool {
 
 // isProtected notices an annotation that has been removed or has run out. A Job's answer stands.
 func (mv *move) isProtected() bool {
-	return mv.plan.Protected != "" && (mv.plan.Protected == noRetryLeft || askedNotToStop(mv.pod) != "")
+	return mv.plan.protection == byLastRetry || mv.plan.protection != unprotected && askedNotToStop(mv.pod) != unprotected
 }
 
 // awaitConsent holds a pod that a drain may not touch yet.
@@ -80,19 +98,17 @@ func (mv *move) awaitConsent(p pass) (string, error) {
 	switch {
 	case mv.undoing:
 	case p.deadlines.Tentative && mv.plan.Method != ReplaceFirst:
-		return awaitingDeletion, nil
+		return "the Node to be deleted, as its new node may not be there yet", nil
 	case !p.deadlines.Forced && mv.plan.Method != Stay && mv.isProtected():
-		return "it to finish or be deleted, as " + mv.plan.Protected, nil
+		return "it to finish or be deleted, as " + mv.plan.protection.String(), nil
 	}
 	return "", nil
 }
 
-const awaitingDeletion = "the Node to be deleted, as its new node may not be there yet"
-
 // awaitWork gives a protected pod the time that a forced drain has.
 func (mv *move) awaitWork(p pass) (string, error) {
 	if p.deadlines.Forced && mv.isProtected() && !mv.outOfTime(p) {
-		return "it to finish, as " + mv.plan.Protected, nil
+		return "it to finish, as " + mv.plan.protection.String(), nil
 	}
 	return "", nil
 }

@@ -65,7 +65,7 @@ func (w *workload) add(mv *move) {
 // keepsComingBack is asked about each new pod. A controller that names the node pays no heed to the
 // cordon, and evicting its pods would never end. One can also be a scheduler that heard of it late.
 func (w *workload) keepsComingBack() bool {
-	if slices.ContainsFunc(w.moves, func(mv *move) bool { return mv.evicted }) {
+	if slices.ContainsFunc(w.moves, func(mv *move) bool { return mv.isEvicted() }) {
 		w.comebacks++
 	}
 	return w.comebacks > 1 || w.comebacks > 0 && w.template != nil && w.template.Spec.NodeName == w.Node

@@ -48,11 +48,10 @@ type world struct {
 	kubeletStops bool
 	otherMeter   traffic.Meter
 
-	mover   *Mover
-	stop    context.CancelFunc
-	wake    step.Signal
-	answer  step.Answer
-	closing atomic.Int32
+	mover  *Mover
+	stop   context.CancelFunc
+	wake   step.Signal
+	answer step.Answer
 }
 
 func inWorld(t *testing.T, scenario func(*world)) {
@@ -89,11 +88,6 @@ func (w *world) restart() {
 		Traffic: traffic.NewWatcher(ctx, traffic.Options{
 			Meter: cmp.Or[traffic.Meter](w.otherMeter, w.meter), Notes: notes, Changed: w.wake.Wake, CheckDataPlane: func(context.Context) error { return nil },
 		}),
-		ClosePooled: func(ctx context.Context, _ traffic.Entrance, from time.Time) *disconnect.Pool {
-			w.closing.Add(1)
-			context.AfterFunc(ctx, func() { w.closing.Add(-1) })
-			return disconnect.NewPoolCloser(nil).Open(ctx, from)
-		},
 	})
 	synctest.Wait()
 }
@@ -346,4 +340,14 @@ func (w *world) goneAddrs() int32 {
 	w.mover.Traffic.Judge(traffic.Entrance{Name: "any"})
 	time.Sleep(300 * time.Millisecond)
 	return w.meter.gone.Load()
+}
+
+// closing counts the pods whose pooled connections are being closed.
+func (w *world) closing() (count int32) {
+	for _, mv := range w.mover.moves {
+		if mv.stopClosing != nil {
+			count++
+		}
+	}
+	return count
 }

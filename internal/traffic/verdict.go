@@ -11,7 +11,6 @@ import (
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
-	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 )
 
@@ -97,11 +96,6 @@ func (v Verdict) Traffic() ledger.Traffic {
 func (v Verdict) reopened() Verdict {
 	v.QuietSince, v.Drained, v.Late, v.LateFrom, v.Waiting, v.Detail = time.Time{}, false, 0, netip.Addr{}, "new connections to stop", ""
 	return v
-}
-
-// QuietFor reports whether the entrance has drained, or has had only old connections for so long.
-func (v Verdict) QuietFor(streamGrace time.Duration) bool {
-	return v.Drained || !v.QuietSince.IsZero() && step.Passed(v.QuietSince.Add(streamGrace))
 }
 
 // evidence is one reading of one entrance.

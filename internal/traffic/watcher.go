@@ -25,6 +25,8 @@ const (
 	// forgetAfter drops an entrance that nobody asks about any more.
 	forgetAfter = 30 * time.Second
 	readTimeout = 20 * time.Second
+	// firstReading is what an entrance waits for until a reading has included it.
+	firstReading = "a first reading"
 )
 
 // Meter reads the connection table. disconnect.Closer is the real one.
@@ -93,7 +95,7 @@ func (w *Watcher) Judge(entrance Entrance) Verdict {
 	defer w.mu.Unlock()
 	entry := w.entrances[entrance.Name]
 	if entry == nil {
-		entry = &watched{verdict: Verdict{Waiting: "a first reading"}}
+		entry = &watched{verdict: Verdict{Waiting: firstReading}}
 		w.entrances[entrance.Name] = entry
 		w.asked.Wake()
 	} else if !sameRemoval(entry.entrance, entrance) {
@@ -319,4 +321,18 @@ func (w *Watcher) record(entrance Entrance, seen evidence) {
 		w.options.Notes.Add(fmt.Sprintf("%s still gets connections from %s, %s after its removal: waiting for them to stop",
 			entrance.Name, entry.verdict.LateFrom, entrance.Settle))
 	}
+}
+
+// Verdicts returns the latest for each entrance that is being watched, by name. It asks for no reading.
+func (w *Watcher) Verdicts() map[string]Verdict {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	verdicts := make(map[string]Verdict, len(w.entrances))
+	for name, entry := range w.entrances {
+		// Nobody waits for an entrance that is no longer asked about, such as that of a pod that has gone.
+		if entry.verdict.Drained || time.Since(entry.askedAt) < 2*time.Second {
+			verdicts[name] = entry.verdict
+		}
+	}
+	return verdicts
 }

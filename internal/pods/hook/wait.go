@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,12 +18,10 @@ import (
 // wait is one pod's wait for its traffic to go.
 type wait struct {
 	*Hooks
-	pod         *corev1.Pod
-	began       time.Time
-	streamGrace time.Duration
-	// ownGrace means that the pod has set its stream grace, which then also ends a request that is still going.
-	ownGrace bool
-	reader   *reader
+	pod    *corev1.Pod
+	began  time.Time
+	limits traffic.PodWait
+	reader *reader
 
 	services    []*kubeproxy.Service
 	hasServices bool
@@ -41,7 +38,11 @@ type wait struct {
 func (h *Hooks) await(ctx context.Context, pod *corev1.Pod, began time.Time) error {
 	w := &wait{Hooks: h, pod: pod, began: began, reader: h.readers.join(h.ctx)}
 	defer h.readers.leave(w.reader)
-	w.streamGrace, w.ownGrace = h.streamGraceOf(pod)
+	grace, problem := pods.DurationAnnotation(pod, pods.StreamGraceAnnotation, h.StreamGrace)
+	if problem != "" {
+		h.Warn(pod, "BadAnnotation", problem)
+	}
+	w.limits = traffic.PodWait{StreamGrace: grace, OwnGrace: problem == "" && pod.Annotations[pods.StreamGraceAnnotation] != ""}
 	var due step.Pace
 	for {
 		read := w.reader.read.Next()
@@ -63,12 +64,9 @@ func (h *Hooks) await(ctx context.Context, pod *corev1.Pod, began time.Time) err
 
 // judge says why the pod may stop, or returns nothing.
 func (w *wait) judge() (reason string) {
-	verdict := w.reader.Judge(traffic.Entrance{
-		Name:      "pod " + w.pod.Namespace + "/" + w.pod.Name,
-		Flows:     kubeproxy.PodFlows(w.pod, w.services),
-		RemovedAt: w.removedAt,
-		Settle:    w.settle(),
-	})
+	entrance := traffic.PodEntrance(w.pod, w.services)
+	entrance.RemovedAt, entrance.Settle = w.removedAt, w.settle()
+	verdict := w.reader.Judge(entrance)
 	if !w.used && (!verdict.LastUsed.IsZero() || verdict.Unseen != "") {
 		w.used = true
 		return "" // that verdict was for a settle time that no longer holds
@@ -76,18 +74,17 @@ func (w *wait) judge() (reason string) {
 	if w.removedAt.IsZero() {
 		return ""
 	}
-	if w.lastOfAll && verdict.QuietSince.IsZero() && step.Passed(w.removedAt.Add(w.settle())) {
-		// Its clients have nowhere else to go, so they will not stop coming.
-		verdict.QuietSince, verdict.Drained = w.removedAt.Add(w.settle()), verdict.Read && verdict.InUse == 0
+	wait := w.limits
+	if w.lastOfAll {
+		wait.QuietFrom = w.removedAt.Add(w.settle()) // its clients have nowhere else to go, so they will not stop coming
+	} else if verdict.QuietSince.IsZero() && verdict.Late == 0 && w.used && len(w.services) == 0 && !w.mayHaveBalancer() {
+		wait.QuietFrom = w.noteSilence(verdict.LastUsed)
 	}
-	if verdict.QuietSince.IsZero() && w.used && len(w.services) == 0 && !w.mayHaveBalancer() {
-		verdict = w.judgeBySilence(verdict)
-	}
-	switch {
-	case !verdict.QuietFor(w.streamGrace), verdict.Ongoing > 0 && !w.ownGrace:
+	switch waiting, _ := wait.Judge(verdict); {
+	case waiting != "":
 		return ""
-	case !verdict.Drained && verdict.InUse > 0:
-		return fmt.Sprintf("it still has %s after %s, which the application must close", step.Count(verdict.InUse, "connection"), w.streamGrace)
+	case verdict.InUse > 0:
+		return fmt.Sprintf("it still has %s after %s, which the application must close", step.Count(verdict.InUse, "connection"), wait.StreamGrace)
 	case w.lastOfAll:
 		return "no pod is coming to replace it"
 	case !w.used:
@@ -98,21 +95,13 @@ func (w *wait) judge() (reason string) {
 	return "its traffic has gone"
 }
 
-// judgeBySilence is for a pod that nothing is known to send to. A steady flow may be from a balancer
-// all the same, but the odd scrape of its metrics is no reason to sit out the settle time.
-func (w *wait) judgeBySilence(verdict traffic.Verdict) traffic.Verdict {
-	last := verdict.LastUsed
-	if last.Before(w.began) {
-		last = w.began
-	}
-	if verdict.Late > 0 {
-		return verdict
-	}
-	if w.silentSince.IsZero() && step.Passed(last.Add(traffic.KubeProxySettle)) {
+// noteSilence is for a pod that nothing is known to send to, and returns since when it counts as silent.
+// A steady flow may be from a balancer all the same, but a rare scrape is no reason to wait the whole settle time.
+func (w *wait) noteSilence(lastUsed time.Time) time.Time {
+	if w.silentSince.IsZero() && min(time.Since(lastUsed), time.Since(w.began)) >= traffic.KubeProxySettle {
 		w.silentSince = time.Now()
 	}
-	verdict.QuietSince, verdict.Drained = w.silentSince, !w.silentSince.IsZero() && verdict.InUse == 0
-	return verdict
+	return w.silentSince
 }
 
 // settle is the longest that anything may go on sending to the pod after removedAt.
@@ -130,25 +119,6 @@ func (w *wait) settle() time.Duration {
 }
 
 func (w *wait) mayHaveBalancer() bool {
-	hasHostPort := func(c corev1.Container) bool {
-		return slices.ContainsFunc(c.Ports, func(port corev1.ContainerPort) bool { return port.HostPort != 0 })
-	}
-	return !w.hasServices || pods.LooksLikeTarget(w.pod, w.services) || slices.ContainsFunc(w.pod.Spec.Containers, hasHostPort) ||
+	return !w.hasServices || kubeproxy.LooksLikeTarget(w.pod, w.services) || kubeproxy.DeclaresHostPort(w.pod) ||
 		slices.ContainsFunc(w.services, func(service *kubeproxy.Service) bool { return len(service.Entrances) > 0 })
-}
-
-const longestStreamGrace = 48 * time.Hour
-
-func (h *Hooks) streamGraceOf(pod *corev1.Pod) (grace time.Duration, own bool) {
-	text, set := pod.Annotations[pods.StreamGraceAnnotation]
-	if !set {
-		return h.StreamGrace, false
-	}
-	grace, err := time.ParseDuration(strings.ToLower(strings.TrimSpace(text)))
-	if err != nil || grace < 0 || grace > longestStreamGrace {
-		h.Warn(pod, "BadAnnotation", fmt.Sprintf("ignoring the annotation %s=%.40q and using %v: write a duration of up to 48h, such as 90s or 10m",
-			pods.StreamGraceAnnotation, text, h.StreamGrace))
-		return h.StreamGrace, false
-	}
-	return grace, true
 }

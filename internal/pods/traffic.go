@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -81,10 +80,10 @@ func (mv *move) leaveBalancers(pass) (string, error) {
 	return waiting, nil
 }
 
-// awaitQuiet waits until nothing more comes from the balancers and Services that the pod has left.
-func (mv *move) awaitQuiet(p pass) (string, error) {
+// awaitTraffic waits until nothing more comes from the balancers and Services that the pod has left.
+func (mv *move) awaitTraffic(p pass) (string, error) {
 	if mv.plan.Method != Stay && !mv.exit.leftServices.IsZero() && mv.exit.recheckDue.Due(recheckInterval) {
-		if gap, err := mv.findEndpoints(p, p); err == nil && len(gap.unserved) > 0 {
+		if gap, err := mv.findEndpoints(p, mv.services); err == nil && len(gap.unserved) > 0 {
 			if waiting, err := mv.takeBackIfNeeded(p); waiting != "" || err != nil {
 				return waiting, err
 			}
@@ -104,19 +103,31 @@ func (mv *move) awaitQuiet(p pass) (string, error) {
 	}
 	mv.verdict = mv.Traffic.Judge(entrance)
 	mv.detail = mv.verdict.Detail
-	switch verdict := mv.verdict; {
-	case !verdict.Read:
-		return "a first reading", nil
-	case verdict.Drained:
-		return "", nil
-	case entrance.RemovedAt.IsZero(), mv.isStillReached() && step.Passed(entrance.RemovedAt.Add(entrance.Settle)):
-		return mv.awaitRequests(p, mv.deadlines.Start), nil
-	case verdict.Late > 0 && mv.plan.Method != Stay && !mv.undoing && step.Passed(mv.shareEnds(p)):
-		return "", nil // nothing that the drain may do would stop that sender
-	case verdict.QuietSince.IsZero():
-		return verdict.Waiting, nil
+	wait := mv.trafficLimits(p, entrance)
+	waiting, graceEnds := wait.Judge(mv.verdict)
+	if mv.exit.streamsSince = wait.GraceFrom; !graceEnds.IsZero() && mv.verdict.InUse > 0 {
+		mv.closePooled(p, entrance, graceEnds)
 	}
-	return mv.awaitOpenConnections(p, entrance), nil
+	return waiting, nil
+}
+
+// trafficLimits fits the wait into the pod's share of the drain's time.
+func (mv *move) trafficLimits(p pass, entrance traffic.Entrance) traffic.PodWait {
+	_, ownGrace := mv.pod.Annotations[StreamGraceAnnotation]
+	end := mv.shareEnds(p)
+	wait := traffic.PodWait{StreamGrace: mv.streamGrace(), OwnGrace: ownGrace || mv.undoing, GraceFrom: mv.exit.streamsSince, RequestsBy: end}
+	if entrance.RemovedAt.IsZero() || mv.isStillReached() && step.Passed(entrance.RemovedAt.Add(entrance.Settle)) {
+		wait.StillReachedSince = p.deadlines.Start
+	}
+	if mv.queued(p) > 0 {
+		wait.GraceBy = end
+	}
+	if mv.plan.Method != Stay && !mv.undoing {
+		wait.LateBy = end
+	} else if mv.plan.Method == Stay && !p.deadlines.Forced {
+		wait.RequestsBy = p.deadlines.Start // it is not going to stop
+	}
+	return wait
 }
 
 // isStillReached is true where clients go on coming however long the pod waits: a Service keeps it,
@@ -132,38 +143,6 @@ func (mv *move) isStillReached() bool {
 // recheckInterval paces the looks at the other endpoints of a pod that has left its Services.
 const recheckInterval = 2 * time.Second
 
-// awaitOpenConnections gives kept-alive connections, which never end by themselves, the stream grace.
-func (mv *move) awaitOpenConnections(p pass, entrance traffic.Entrance) (waiting string) {
-	verdict := mv.verdict
-	if mv.exit.streamsSince.IsZero() {
-		mv.exit.streamsSince = verdict.QuietSince
-	}
-	end := mv.exit.streamsSince.Add(mv.streamGrace())
-	// Requests that came through a Service after the node's entrance fell quiet get their time too.
-	if floor := verdict.QuietSince.Add(min(mv.streamGrace(), 5*time.Second)); end.Before(floor) {
-		end = floor
-	}
-	if step.Passed(end) || mv.queued(p) > 0 && step.Passed(mv.shareEnds(p)) {
-		return mv.awaitRequests(p, mv.exit.streamsSince)
-	}
-	if verdict.InUse > 0 {
-		mv.closePooled(p, entrance, end)
-	}
-	return verdict.Waiting
-}
-
-// awaitRequests gives one request or download the time that the drain has, unless the pod sets a stream grace.
-func (mv *move) awaitRequests(p pass, since time.Time) (waiting string) {
-	end := mv.shareEnds(p)
-	if _, set := mv.pod.Annotations[StreamGraceAnnotation]; (set || mv.undoing) && since.Add(mv.streamGrace()).Before(end) {
-		end = since.Add(mv.streamGrace())
-	}
-	if mv.verdict.Ongoing == 0 || step.Passed(end) || mv.plan.Method == Stay && !p.deadlines.Forced {
-		return ""
-	}
-	return "a long request or download to end"
-}
-
 // closePooled ends pooled connections between two requests, in the second half of the stream grace.
 // Packet counts cannot tell that from the middle of a transaction, so the pod must ask for it.
 func (mv *move) closePooled(p pass, entrance traffic.Entrance, streamsEnd time.Time) {
@@ -175,7 +154,7 @@ func (mv *move) closePooled(p pass, entrance traffic.Entrance, streamsEnd time.T
 	}
 	ctx, stop := context.WithDeadline(mv.ctx, streamsEnd)
 	mv.stopClosing = stop
-	name, pool := mv.name, mv.ClosePooled(ctx, entrance, time.Now().Add(time.Until(streamsEnd)/2))
+	name, pool := mv.name, mv.Traffic.ClosePooled(ctx, entrance, time.Now().Add(time.Until(streamsEnd)/2))
 	mv.poolClosed = pool.Closed
 	context.AfterFunc(ctx, func() {
 		if closed, err := pool.Closed(); err != nil {
@@ -189,6 +168,7 @@ func (mv *move) closePooled(p pass, entrance traffic.Entrance, streamsEnd time.T
 func (mv *move) endClosing() {
 	if mv.stopClosing != nil {
 		mv.stopClosing()
+		mv.stopClosing = nil
 	}
 }
 
@@ -203,13 +183,14 @@ func (mv *move) closeIdle(p pass) (string, error) {
 	return "", nil
 }
 
-// turnAwayNewClients leaves the node's own address alone: when that leaves is for the node's checks to say.
+// turnAwayNewClients skips a host-network pod: its address is the node's, which has its own checks.
 func (mv *move) turnAwayNewClients() {
 	mv.exit.begun = mv.exit.begun || !mv.pod.Spec.HostNetwork
 }
 
 func (mv *move) entrance() traffic.Entrance {
-	entrance := traffic.Entrance{Name: "pod " + mv.name, Flows: kubeproxy.PodFlows(mv.pod, mv.services), IgnoreFrom: mv.peerAddrs()}
+	entrance := traffic.PodEntrance(mv.pod, mv.services)
+	entrance.IgnoreFrom = mv.peerAddrs()
 	entrance.RemovedAt = slices.MaxFunc([]time.Time{mv.exit.leftServices, mv.exit.leftBalancers}, time.Time.Compare)
 	if entrance.RemovedAt.IsZero() {
 		entrance.RemovedAt = mv.terminatingAt
@@ -254,19 +235,8 @@ func (mv *move) streamGrace() time.Duration {
 func (mv *move) settle() time.Duration {
 	reach := mv.Balancers.Reach(mv.target())
 	settle := max(reach.Settle, traffic.KubeProxySettle)
-	if reach.Unsure || !reach.Direct && LooksLikeTarget(mv.pod, mv.services) {
+	if reach.Unsure || !reach.Direct && kubeproxy.LooksLikeTarget(mv.pod, mv.services) {
 		return max(settle, mv.UnknownSettle)
 	}
 	return settle
-}
-
-// LooksLikeTarget finds the traces that controllers leave when a balancer reaches a pod directly.
-func LooksLikeTarget(pod *corev1.Pod, services []*kubeproxy.Service) bool {
-	return slices.ContainsFunc(pod.Spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool {
-		return strings.HasPrefix(string(gate.ConditionType), "target-health.elbv2.k8s.aws/") ||
-			strings.HasPrefix(string(gate.ConditionType), "target-health.eks.amazonaws.com/") ||
-			gate.ConditionType == "cloud.google.com/load-balancer-neg-ready"
-	}) || slices.ContainsFunc(services, func(service *kubeproxy.Service) bool {
-		return service.Annotations[kubeproxy.NEGAnnotation] != ""
-	})
 }
