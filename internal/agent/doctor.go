@@ -23,7 +23,7 @@ func (a *agent) doctor(ctx context.Context) api.Doctor {
 	journal := doctor.Journal{Dir: a.StateDir, LastErr: a.journal.Err(), ObserveOnly: a.Config.ObserveOnly}
 	balancers := doctor.Balancers{Client: a.Client, Search: func(ctx context.Context) ([]lbderegister.Group, error) {
 		parts := a.pretendedParts(ctx)
-		return parts.Balancers.Search(ctx, parts.Changed)
+		return parts.Balancers.Search(ctx)
 	}}
 	var cloud []doctor.Checker
 	if providers := a.providers.all.Load(); providers != nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/drain/journal"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
 
 func (a *agent) newDrainer() *drain.Drainer {
@@ -27,7 +28,7 @@ func (a *agent) newDrainer() *drain.Drainer {
 }
 
 func (a *agent) partsToDrain(ctx context.Context, notes *step.Notes, changed func()) drain.Parts {
-	parts := a.newParts(ctx, notes, changed)
+	parts := a.newParts(ctx, notes, changed, lbderegister.NewSet)
 	a.latest.Store(parts)
 	if a.drainer.Standing().Drain.Outcome != api.Drained {
 		go a.noteKubeletsShutdown(ctx, notes)

@@ -25,7 +25,7 @@ type drainParts struct {
 	mover     *pods.Mover
 }
 
-func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func()) *drainParts {
+func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(), newSet func(context.Context, lbderegister.Options) *lbderegister.Set) *drainParts {
 	var listed step.Signal
 	onListed := func() {
 		listed.Wake()
@@ -34,7 +34,7 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func())
 	localPods := a.Client.Pods.Cache(ctx, kube.PodsOn(a.Node), onListed)
 	services := kubeproxy.NewCatalog(ctx, a.Client, onListed).Services
 
-	balancers := lbderegister.NewSet(ctx, lbderegister.Options{
+	balancers := newSet(ctx, lbderegister.Options{
 		Providers: a.providers.get,
 		Subject: func(ctx context.Context) (lbderegister.Subject, error) {
 			return a.subject(ctx, localPods, services, &listed)

@@ -12,6 +12,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/host"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/plan"
 	"github.com/nodeagent/nodeagent/internal/pods"
 	"github.com/nodeagent/nodeagent/internal/trigger"
@@ -65,11 +66,14 @@ func (a *agent) planFor(ctx context.Context, n trigger.Notice) (api.Plan, error)
 // pretendedParts are a drain's own parts, with balancers that only pretend to change.
 func (a *agent) pretendedParts(ctx context.Context) plan.Input {
 	notes, changed := &step.Notes{Log: slog.New(slog.DiscardHandler)}, new(step.Signal)
-	parts := a.newParts(ctx, notes, changed.Wake)
-	parts.balancers.Pretend()
+	var balancers *lbderegister.DryRun
+	parts := a.newParts(ctx, notes, changed.Wake, func(ctx context.Context, options lbderegister.Options) *lbderegister.Set {
+		balancers = lbderegister.NewDryRun(ctx, options)
+		return balancers.Set
+	})
 	return plan.Input{
 		Node: a.Node, MovePods: a.Config.Pods.Move, Peers: a.self.Peers,
-		Balancers: parts.balancers, Mover: parts.mover, Entrances: parts.entrances, Notes: notes, Changed: changed,
+		Balancers: balancers, Mover: parts.mover, Entrances: parts.entrances, Notes: notes, Changed: changed,
 	}
 }
 

@@ -5,23 +5,19 @@ import (
 	"slices"
 )
 
-// NodeCheckers returns where health checks go on coming from, to a port of the node that balancers have let go of.
-func (s *Set) NodeCheckers(port uint16) []netip.Addr {
-	return s.checkers(func(target Target, e *exit) bool { return e.pod == "" && target.Port == port })
-}
-
-// PodCheckers is NodeCheckers for a pod.
+// PodCheckers returns where health checks go on coming from, to a pod that balancers have let go of.
 func (s *Set) PodCheckers(pod Pod) []netip.Addr {
-	return s.checkers(func(_ Target, e *exit) bool { return e.pod == pod.UID })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.checkers(func(_ Target, e *removal) bool { return e.pod == pod.UID })
 }
 
 // checkers leaves out a balancer that has yet to confirm any of those removals, as it may be sending clients.
-func (s *Set) checkers(concerns func(Target, *exit) bool) []netip.Addr {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// It needs s.mu.
+func (s *Set) checkers(concerns func(Target, *removal) bool) []netip.Addr {
 	var confirmed, open []netip.Addr
 	for _, g := range s.groups {
-		for target, e := range g.exits {
+		for target, e := range g.removals {
 			switch {
 			case !concerns(target, e):
 			case e.confirmedAt.IsZero():

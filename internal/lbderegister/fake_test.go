@@ -18,10 +18,10 @@ import (
 const labelSettle, groupSettle = 2 * time.Minute, 20 * time.Second
 
 var (
-	webRef  = GroupRef{Provider: "fake", ID: "web-id", Name: "web"}
-	podAddr = netip.MustParseAddr("10.1.0.1")
-	webPod  = Pod{UID: "uid", Addrs: []netip.Addr{podAddr}}
-	outlook = PeerCapacity{InZone: true, NoEndpointElsewhere: func(uint16) bool { return false }}
+	webRef   = GroupRef{Provider: "fake", ID: "web-id", Name: "web"}
+	podAddr  = netip.MustParseAddr("10.1.0.1")
+	webPod   = Pod{UID: "uid", Addrs: []netip.Addr{podAddr}}
+	capacity = PeerCapacity{InZone: true, NoEndpointElsewhere: func(uint16) bool { return false }}
 )
 
 func thisNode() Member {
@@ -120,13 +120,13 @@ func (b slotted) Vacate(ctx context.Context, _ GroupRef, targets []Target) (kept
 // rig is a Set on a fake clock.
 type rig struct {
 	*Set
-	t        *testing.T
-	balancer *balancer
-	provider Provider
-	journal  *journal.Journal
-	budget   step.Deadlines
-	podAddrs []netip.Addr
-	labelled bool
+	t         *testing.T
+	balancer  *balancer
+	provider  Provider
+	journal   *journal.Journal
+	deadlines step.Deadlines
+	podAddrs  []netip.Addr
+	labelled  bool
 }
 
 func withMembers(t *testing.T, name string, members []Member, scenario func(*rig)) {
@@ -134,7 +134,7 @@ func withMembers(t *testing.T, name string, members []Member, scenario func(*rig
 		synctest.Test(t, func(t *testing.T) {
 			b := &balancer{group: Group{GroupRef: webRef, Members: members, Settle: groupSettle}, faults: map[string]error{}}
 			r := &rig{t: t, balancer: b, provider: b, journal: journal.InMemory(), podAddrs: webPod.Addrs}
-			r.budget = step.Deadlines{Start: time.Now(), Deadline: time.Now().Add(5 * time.Minute)}
+			r.deadlines = step.Deadlines{Start: time.Now(), Deadline: time.Now().Add(5 * time.Minute)}
 			r.restart()
 			scenario(r)
 		})
@@ -153,7 +153,7 @@ func (r *rig) restart() {
 		Subject:   func(context.Context) (Subject, error) { return Subject{PodAddrs: r.podAddrs}, nil },
 		Label:     r, LabelSettle: labelSettle, Journal: r.journal, Notes: &step.Notes{Log: log}, Log: log, Changed: func() {},
 	})
-	r.uptime = func() time.Duration { return time.Hour + time.Since(r.budget.Start) }
+	r.uptime = func() time.Duration { return time.Hour + time.Since(r.deadlines.Start) }
 }
 
 func (r *rig) Exclude(context.Context) error { r.labelled = true; return nil }
@@ -169,14 +169,14 @@ func (r *rig) run(limit time.Duration, do func() step.Answer) step.Answer {
 	}
 }
 
-func (r *rig) check(limit time.Duration, outlook PeerCapacity) step.Answer {
-	return r.run(limit, func() step.Answer { return r.Check(r.budget, outlook) })
+func (r *rig) check(limit time.Duration, capacity PeerCapacity) step.Answer {
+	return r.run(limit, func() step.Answer { return r.Check(r.deadlines, capacity) })
 }
 
-func (r *rig) leave(limit time.Duration, outlook PeerCapacity) step.Answer {
-	r.check(limit, outlook)
-	r.SetLabel(r.t.Context(), r.budget)
-	return r.run(limit, func() step.Answer { return r.Deregister(r.budget, outlook) })
+func (r *rig) leave(limit time.Duration, capacity PeerCapacity) step.Answer {
+	r.check(limit, capacity)
+	r.SetLabel(r.t.Context(), r.deadlines)
+	return r.run(limit, func() step.Answer { return r.Deregister(r.deadlines, capacity) })
 }
 
 func (r *rig) removePod() (at time.Time) {

@@ -14,24 +14,24 @@ import (
 func TestAControllersRemovalIsSeenWhileTheAgentsOwnHangs(t *testing.T) {
 	withMembers(t, "the node", pair(), func(r *rig) {
 		r.fault("Remove", errHang)
-		r.wantAnswer(r.leave(5*time.Second, outlook), step.StateWaiting, "web to confirm")
+		r.wantAnswer(r.leave(5*time.Second, capacity), step.StateWaiting, "web to confirm")
 		r.edit(0, func(m *Member) { m.State = Leaving })
-		r.wantAnswer(r.leave(10*time.Second, outlook), step.StateDone, "left web")
+		r.wantAnswer(r.leave(10*time.Second, capacity), step.StateDone, "left web")
 		r.wantAnswer(r.restore(0, false), step.StateDone, "")
 	})
 	withMembers(t, "with ever fewer readings", pair(), func(r *rig) {
 		r.fault("Remove", errHang)
-		r.leave(4*time.Minute, outlook)
+		r.leave(4*time.Minute, capacity)
 		r.change(func(b *balancer) { r.want(len(b.calls) < 15, "no flood of calls") })
 	})
 }
 
 func TestAShortDrainWaitsLessForACloudThatHangs(t *testing.T) {
 	withMembers(t, "a preemption", pair(), func(r *rig) {
-		r.budget.Deadline = r.budget.Start.Add(25 * time.Second)
+		r.deadlines.Deadline = r.deadlines.Start.Add(25 * time.Second)
 		r.fault("Find", errHang)
-		r.wantAnswer(r.check(4*time.Second, outlook), step.StateWaiting, "to be found")
-		r.wantAnswer(r.check(time.Second, outlook), step.StateDone, "")
+		r.wantAnswer(r.check(4*time.Second, capacity), step.StateWaiting, "to be found")
+		r.wantAnswer(r.check(time.Second, capacity), step.StateDone, "")
 		reach := r.Reach(webPod)
 		r.want(!reach.Searching && reach.Unsure && r.noted("were not found within 5s"), "the pods let go on, and that said")
 	})
@@ -45,7 +45,7 @@ func TestARemovalThatTheDiskDidNotTakeIsNamed(t *testing.T) {
 	withMembers(t, "and still made", pair(), func(r *rig) {
 		r.journal = journal.Open(dir, slog.New(slog.DiscardHandler))
 		r.restart()
-		r.wantAnswer(r.leave(time.Minute, outlook), step.StateDone, "left web")
+		r.wantAnswer(r.leave(time.Minute, capacity), step.StateDone, "left web")
 		r.want(r.noted("register it in web again"), "a note")
 	})
 }
@@ -65,12 +65,12 @@ func TestARestartedAgentKnowsWhenTheNodeWasRemoved(t *testing.T) {
 	} {
 		withMembers(t, name, pair(), func(r *rig) {
 			r.beginDrain("boot")
-			r.leave(time.Minute, outlook)
+			r.leave(time.Minute, capacity)
 			time.Sleep(downFor)
 			c.meanwhile(r)
 			for range 2 {
 				r.restart()
-				r.leave(time.Minute, outlook)
+				r.leave(time.Minute, capacity)
 				byGroup, _, _ := r.NodeRemoval(80)
 				byLabel, _, _ := r.NodeRemoval(81)
 				if (time.Since(byGroup)-c.groupAgo).Abs() > 5*time.Second || (time.Since(byLabel)-c.labeledAgo).Abs() > 5*time.Second || r.recorded() != 1 {

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/drain/journal"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
@@ -29,8 +28,9 @@ type group struct {
 	Group
 	provider Provider
 	readAt   time.Time
-	exits    map[Target]*exit
-	kick     step.Signal
+	removals map[Target]*removal
+	// changed wakes reconcile.
+	changed step.Signal
 	// returning are the targets that are to be registered again, each with its pod.
 	returning map[Target]string
 	// ended are the slots whose pod has gone. Each is true once it was tried to vacate it.
@@ -45,32 +45,34 @@ type group struct {
 	err error
 }
 
-// exit is one target on its way out.
-type exit struct {
+// removal is one target on its way out.
+type removal struct {
 	pod         string
 	wantedAt    time.Time
 	confirmedAt time.Time
 }
 
-func (g *group) want(target Target, pod string) *exit {
-	if g.exits[target] == nil {
+func (g *group) want(target Target, pod string) *removal {
+	if g.removals[target] == nil {
 		delete(g.returning, target)
-		g.exits[target] = &exit{pod: pod, wantedAt: time.Now()}
-		g.kick.Wake()
+		g.removals[target] = &removal{pod: pod, wantedAt: time.Now()}
+		g.changed.Wake()
 	}
-	return g.exits[target]
+	return g.removals[target]
 }
 
 // refreshAfter asks for a new reading if the last is older than age.
 func (g *group) refreshAfter(age time.Duration) {
 	if !g.stale && time.Since(g.readAt) >= age {
 		g.stale = true
-		g.kick.Wake()
+		g.changed.Wake()
 	}
 }
 
 // givenUp reports whether to stop counting on a removal that is not confirmed.
-func (g *group) givenUp(e *exit) bool { return g.err != nil || step.Passed(e.wantedAt.Add(patience)) }
+func (g *group) givenUp(e *removal) bool {
+	return g.err != nil || step.Passed(e.wantedAt.Add(providerWait))
+}
 
 func (g *group) holds(target Target) bool {
 	return slices.ContainsFunc(g.Members, func(m Member) bool {
@@ -78,9 +80,9 @@ func (g *group) holds(target Target) bool {
 	})
 }
 
-// confirm compares the exits with the last reading, and returns the targets that are still in.
+// confirm compares the removals with the last reading, and returns the targets that are still in.
 func (g *group) confirm() (remaining []Target) {
-	for target, e := range g.exits {
+	for target, e := range g.removals {
 		switch {
 		case g.holds(target):
 			e.confirmedAt = time.Time{}
@@ -95,18 +97,20 @@ func (g *group) confirm() (remaining []Target) {
 	return remaining
 }
 
-// tend makes one group's calls: it removes what is wanted out, reads that back, and removes it
+// reconcile makes one group's calls: it removes what is wanted out, reads that back, and removes it
 // again if it returns.
-func (s *Set) tend(g *group) {
+func (s *Set) reconcile(g *group) {
+	// A balancer that can forget may come back from a failure without the removal, so it is tried sooner.
+	retry := step.Backoff{First: 500 * time.Millisecond, Longest: cmp.Or(4*g.Recheck, 30*time.Second)}
 	for failures := 0; s.ctx.Err() == nil; {
-		kicked, rest := g.kick.Next(), orElse(g.Recheck, time.Hour)
-		if s.bringBack(g) != nil {
+		changed, rest := g.changed.Next(), cmp.Or(g.Recheck, time.Hour)
+		if s.restoreReturning(g) != nil {
 			rest = min(rest, healthInterval)
 		}
 		var remaining []Target
 		var stale bool
 		s.update(func() {
-			if g.Recheck > 0 && len(g.exits)+len(g.ended) > 0 {
+			if g.Recheck > 0 && len(g.removals)+len(g.ended) > 0 {
 				g.refreshAfter(g.Recheck)
 			}
 			remaining, stale = g.confirm(), g.stale
@@ -114,7 +118,8 @@ func (s *Set) tend(g *group) {
 		s.noteConfirmed(g)
 		if len(remaining) == 0 && !stale {
 			failures = 0
-			step.Pause(s.ctx, kicked, rest)
+			retry.Reset()
+			step.Pause(s.ctx, changed, rest)
 			continue
 		}
 		remaining, err := s.removeAndRead(g, remaining)
@@ -129,17 +134,9 @@ func (s *Set) tend(g *group) {
 				err = fmt.Errorf("%s still has the target after %d requests to remove it", g.Name, failures)
 			}
 			s.fail(g, err)
-			// A balancer that can forget may come back from a failure without the removal.
-			step.Pause(s.ctx, nil, min(250*time.Millisecond<<min(failures, 8), orElse(4*g.Recheck, 30*time.Second)))
+			retry.Wait(s.ctx)
 		}
 	}
-}
-
-func orElse(value, fallback time.Duration) time.Duration {
-	if value > 0 {
-		return value
-	}
-	return fallback
 }
 
 func (s *Set) removeAndRead(g *group, targets []Target) (remaining []Target, err error) {
@@ -152,7 +149,7 @@ func (s *Set) removeAndRead(g *group, targets []Target) (remaining []Target, err
 		}
 	}
 	if len(targets) > 0 && !g.ControllerOnly {
-		s.writeAhead(g, targets)
+		s.journalRemovals(g, targets)
 		err = s.remove(ctx, g, targets)
 		s.removing.Wake()
 	}
@@ -172,7 +169,7 @@ func (s *Set) remove(ctx context.Context, g *group, targets []Target) error {
 	defer reader.Wait()
 	defer cancel()
 	reader.Go(func() {
-		for pause := slowRemoval; step.Pause(ctx, nil, pause); pause = min(2*pause, 30*time.Second) {
+		for pause := (step.Backoff{First: slowRemoval, Longest: 30 * time.Second}); pause.Wait(ctx); {
 			if remaining, err := s.read(ctx, g, targets); err == nil && len(remaining) == 0 {
 				cancel()
 			}
@@ -193,31 +190,6 @@ func (s *Set) read(ctx context.Context, g *group, targets []Target) (remaining [
 		remaining = slices.DeleteFunc(g.confirm(), func(t Target) bool { return !slices.Contains(targets, t) })
 	})
 	return remaining, nil
-}
-
-func (s *Set) writeAhead(g *group, targets []Target) {
-	recorded := s.options.Journal.Record().Removals
-	var removals []journal.Removal
-	s.mu.Lock()
-	for _, t := range targets {
-		if g.exits[t] == nil {
-			continue // its pod has just ended
-		}
-		removal := journal.Removal{
-			Provider: g.Provider, Group: g.ID, GroupName: g.Name, ID: t.ID, Port: t.Port, Addr: t.Addr, Detail: t.Detail,
-			Pod: g.exits[t].pod, SettleSeconds: int(g.Settle.Seconds()),
-		}
-		if !isRecorded(recorded, removal) {
-			removals = append(removals, removal)
-		}
-	}
-	s.mu.Unlock()
-	if len(removals) > 0 {
-		s.options.Journal.Update(func(r *journal.Record) { r.Removals = append(r.Removals, removals...) })
-	}
-	if s.options.Journal.Err() != nil {
-		s.options.Notes.Add(fmt.Sprintf("the journal cannot be written: if this node boots again, register it in %s again, unless a controller does", g.Name))
-	}
 }
 
 func (s *Set) fail(g *group, err error) {

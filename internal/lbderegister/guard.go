@@ -21,19 +21,19 @@ type PeerCapacity struct {
 	KeepLast bool
 }
 
-const anotherTarget = "give that balancer a healthy target on another node first"
+const lastTargetFix = "give that balancer a healthy target on another node first"
 
-type lack int
+type shortage int
 
 const (
-	lacksNothing lack = iota
+	lacksNothing shortage = iota
 	lacksPeerInZone
 	lacksPeer
 )
 
 // lacks says what the group would be left without if target went. starting is true when a target
 // that would make up for it is on its first checks.
-func (g *group) lacks(target Member, isLeaving func(Member) bool) (missing lack, starting bool) {
+func (g *group) lacks(target Member, isLeaving func(Member) bool) (missing shortage, starting bool) {
 	if target.State != Healthy {
 		return lacksNothing, false
 	}
@@ -51,7 +51,7 @@ func (g *group) lacks(target Member, isLeaving func(Member) bool) (missing lack,
 	return lacksNothing, false
 }
 
-func (g *group) describe(missing lack, target Member) string {
+func (g *group) describe(missing shortage, target Member) string {
 	if missing == lacksPeerInZone {
 		return fmt.Sprintf("another healthy target of %s in %s", g.Name, target.Zone)
 	}
@@ -64,25 +64,25 @@ func (s *Set) onThisNode(m Member) bool {
 }
 
 // guard returns what the node waits for before it leaves a group, or stays if it should not leave.
-func (s *Set) guard(g *group, budget step.Deadlines, outlook PeerCapacity) (waiting string, stays bool) {
+func (s *Set) guard(g *group, deadlines step.Deadlines, capacity PeerCapacity) (waiting string, stays bool) {
 	for _, m := range g.Members {
-		if !m.OnNode || g.exits[m.Target] != nil {
+		if !m.OnNode || g.removals[m.Target] != nil {
 			continue
 		}
 		missing, starting := g.lacks(m, s.onThisNode)
 		if missing == lacksNothing {
 			continue
 		}
-		hope := !outlook.Alone && (missing == lacksPeer || outlook.InZone) && !outlook.NoEndpointElsewhere(m.Port)
+		hope := !capacity.Alone && (missing == lacksPeer || capacity.InZone) && !capacity.NoEndpointElsewhere(m.Port)
 		switch {
-		case (starting || hope) && !step.Passed(budget.PeerBy()):
+		case (starting || hope) && !step.Passed(deadlines.PeerBy()):
 			g.refreshAfter(healthInterval)
 			return g.describe(missing, m), false
-		case missing == lacksPeer && (outlook.KeepLast || outlook.Alone):
-			s.options.Notes.Add(ledger.WithFix(fmt.Sprintf("staying in %s, which has no other healthy target", g.Name), anotherTarget))
+		case missing == lacksPeer && (capacity.KeepLast || capacity.Alone):
+			s.options.Notes.Add(ledger.WithFix(fmt.Sprintf("staying in %s, which has no other healthy target", g.Name), lastTargetFix))
 			return "", true
 		default:
-			s.options.Notes.Add(ledger.WithFix("leaving without "+g.describe(missing, m), anotherTarget))
+			s.options.Notes.Add(ledger.WithFix("leaving without "+g.describe(missing, m), lastTargetFix))
 		}
 	}
 	return "", false
@@ -90,22 +90,22 @@ func (s *Set) guard(g *group, budget step.Deadlines, outlook PeerCapacity) (wait
 
 // Check waits while this node is the last healthy target of a group, and another can be expected.
 // It comes before the label, which alone is enough to start a deregistration.
-func (s *Set) Check(budget step.Deadlines, outlook PeerCapacity) step.Answer {
+func (s *Set) Check(deadlines step.Deadlines, capacity PeerCapacity) step.Answer {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.startSearch()
-	s.alone = outlook.Alone
-	s.search.patience = min(patience, budget.Deadline.Sub(budget.Start)/5)
-	if !s.searched(s.search.known) && !step.Passed(budget.PeerBy()) {
+	s.alone = capacity.Alone
+	s.search.wait = min(providerWait, deadlines.Deadline.Sub(deadlines.Start)/5)
+	if !s.searched(s.search.known) && !step.Passed(deadlines.PeerBy()) {
 		return step.Waiting("the balancers to be found")
 	}
 	if !s.search.known && s.searched(false) {
 		s.options.Notes.Add(ledger.WithFix(fmt.Sprintf("going on by the label and the connection table, as the balancers were not found within %s",
-			s.search.patience.Round(time.Second)), askTheDoctor))
+			s.search.wait.Round(time.Second)), doctorFix))
 	}
 	var waits []string
 	for _, g := range s.groups {
-		waiting, stays := s.guard(g, budget, outlook)
+		waiting, stays := s.guard(g, deadlines, capacity)
 		if waiting != "" {
 			waits = append(waits, waiting)
 		}

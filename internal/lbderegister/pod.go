@@ -43,7 +43,7 @@ type Reach struct {
 // targetsOf returns the targets that are the pod, or were until they left.
 func (g *group) targetsOf(pod Pod) []Target {
 	var targets []Target
-	for target, e := range g.exits {
+	for target, e := range g.removals {
 		if e.pod == pod.UID {
 			targets = append(targets, target)
 		}
@@ -54,7 +54,7 @@ func (g *group) targetsOf(pod Pod) []Target {
 		}
 	}
 	for _, m := range g.Members {
-		if pod.is(m) && g.exits[m.Target] == nil && g.returning[m.Target] == "" {
+		if pod.is(m) && g.removals[m.Target] == nil && g.returning[m.Target] == "" {
 			targets = append(targets, m.Target)
 		}
 	}
@@ -77,7 +77,7 @@ func (s *Set) Reach(pod Pod) Reach {
 		}
 		reach.Direct, reach.Settle = true, max(reach.Settle, g.Settle)
 		reach.ControllerOnly = reach.ControllerOnly || g.ControllerOnly
-		for _, e := range g.exits {
+		for _, e := range g.removals {
 			if e.pod == pod.UID && e.confirmedAt.IsZero() && g.err != nil {
 				reach.Unseen = "its removal from " + g.Name + " failed"
 			}
@@ -122,12 +122,12 @@ func (s *Set) AwaitHealthy(pod Pod, others []Pod, need int) (group string) {
 
 // CheckPod returns what to wait for while the pod is the last healthy target of a group that has
 // another on its way.
-func (s *Set) CheckPod(pod Pod, budget step.Deadlines) (waiting string) {
+func (s *Set) CheckPod(pod Pod, deadlines step.Deadlines) (waiting string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, g := range s.groups {
 		for _, m := range g.Members {
-			if !pod.is(m) || g.exits[m.Target] != nil || step.Passed(budget.PeerBy()) {
+			if !pod.is(m) || g.removals[m.Target] != nil || step.Passed(deadlines.PeerBy()) {
 				continue
 			}
 			// The pod may have waited long for its turn, and its peers have changed since.
@@ -135,7 +135,7 @@ func (s *Set) CheckPod(pod Pod, budget step.Deadlines) (waiting string) {
 				g.refreshAfter(0)
 				return "a fresh reading of " + g.Name
 			}
-			if missing, starting := g.lacks(m, func(other Member) bool { return pod.is(other) || g.exits[other.Target] != nil }); starting {
+			if missing, starting := g.lacks(m, func(other Member) bool { return pod.is(other) || g.removals[other.Target] != nil }); starting {
 				g.refreshAfter(healthInterval)
 				return g.describe(missing, m)
 			}
@@ -149,22 +149,22 @@ func (s *Set) CheckPod(pod Pod, budget step.Deadlines) (waiting string) {
 func (s *Set) RemovePod(pod Pod) (at time.Time, waiting string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var removal latest
+	var last Removal
 	for _, g := range s.groups {
 		for _, target := range g.targetsOf(pod) {
 			g.refreshAfter(podRecheck)
 			switch e := g.want(target, pod.UID); {
 			case !e.confirmedAt.IsZero():
-				removal.add(e.confirmedAt, g.Settle)
+				last.add(e.confirmedAt, g.Settle)
 			case g.err != nil:
 				s.options.Notes.Add("a pod may still be a target of " + g.Name + " when it stops, as its removal failed")
-				removal.add(e.wantedAt, g.Settle)
+				last.add(e.wantedAt, g.Settle)
 			default:
 				waiting = g.Name + " to confirm its removal"
 			}
 		}
 	}
-	return removal.at, waiting
+	return last.At, waiting
 }
 
 // RestorePod has a pod registered again that is staying after all.
@@ -172,11 +172,11 @@ func (s *Set) RestorePod(pod Pod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, g := range s.groups {
-		for target, e := range g.exits {
+		for target, e := range g.removals {
 			if e.pod == pod.UID {
-				delete(g.exits, target)
+				delete(g.removals, target)
 				g.returning[target] = pod.UID
-				g.kick.Wake()
+				g.changed.Wake()
 			}
 		}
 	}
@@ -189,9 +189,9 @@ func (s *Set) ForgetPod(pod Pod) {
 	s.mu.Lock()
 	for _, g := range s.groups {
 		maps.DeleteFunc(g.returning, func(_ Target, uid string) bool { return uid == pod.UID })
-		for target, e := range g.exits {
+		for target, e := range g.removals {
 			if e.pod == pod.UID {
-				delete(g.exits, target)
+				delete(g.removals, target)
 				if g.hasSlots() {
 					g.end(target)
 					vacating = append(vacating, g)

@@ -12,15 +12,15 @@ func (s *Set) Progress() []api.BalancerProgress {
 	defer s.mu.Unlock()
 	var all []api.BalancerProgress
 	for _, g := range s.groups {
-		progress := api.BalancerProgress{Provider: g.Provider, Name: g.Name, Targets: len(g.exits), Stays: g.stays}
-		for _, e := range g.exits {
+		progress := api.BalancerProgress{Provider: g.Provider, Name: g.Name, Targets: len(g.removals), Stays: g.stays}
+		for _, e := range g.removals {
 			if !e.confirmedAt.IsZero() {
 				progress.Left++
 			}
 		}
 		for _, m := range g.Members {
 			switch here := m.OnNode || slices.Contains(s.subject.PodAddrs, m.Addr); {
-			case here && g.exits[m.Target] == nil && m.State != Leaving:
+			case here && g.removals[m.Target] == nil && m.State != Leaving:
 				progress.Targets++
 			case !here && m.State == Healthy:
 				progress.HealthyElsewhere++

@@ -9,17 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/drain/journal"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
-
-// RemoveLabel removes the exclusion label if the agent set it.
-func (s *Set) RemoveLabel(ctx context.Context, _ step.Deadlines) step.Answer {
-	if err := s.options.Label.Include(ctx); err != nil {
-		return step.WaitingForAPI(err)
-	}
-	return step.Done("")
-}
 
 // Restore registers again every target in the journal, and reads that back. A pod's target is
 // restored only if serving says that the same pod still has the address. Otherwise its slot, if it
@@ -75,12 +66,12 @@ func (s *Set) restoreGroup(ctx context.Context, ref GroupRef, targets removed) e
 			return err
 		}
 		s.options.Log.Info("registered again", "group", ref.Name, "targets", len(targets.serving))
-		s.strike(ref, targets.serving)
+		s.dropFromJournal(ref, targets.serving)
 	}
 	if slots, ok := provider.(Slots); ok && len(targets.ended) > 0 {
-		return s.vacateAtLast(ctx, slots, ref, targets.ended)
+		return s.vacateForUndo(ctx, slots, ref, targets.ended)
 	}
-	s.strike(ref, targets.ended)
+	s.dropFromJournal(ref, targets.ended)
 	return nil
 }
 
@@ -101,22 +92,9 @@ func register(ctx context.Context, provider Provider, ref GroupRef, targets []Ta
 	return nil
 }
 
-// strike takes removals out of the journal that need no undoing any more.
-func (s *Set) strike(ref GroupRef, targets []Target) {
-	if len(targets) == 0 {
-		return
-	}
-	s.options.Journal.Update(func(r *journal.Record) {
-		r.Removals = slices.DeleteFunc(r.Removals, func(removal journal.Removal) bool {
-			_, target := fromJournal(removal)
-			return removal.Provider == ref.Provider && removal.Group == ref.ID && slices.Contains(targets, target)
-		})
-	})
-}
-
-// bringBack registers the targets of pods that are staying after all. Only those that the agent
+// restoreReturning registers the targets of pods that are staying after all. Only those that the agent
 // itself removed are in the journal.
-func (s *Set) bringBack(g *group) error {
+func (s *Set) restoreReturning(g *group) error {
 	s.mu.Lock()
 	returning := slices.Collect(maps.Keys(g.returning))
 	s.mu.Unlock()
@@ -135,7 +113,7 @@ func (s *Set) bringBack(g *group) error {
 		if err := register(ctx, g.provider, g.GroupRef, ours); err != nil {
 			return err
 		}
-		s.strike(g.GroupRef, ours)
+		s.dropFromJournal(g.GroupRef, ours)
 	}
 	if _, err := s.read(ctx, g, nil); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package lbderegister
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,17 +16,11 @@ import (
 )
 
 const (
-	// patience is how long the label and the pods wait for a provider that does not answer.
-	patience = 15 * time.Second
+	// providerWait is how long the label and the pods wait for a provider that does not answer.
+	providerWait = 15 * time.Second
 
-	askTheDoctor = "run nodeagent doctor, which checks the agent's access"
+	doctorFix = "run nodeagent doctor, which checks the agent's access"
 )
-
-// Label is the exclusion label on the Node.
-type Label interface {
-	Exclude(ctx context.Context) error
-	Include(ctx context.Context) error
-}
 
 // Options are what a Set works with.
 type Options struct {
@@ -72,8 +67,8 @@ type Set struct {
 
 type search struct {
 	began time.Time
-	// patience is shorter than the constant in a short drain, once Check has seen the budget.
-	patience time.Duration
+	// wait is less than providerWait in a short drain, once Check has seen the deadlines.
+	wait time.Duration
 	// known and complete say that Find and FindNew have returned.
 	known, complete bool
 	// partial means that the subject lacked the pods.
@@ -98,7 +93,7 @@ func (s *Set) startSearch() {
 
 // searched reports whether a stage of the search has ended, or has taken too long to wait for.
 func (s *Set) searched(stage bool) bool {
-	return stage || step.Passed(s.search.began.Add(orElse(s.search.patience, patience)))
+	return stage || step.Passed(s.search.began.Add(cmp.Or(max(s.search.wait, 0), providerWait)))
 }
 
 func (s *Set) update(change func()) {
@@ -117,7 +112,7 @@ func (s *Set) runSearch() {
 		subject, subjectErr := s.options.Subject(ctx)
 		s.update(func() { s.subject, s.search.partial = subject, subjectErr != nil })
 		if subjectErr != nil && s.ctx.Err() == nil {
-			s.options.Notes.Add(ledger.WithFix(fmt.Sprintf("balancers that send straight to pods may be missed: %v", subjectErr), askTheDoctor))
+			s.options.Notes.Add(ledger.WithFix(fmt.Sprintf("balancers that send straight to pods may be missed: %v", subjectErr), doctorFix))
 		}
 
 		err = s.find(ctx, providers, subject, Provider.Find)
@@ -129,7 +124,7 @@ func (s *Set) runSearch() {
 		}
 	}
 	if err != nil && s.ctx.Err() == nil {
-		s.options.Notes.Add(ledger.WithFix(fmt.Sprintf("going on by the label and the connection table, as not every balancer could be found: %v", err), askTheDoctor))
+		s.options.Notes.Add(ledger.WithFix(fmt.Sprintf("going on by the label and the connection table, as not every balancer could be found: %v", err), doctorFix))
 	}
 	s.update(func() { s.search.known, s.search.complete, s.search.err = true, true, err })
 }
@@ -156,12 +151,12 @@ func (s *Set) add(provider Provider, found Group) {
 		if s.groupOf(found.GroupRef) != nil {
 			return
 		}
-		g := &group{Group: found, provider: provider, readAt: time.Now(), exits: map[Target]*exit{}, returning: map[Target]string{}, ended: map[Target]bool{}}
+		g := &group{Group: found, provider: provider, readAt: time.Now(), removals: map[Target]*removal{}, returning: map[Target]string{}, ended: map[Target]bool{}}
 		if g.hasSlots() {
-			g.Recheck = orElse(g.Recheck, time.Second) // the journal does not have it
+			g.Recheck = cmp.Or(g.Recheck, time.Second) // the journal does not have it
 		}
 		s.groups = append(s.groups, g)
-		s.workers.Go(func() { s.tend(g) })
+		s.workers.Go(func() { s.reconcile(g) })
 	})
 }
 
@@ -188,7 +183,7 @@ func (s *Set) resume(providers []Provider) {
 			if g.hasSlots() && removal.Pod != "" && !s.search.partial && !slices.Contains(s.subject.PodAddrs, target.Addr) {
 				g.end(target) // its pod went while no agent was running
 			} else if e := g.want(target, removal.Pod); e.confirmedAt.IsZero() && !g.holds(target) {
-				e.confirmedAt = s.recall(record.Drain, removal.Confirmed)
+				e.confirmedAt = s.timeOf(record.Drain, removal.Confirmed)
 			}
 			if len(g.Members) == 0 {
 				g.refreshAfter(0) // the search did not read it
@@ -202,10 +197,6 @@ func named(providers []Provider, name string) Provider {
 		return providers[i]
 	}
 	return nil
-}
-
-func fromJournal(r journal.Removal) (GroupRef, Target) {
-	return GroupRef{Provider: r.Provider, ID: r.Group, Name: r.GroupName}, Target{ID: r.ID, Port: r.Port, Addr: r.Addr, Detail: r.Detail}
 }
 
 // Groups returns the last reading of every group found so far, and whether the search has ended.

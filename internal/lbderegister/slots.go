@@ -33,7 +33,7 @@ func (g *group) followAddresses() {
 	if !g.hasSlots() {
 		return
 	}
-	for target, e := range maps.Clone(g.exits) {
+	for target, e := range maps.Clone(g.removals) {
 		for _, m := range g.Members {
 			if m.Addr == target.Addr && m.Port == target.Port {
 				g.want(m.Target, e.pod)
@@ -96,7 +96,7 @@ func (s *Set) vacateSlots(ctx context.Context, slots Slots, ref GroupRef, target
 	for _, target := range freed {
 		s.options.Log.Info("freed a slot for the next pod", "group", ref.Name, "slot", target.ID)
 	}
-	s.strike(ref, freed)
+	s.dropFromJournal(ref, freed)
 	return kept, nil
 }
 
@@ -116,8 +116,8 @@ func (s *Set) awaitVacate(groups []*group) {
 	}
 }
 
-// vacateAtLast is for an undo, which must end even if a slot keeps its dead address for good.
-func (s *Set) vacateAtLast(ctx context.Context, slots Slots, ref GroupRef, targets []Target) error {
+// vacateForUndo is for an undo, which must end even if a slot keeps its dead address for good.
+func (s *Set) vacateForUndo(ctx context.Context, slots Slots, ref GroupRef, targets []Target) error {
 	kept, err := s.vacateSlots(ctx, slots, ref, targets)
 	if err != nil || len(kept) == 0 {
 		return err
@@ -129,6 +129,6 @@ func (s *Set) vacateAtLast(ctx context.Context, slots Slots, ref GroupRef, targe
 		s.options.Log.Warn("leaving a slot out, as it still has the address of a pod that has gone: put it back by hand once it has another",
 			"group", ref.Name, "slot", target.ID, "address", target.Addr)
 	}
-	s.strike(ref, kept)
+	s.dropFromJournal(ref, kept)
 	return nil
 }

@@ -56,7 +56,7 @@ func TestSlotIsVacated(t *testing.T) {
 		r.want(r.state(0) == Leaving, "a living pod kept out")
 		r.restart()
 		r.podAddrs = nil
-		r.check(time.Minute, outlook)
+		r.check(time.Minute, capacity)
 		time.Sleep(2 * time.Second)
 		r.wantVacated()
 	})
@@ -82,7 +82,7 @@ func TestSlots(t *testing.T) {
 	})
 	withMembers(t, "an operator's drain since the last reading stays theirs", []Member{thisPod()}, func(r *rig) {
 		r.provider = slotted{r.balancer, true}
-		r.check(time.Minute, outlook)
+		r.check(time.Minute, capacity)
 		r.edit(0, func(m *Member) { m.State = Leaving })
 		r.want(!r.removePod().IsZero(), "the pod counted as removed")
 		r.ForgetPod(webPod)

@@ -28,7 +28,7 @@ func TestDuration(t *testing.T) {
 		f := &findings{
 			Input: Input{
 				Budget: step.Deadlines{Start: now, Deadline: now.Add(5 * time.Minute)},
-				Mover:  pods.NewMover(t.Context(), pods.Options{}), Balancers: lbderegister.NewSet(t.Context(), lbderegister.Options{}),
+				Mover:  pods.NewMover(t.Context(), pods.Options{}), Balancers: lbderegister.NewDryRun(t.Context(), lbderegister.Options{}),
 			},
 			gates: []traffic.Entrance{{Name: "web", Settle: settle}}, samples: map[string]traffic.Sample{"web": {Quiet: 5 * time.Second}},
 		}

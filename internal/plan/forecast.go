@@ -20,12 +20,11 @@ import (
 
 // Input is a drain that will not be run. Its parts are used up by one plan.
 type Input struct {
-	Node     string
-	Budget   step.Deadlines
-	MovePods bool
-	Peers    func(context.Context) (drain.Peers, error)
-	// Balancers must pretend.
-	Balancers *lbderegister.Set
+	Node      string
+	Budget    step.Deadlines
+	MovePods  bool
+	Peers     func(context.Context) (drain.Peers, error)
+	Balancers *lbderegister.DryRun
 	Mover     *pods.Mover
 	Entrances *traffic.Node
 	// Notes and Changed are those that the parts were given.
@@ -38,7 +37,7 @@ type findings struct {
 	Input
 	peers     drain.Peers
 	pods      []*pods.Forecast
-	balancers lbderegister.Rehearsal
+	balancers lbderegister.Plan
 	// gates are the node's own, and podGates those of the pods that would be waited for.
 	gates, podGates []traffic.Entrance
 	samples         map[string]traffic.Sample
@@ -107,7 +106,7 @@ func (f *findings) findPods(ctx context.Context) (err error) {
 
 func (f *findings) findBalancers(ctx context.Context) (err error) {
 	outlook := lbderegister.PeerCapacity{Alone: !f.peers.Traffic, InZone: f.peers.TrafficInZone, NoEndpointElsewhere: f.Mover.NoEndpointElsewhere, KeepLast: f.peers.ControlPlane}
-	if f.balancers, err = f.Balancers.Rehearse(ctx, f.Budget, outlook, f.Changed); err != nil {
+	if f.balancers, err = f.Balancers.Plan(ctx, f.Budget, outlook); err != nil {
 		return fmt.Errorf("find the balancers: %w", err)
 	}
 	if f.balancers.Waiting != "" {

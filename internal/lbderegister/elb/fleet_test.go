@@ -90,18 +90,18 @@ func (d *departure) run(w *world, p *Provider, timeout time.Duration) {
 		Subject:   func(context.Context) (lbderegister.Subject, error) { return w.subject, nil },
 		Label:     d, Journal: journal.InMemory(), Notes: &step.Notes{Log: log}, Log: log, Changed: wake.Wake,
 	})
-	budget := step.Deadlines{Start: time.Now(), Deadline: time.Now().Add(timeout)}
-	outlook := lbderegister.PeerCapacity{NoEndpointElsewhere: func(uint16) bool { return false }}
+	deadlines := step.Deadlines{Start: time.Now(), Deadline: time.Now().Add(timeout)}
+	capacity := lbderegister.PeerCapacity{NoEndpointElsewhere: func(uint16) bool { return false }}
 	await := func(do func(step.Deadlines, lbderegister.PeerCapacity) step.Answer) step.Answer {
 		for {
 			woken := wake.Next()
-			if answer := do(budget, outlook); !answer.IsWaiting() || !step.Pause(ctx, woken, time.Second) {
+			if answer := do(deadlines, capacity); !answer.IsWaiting() || !step.Pause(ctx, woken, time.Second) {
 				return answer
 			}
 		}
 	}
 	await(set.Check)
-	set.SetLabel(ctx, budget)
+	set.SetLabel(ctx, deadlines)
 	d.answer = await(set.Deregister)
 }
 
