@@ -47,7 +47,7 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 		Changed:     changed,
 	})
 	watcher := a.watchTraffic(ctx, notes, changed)
-	entrances := &traffic.Node{Watcher: watcher, Balancers: balancers, Services: services, Pods: localPods.Items, Cluster: kubeproxy.NewCluster(ctx, a.Client), HostPorts: a.Config.Traffic.HostPorts, Notes: notes}
+	entrances := &traffic.Node{Watcher: watcher, Services: services, Pods: localPods.Items, Cluster: kubeproxy.NewCluster(ctx, a.Client), HostPorts: a.Config.Traffic.HostPorts, Notes: notes}
 	mover := pods.NewMover(ctx, pods.Options{
 		Client:           a.Client,
 		Node:             a.Node,
@@ -60,7 +60,7 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 		HealthyAfter:     a.Config.Balancers.HealthyAfter,
 		Balancers:        balancers,
 		Traffic:          watcher,
-		NodeEntrances:    entrances.Before,
+		Entrances:        entrances,
 		HasVolumes:       a.hasVolumes,
 		Choices:          a.podChoices,
 		Warn:             a.events.WarnPod,

@@ -32,7 +32,7 @@ func (d *Drainer) closeLedger(steps []api.Step) []ledger.Entry {
 		return nil
 	}
 	s := d.session
-	entries := slices.Concat(merged(d.state.Problems, s.PodLedger.Ledger(s.currentBudget())), s.Entrances.Ledger())
+	entries := slices.Concat(merged(d.state.Problems, s.PodLedger.Ledger(s.currentBudget())), s.Entrances.Ledger(s.Balancers.NodeRemovals()))
 	ledger.Sort(entries)
 	return entries
 }

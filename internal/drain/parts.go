@@ -2,7 +2,6 @@ package drain
 
 import (
 	"context"
-	"net/netip"
 
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
@@ -53,24 +52,26 @@ type Turns interface {
 // Balancers are those that hold the node.
 type Balancers interface {
 	NodePorts() []uint16
+	NodeRemovals() lbderegister.NodeRemovals
+	Recheck(port uint16)
 	Check(budget step.Deadlines, outlook lbderegister.PeerCapacity) step.Answer
 	SetLabel(ctx context.Context, budget step.Deadlines) step.Answer
 	Deregister(budget step.Deadlines, outlook lbderegister.PeerCapacity) step.Answer
 	RemoveLabel(ctx context.Context, budget step.Deadlines) step.Answer
-	Restore(ctx context.Context, serving func(uid string, addr netip.Addr) bool) step.Answer
+	Restore(ctx context.Context, serving []lbderegister.Pod) step.Answer
 }
 
 // Pods are those on the node.
 type Pods interface {
 	AwaitSuccessors(targeted []uint16) (waiting string)
-	NoEndpointElsewhere(port uint16) bool
-	Move(ctx context.Context, budget step.Deadlines) step.Answer
+	NoEndpointElsewhere() []uint16
+	Move(ctx context.Context, budget step.Deadlines, removals lbderegister.NodeRemovals) step.Answer
 	AwaitVolumes(ctx context.Context, budget step.Deadlines) step.Answer
-	Settle(ctx context.Context, budget step.Deadlines) step.Answer
+	Settle(ctx context.Context, budget step.Deadlines, removals lbderegister.NodeRemovals) step.Answer
 	GiveBack(ctx context.Context, budget step.Deadlines) step.Answer
 	ConfirmEndpoints(ctx context.Context)
 	KeepMarks()
-	Serving(uid string, addr netip.Addr) bool
+	Serving() []lbderegister.Pod
 }
 
 // PodLedger has an entry for each pod. Neither method blocks.
@@ -82,7 +83,8 @@ type PodLedger interface {
 
 // Entrances are the node's own addresses and ports by which clients come in.
 type Entrances interface {
-	Drain(ctx context.Context, budget step.Deadlines) step.Answer
-	Close(ctx context.Context, budget step.Deadlines) step.Answer
-	Ledger() []ledger.Entry
+	Drain(ctx context.Context, budget step.Deadlines, removals lbderegister.NodeRemovals) step.Answer
+	Close(ctx context.Context, budget step.Deadlines, removals lbderegister.NodeRemovals) step.Answer
+	Ledger(removals lbderegister.NodeRemovals) []ledger.Entry
+	PortsStillUsed() []uint16
 }

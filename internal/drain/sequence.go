@@ -30,7 +30,7 @@ func (s *session) leave() []entry {
 func (s *session) comeBack() []entry {
 	return []entry{
 		{name: "uncordon", do: s.uncordon},
-		{name: "pods", do: s.Pods.Settle},
+		{name: "pods", do: s.settlePods},
 		{name: "label", do: s.Balancers.RemoveLabel, after: []string{"pods"}},
 		{name: "register", do: s.register, after: []string{"pods"}},
 	}
@@ -96,11 +96,11 @@ func (s *session) movePods(ctx context.Context, budget step.Deadlines) step.Answ
 	}
 	// A balancer that was found late can have added an entrance.
 	if !s.entrancesDrained.Load() && s.trafficDone.Load() && s.deregistered.Load() {
-		s.entrancesDrained.Store(s.Entrances.Drain(ctx, budget).State == step.StateDone)
+		s.entrancesDrained.Store(s.drainEntrances(ctx, budget).State == step.StateDone)
 	}
 	// Asking for peers takes time, in which a forced notice may have been withdrawn.
 	budget = s.currentBudget()
-	answer := s.Pods.Move(ctx, budget)
+	answer := s.Pods.Move(ctx, budget, s.Balancers.NodeRemovals())
 	if answer.State == step.StateDone {
 		if s.podsDone.Store(&budget); budget.Alone {
 			answer.Text = "not moved, as " + nowhereToRun
@@ -138,7 +138,7 @@ func (s *session) awaitTraffic(ctx context.Context, budget step.Deadlines) step.
 			s.notes.Add("not waiting for the label to work, as " + nowhereToSend)
 		}
 	}
-	answer := s.Entrances.Drain(ctx, budget)
+	answer := s.drainEntrances(ctx, budget)
 	if answer.State == step.StateDone {
 		s.trafficDone.Store(true)
 		s.wake.Wake() // for the pods that stop last
@@ -150,7 +150,7 @@ func (s *session) awaitTraffic(ctx context.Context, budget step.Deadlines) step.
 // a requested drain takes the pods that stay along.
 func (s *session) close(ctx context.Context, budget step.Deadlines) step.Answer {
 	if !step.Passed(budget.CloseBy()) {
-		s.lastLook = s.Entrances.Drain(ctx, budget)
+		s.lastLook = s.drainEntrances(ctx, budget)
 		if done := s.podsDone.Load(); !s.lastLook.IsWaiting() && done != nil && !done.SameKind(budget) {
 			s.lastLook = s.movePods(ctx, budget)
 		}
@@ -159,7 +159,7 @@ func (s *session) close(ctx context.Context, budget step.Deadlines) step.Answer 
 		}
 		s.Pods.ConfirmEndpoints(ctx)
 	}
-	answer := s.Entrances.Close(ctx, budget)
+	answer := s.Entrances.Close(ctx, budget, s.Balancers.NodeRemovals())
 	if answer.State == step.StateDone && s.lastLook.IsWaiting() {
 		return step.Failed(fmt.Errorf("%s, while still waiting for %s", answer.Text, s.lastLook.Text))
 	}
@@ -174,5 +174,18 @@ func (s *session) uncordon(ctx context.Context, _ step.Deadlines) step.Answer {
 }
 
 func (s *session) register(ctx context.Context, _ step.Deadlines) step.Answer {
-	return s.Balancers.Restore(ctx, s.Pods.Serving)
+	return s.Balancers.Restore(ctx, s.Pods.Serving())
+}
+
+// drainEntrances also has the balancers of a port read again if they seem to have gone on sending to it.
+func (s *session) drainEntrances(ctx context.Context, deadlines step.Deadlines) step.Answer {
+	answer := s.Entrances.Drain(ctx, deadlines, s.Balancers.NodeRemovals())
+	for _, port := range s.Entrances.PortsStillUsed() {
+		s.Balancers.Recheck(port)
+	}
+	return answer
+}
+
+func (s *session) settlePods(ctx context.Context, deadlines step.Deadlines) step.Answer {
+	return s.Pods.Settle(ctx, deadlines, s.Balancers.NodeRemovals())
 }

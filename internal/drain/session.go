@@ -110,5 +110,5 @@ func (s *session) askForPeers(ctx context.Context) {
 
 func (s *session) outlook(ctx context.Context, budget step.Deadlines) lbderegister.PeerCapacity {
 	peers := s.peers(ctx, budget)
-	return lbderegister.PeerCapacity{Alone: !peers.Traffic, InZone: peers.TrafficInZone, NoEndpointElsewhere: s.Pods.NoEndpointElsewhere, KeepLast: peers.ControlPlane}
+	return lbderegister.PeerCapacity{Alone: !peers.Traffic, InZone: peers.TrafficInZone, NoEndpointElsewhere: s.Pods.NoEndpointElsewhere(), KeepLast: peers.ControlPlane}
 }

@@ -3,7 +3,6 @@ package drain
 import (
 	"context"
 	"errors"
-	"net/netip"
 	"sync"
 	"time"
 
@@ -136,8 +135,8 @@ func (p *fakeParts) Pass(ctx context.Context) { _ = p.call(ctx, "pass", func() {
 
 func (p *fakeParts) NodePorts() []uint16             { return nil }
 func (p *fakeParts) AwaitSuccessors([]uint16) string { return "" }
-func (p *fakeParts) NoEndpointElsewhere(uint16) bool { return false }
-func (p *fakeParts) Serving(string, netip.Addr) bool { return true }
+func (p *fakeParts) NoEndpointElsewhere() []uint16   { return nil }
+func (p *fakeParts) Serving() []lbderegister.Pod     { return nil }
 
 func (p *fakeParts) Check(budget step.Deadlines, outlook lbderegister.PeerCapacity) step.Answer {
 	p.mu.Lock()
@@ -183,11 +182,11 @@ func (p *fakeParts) RemoveLabel(ctx context.Context, _ step.Deadlines) step.Answ
 	return p.set(ctx, "unlabel", &p.labeled, false)
 }
 
-func (p *fakeParts) Restore(ctx context.Context, _ func(string, netip.Addr) bool) step.Answer {
+func (p *fakeParts) Restore(ctx context.Context, _ []lbderegister.Pod) step.Answer {
 	return p.set(ctx, "restore", &p.removed, false)
 }
 
-func (p *fakeParts) Move(ctx context.Context, budget step.Deadlines) step.Answer {
+func (p *fakeParts) Move(ctx context.Context, budget step.Deadlines, _ lbderegister.NodeRemovals) step.Answer {
 	if budget.Forced && ctx.Err() == nil && !p.mayForce() {
 		p.broke("the pods were forced out with no forced notice")
 	}
@@ -233,7 +232,7 @@ func (l podLedger) Ledger(budget step.Deadlines) []ledger.Entry {
 	return l.Stopped()
 }
 
-func (p *fakeParts) Ledger() (entries []ledger.Entry) {
+func (p *fakeParts) Ledger(lbderegister.NodeRemovals) (entries []ledger.Entry) {
 	p.with(func() {
 		entrance := ledger.Entrance{Name: "port", Removed: p.labeled, Stays: p.stays, Traffic: ledger.Traffic{Quiet: p.trafficLeft()}}
 		entries = []ledger.Entry{entrance.Entry()}
@@ -245,7 +244,7 @@ func (p *fakeParts) AwaitVolumes(ctx context.Context, _ step.Deadlines) step.Ans
 	return p.answer(ctx, "volumes", func() string { return "" })
 }
 
-func (p *fakeParts) Settle(ctx context.Context, _ step.Deadlines) step.Answer {
+func (p *fakeParts) Settle(ctx context.Context, _ step.Deadlines, _ lbderegister.NodeRemovals) step.Answer {
 	return p.answer(ctx, "settle", func() string { p.detached, p.moved = false, false; return "" })
 }
 
@@ -253,7 +252,7 @@ func (p *fakeParts) GiveBack(ctx context.Context, _ step.Deadlines) step.Answer 
 	return p.set(ctx, "giveBack", &p.detached, false)
 }
 
-func (p *fakeParts) Drain(ctx context.Context, budget step.Deadlines) step.Answer {
+func (p *fakeParts) Drain(ctx context.Context, budget step.Deadlines, _ lbderegister.NodeRemovals) step.Answer {
 	p.with(func() { p.drainedBefore = !budget.DrainedAt.IsZero() })
 	return p.answer(ctx, "traffic", func() string {
 		if p.stays || p.latePort && !p.asked || p.trafficLeft() {
@@ -263,7 +262,7 @@ func (p *fakeParts) Drain(ctx context.Context, budget step.Deadlines) step.Answe
 	})
 }
 
-func (p *fakeParts) Close(ctx context.Context, budget step.Deadlines) step.Answer {
+func (p *fakeParts) Close(ctx context.Context, budget step.Deadlines, _ lbderegister.NodeRemovals) step.Answer {
 	err := p.call(ctx, "close", func() {
 		if !p.stays && !p.trafficLeft() && !step.Passed(budget.CloseBy()) && p.faults["close"].deaf == 0 {
 			p.broke("flows were closed before the traffic had left")
@@ -274,3 +273,7 @@ func (p *fakeParts) Close(ctx context.Context, budget step.Deadlines) step.Answe
 	}
 	return step.Done("closed")
 }
+
+func (*fakeParts) NodeRemovals() lbderegister.NodeRemovals { return lbderegister.NodeRemovals{} }
+func (*fakeParts) Recheck(uint16)                          {}
+func (*fakeParts) PortsStillUsed() []uint16                { return nil }

@@ -21,7 +21,7 @@ var (
 	webRef   = GroupRef{Provider: "fake", ID: "web-id", Name: "web"}
 	podAddr  = netip.MustParseAddr("10.1.0.1")
 	webPod   = Pod{UID: "uid", Addrs: []netip.Addr{podAddr}}
-	capacity = PeerCapacity{InZone: true, NoEndpointElsewhere: func(uint16) bool { return false }}
+	capacity = PeerCapacity{InZone: true}
 )
 
 func thisNode() Member {
@@ -194,7 +194,10 @@ func (r *rig) removePod() (at time.Time) {
 
 func (r *rig) restore(limit time.Duration, serving bool) step.Answer {
 	return r.run(limit, func() step.Answer {
-		return r.Restore(r.t.Context(), func(uid string, addr netip.Addr) bool { return serving && uid == webPod.UID && addr == podAddr })
+		if serving {
+			return r.Restore(r.t.Context(), []Pod{webPod})
+		}
+		return r.Restore(r.t.Context(), nil)
 	})
 }
 

@@ -15,8 +15,8 @@ type PeerCapacity struct {
 	Alone bool
 	// InZone means that another node of this zone can, or one is coming.
 	InZone bool
-	// NoEndpointElsewhere reports a port that leads only to pods that nothing will stand in for.
-	NoEndpointElsewhere func(port uint16) bool
+	// NoEndpointElsewhere are the ports that lead only to pods that nothing will stand in for.
+	NoEndpointElsewhere []uint16
 	// KeepLast forbids ever removing a group's last healthy target, as for the API server's.
 	KeepLast bool
 }
@@ -73,7 +73,7 @@ func (s *Set) guard(g *group, deadlines step.Deadlines, capacity PeerCapacity) (
 		if missing == lacksNothing {
 			continue
 		}
-		hope := !capacity.Alone && (missing == lacksPeer || capacity.InZone) && !capacity.NoEndpointElsewhere(m.Port)
+		hope := !capacity.Alone && (missing == lacksPeer || capacity.InZone) && !slices.Contains(capacity.NoEndpointElsewhere, m.Port)
 		switch {
 		case (starting || hope) && !step.Passed(deadlines.PeerBy()):
 			g.refreshAfter(healthInterval)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -13,9 +12,9 @@ import (
 )
 
 // Restore registers again every target in the journal, and reads that back. A pod's target is
-// restored only if serving says that the same pod still has the address. Otherwise its slot, if it
+// restored only if the same pod is still serving at the address. Otherwise its slot, if it
 // is one, is vacated.
-func (s *Set) Restore(ctx context.Context, serving func(uid string, addr netip.Addr) bool) step.Answer {
+func (s *Set) Restore(ctx context.Context, serving []Pod) step.Answer {
 	// No removal may be in flight, or it could land after the target is back.
 	s.stop()
 	s.workers.Wait()
@@ -30,7 +29,7 @@ func (s *Set) Restore(ctx context.Context, serving func(uid string, addr netip.A
 	for _, removal := range removals {
 		ref, target := fromJournal(removal)
 		targets := groups[ref]
-		if removal.Pod == "" || serving(removal.Pod, removal.Addr) {
+		if removal.Pod == "" || slices.ContainsFunc(serving, func(pod Pod) bool { return pod.UID == removal.Pod && slices.Contains(pod.Addrs, removal.Addr) }) {
 			targets.serving = append(targets.serving, target)
 		} else {
 			targets.ended = append(targets.ended, target)

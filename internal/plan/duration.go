@@ -36,7 +36,7 @@ func (f *findings) duration(quiet func(traffic.Entrance) time.Duration) (total t
 	if leaves > total/2 && f.balancers.Waiting != "" {
 		total, slowest = max(total, leaves), f.balancers.Waiting
 	}
-	if end, pod := pods.Estimate(f.pods, pods.Timing{Quiet: quiet, NodeLeaves: leaves}); end > total {
+	if end, pod := pods.Estimate(f.pods, pods.Timing{Quiet: quiet, NodeLeaves: leaves, Removals: f.Balancers.NodeRemovals()}); end > total {
 		total, slowest = end, "the pod "+pod.Pod.Namespace+"/"+pod.Pod.Name
 	}
 	return min(total+overhead, f.timeout()), slowest

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/pods"
 	"github.com/nodeagent/nodeagent/internal/traffic"
@@ -28,7 +29,7 @@ func TestDuration(t *testing.T) {
 		f := &findings{
 			Input: Input{
 				Budget: step.Deadlines{Start: now, Deadline: now.Add(5 * time.Minute)},
-				Mover:  pods.NewMover(t.Context(), pods.Options{}), Balancers: lbderegister.NewDryRun(t.Context(), lbderegister.Options{}),
+				Mover:  pods.NewMover(t.Context(), pods.Options{Client: new(kube.Client)}), Balancers: lbderegister.NewDryRun(t.Context(), lbderegister.Options{}),
 			},
 			gates: []traffic.Entrance{{Name: "web", Settle: settle}}, samples: map[string]traffic.Sample{"web": {Quiet: 5 * time.Second}},
 		}

@@ -105,7 +105,7 @@ func (f *findings) findPods(ctx context.Context) (err error) {
 }
 
 func (f *findings) findBalancers(ctx context.Context) (err error) {
-	outlook := lbderegister.PeerCapacity{Alone: !f.peers.Traffic, InZone: f.peers.TrafficInZone, NoEndpointElsewhere: f.Mover.NoEndpointElsewhere, KeepLast: f.peers.ControlPlane}
+	outlook := lbderegister.PeerCapacity{Alone: !f.peers.Traffic, InZone: f.peers.TrafficInZone, NoEndpointElsewhere: f.Mover.NoEndpointElsewhere(), KeepLast: f.peers.ControlPlane}
 	if f.balancers, err = f.Balancers.Plan(ctx, f.Budget, outlook); err != nil {
 		return fmt.Errorf("find the balancers: %w", err)
 	}
@@ -117,7 +117,7 @@ func (f *findings) findBalancers(ctx context.Context) (err error) {
 }
 
 func (f *findings) findTraffic(ctx context.Context) {
-	f.gates = f.Entrances.Entrances()
+	f.gates = f.Entrances.Entrances(f.Balancers.NodeRemovals())
 	for _, pod := range f.pods {
 		if gate, waits := pod.Entrance(); waits {
 			f.podGates = append(f.podGates, gate)

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
@@ -39,6 +40,7 @@ type Timing struct {
 	Quiet func(traffic.Entrance) time.Duration
 	// NodeLeaves is when the node leaves its balancers, from the drain's start.
 	NodeLeaves time.Duration
+	Removals   lbderegister.NodeRemovals
 }
 
 // SuccessorWait estimates how long AwaitSuccessors would keep the node in its balancers.
@@ -107,7 +109,7 @@ func (f *Forecast) end(at time.Duration, timing Timing) time.Duration {
 
 func (f *Forecast) entrancesEnd(at time.Duration, timing Timing) time.Duration {
 	if mv := f.move; mv.wasReady {
-		for _, entrance := range mv.NodeEntrances(mv.pod, mv.services) {
+		for _, entrance := range mv.Entrances.LeadingTo(mv.pod, mv.services, timing.Removals) {
 			at = max(at, timing.NodeLeaves+timing.Quiet(entrance))
 		}
 	}

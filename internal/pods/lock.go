@@ -29,7 +29,7 @@ func (m *Mover) lock(ctx context.Context, keys []string) (held context.Context, 
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), unlockWithin)
 		defer cancel()
 		for _, lease := range leases {
-			m.dropLease(ctx, lease)
+			_ = m.leases.Release(ctx, lease) // one that stays expires, and the next agent that needs it deletes it
 		}
 		for _, name := range names {
 			m.locked.Delete(name)
@@ -42,12 +42,9 @@ func (m *Mover) lock(ctx context.Context, keys []string) (held context.Context, 
 			return nil, nil, nil
 		}
 		names = append(names, name)
-		lease, err := m.Client.Leases.Create(held, m.Namespace, &coordinationv1.Lease{
-			ObjectMeta: metav1.ObjectMeta{
-				Name: name, Annotations: map[string]string{"nodeagent/for": key},
-				Labels: map[string]string{"app.kubernetes.io/name": "nodeagent", "app.kubernetes.io/component": "disruption"},
-			},
-			Spec: coordinationv1.LeaseSpec{HolderIdentity: &m.Node},
+		lease, err := m.leases.Acquire(held, metav1.ObjectMeta{
+			Name: name, Annotations: map[string]string{"nodeagent/for": key},
+			Labels: map[string]string{"app.kubernetes.io/name": "nodeagent", "app.kubernetes.io/component": "disruption"},
 		})
 		switch {
 		case err == nil:
@@ -57,24 +54,13 @@ func (m *Mover) lock(ctx context.Context, keys []string) (held context.Context, 
 			m.Notes.Add("another node may take the same disruption, as no Lease can be taken: " + err.Error())
 			continue
 		case apierrors.IsAlreadyExists(err):
-			if lease, err = m.Client.Leases.Get(held, m.Namespace, name); err == nil && m.isStale(lease) {
-				m.dropLease(held, lease)
+			// One in this node's name is left from an earlier agent, or from an answer that was lost.
+			if lease, err = m.Client.Leases.Get(held, m.Namespace, name); err == nil && (m.leases.Holds(lease) || m.leases.Expired(lease)) {
+				_ = m.leases.Release(held, lease) // the next attempt sees whether it has gone
 			}
 		}
 		unlock()
 		return nil, nil, unlessGone(err)
 	}
 	return held, unlock, nil
-}
-
-// isStale knows that a Lease of this node's is left from an earlier agent, or from an answer that was lost.
-func (m *Mover) isStale(lease *coordinationv1.Lease) bool {
-	holder := lease.Spec.HolderIdentity
-	seenAt, _ := m.leaseSeenAt.LoadOrStore(lease.UID, time.Now())
-	return holder != nil && *holder == m.Node || time.Since(seenAt.(time.Time)) > staleAfter
-}
-
-func (m *Mover) dropLease(ctx context.Context, lease *coordinationv1.Lease) {
-	// One that stays goes stale, and the next agent that needs it deletes it.
-	_ = m.Client.Leases.Delete(ctx, m.Namespace, lease.Name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(lease.UID))})
 }

@@ -1,7 +1,6 @@
 package pods
 
 import (
-	"context"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -11,9 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
-	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
 func TestOnlyAForcedDrainOverridesABudget(t *testing.T) {
@@ -90,7 +87,9 @@ func TestHostNetworkPodWaitsUntilItsPortsAreKnown(t *testing.T) {
 		w.add("a", here, ownedBy("Job"), func(pod *corev1.Pod) { pod.Spec.HostNetwork = true })
 		w.balancers.reach.Searching = true
 		w.move(time.Second)
-		w.balancers.reach.Searching, w.entrances = false, []traffic.Entrance{{Name: "host port 80"}}
+		w.balancers.reach.Searching, w.removals.Searching = false, true // the search ended just after the pass began
+		w.move(time.Second)
+		w.removals = lbderegister.NodeRemovals{Targeted: []uint16{80}}
 		w.move(time.Minute)
 		w.wantStopped()
 	})
@@ -150,16 +149,11 @@ func TestAPodIsWaitedForUntilKubeletHasDeletedIt(t *testing.T) {
 			}
 		}
 		w.add("a", here, stopped(30))
-		var answer step.Answer
-		move := func(m *Mover, ctx context.Context, deadlines step.Deadlines) step.Answer {
-			answer = m.Move(ctx, deadlines)
-			return answer
-		}
-		w.run(5*time.Second, move)
-		w.want(answer.IsWaiting(), "a wait for the object to go")
+		w.move(5 * time.Second)
+		w.want(w.answer.IsWaiting(), "a wait for the object to go")
 		w.edit("a", stopped(0))
-		w.run(time.Second, move)
-		w.want(!answer.IsWaiting(), "no wait for a finalizer")
+		w.move(time.Second)
+		w.want(!w.answer.IsWaiting(), "no wait for a finalizer")
 	})
 }
 

@@ -53,8 +53,7 @@ type Options struct {
 	HealthyAfter time.Duration
 	Balancers    Balancers
 	Traffic      *traffic.Watcher
-	// NodeEntrances returns the node's own entrances that lead only to this pod.
-	NodeEntrances func(*corev1.Pod, []*kubeproxy.Service) []traffic.Entrance
+	Entrances    *traffic.Node
 	// HasVolumes reports whether the Node lists any attached volume.
 	HasVolumes func() bool
 	// KubeletStopsPods is true in a shutdown that kubelet answers too.
@@ -79,18 +78,18 @@ type Mover struct {
 	// readyPodOf has, by Service, the name of a pod that was Ready on another node.
 	readyPodOf sync.Map
 	// locked has the names of the Leases that this agent holds or is taking.
-	locked sync.Map
-	// leaseSeenAt has, by UID, when a Lease of another agent was first seen. No other node's clock is trusted.
-	leaseSeenAt sync.Map
-	renewing    sync.Once
-	volumes     volumeWait
+	locked   sync.Map
+	leases   *kube.LeaseHolder
+	renewing sync.Once
+	volumes  volumeWait
 
 	// working guards the moves and the workloads for the length of a pass.
 	working   sync.Mutex
 	moves     map[types.UID]*move
 	workloads map[string]*workload
-	// deadlines are those of the latest pass.
+	// deadlines and removals are those of the latest pass.
 	deadlines step.Deadlines
+	removals  lbderegister.NodeRemovals
 	// undoing limits the work to the pods that are detached.
 	undoing bool
 
@@ -102,13 +101,15 @@ type Mover struct {
 
 // NewMover makes no call until a step needs one. Its watches end with ctx.
 func NewMover(ctx context.Context, options Options) *Mover {
-	return &Mover{Options: options, ctx: ctx, moves: map[types.UID]*move{}, workloads: map[string]*workload{}, starting: map[*move]bool{}}
+	leases := &kube.LeaseHolder{API: options.Client.Leases, Namespace: options.Namespace, Identity: options.Node, Duration: staleAfter}
+	return &Mover{Options: options, ctx: ctx, leases: leases, moves: map[types.UID]*move{}, workloads: map[string]*workload{}, starting: map[*move]bool{}}
 }
 
 // Move advances every pod as far as it can go, and is done when none is left to wait for.
-func (m *Mover) Move(ctx context.Context, deadlines step.Deadlines) step.Answer {
+func (m *Mover) Move(ctx context.Context, deadlines step.Deadlines, removals lbderegister.NodeRemovals) step.Answer {
 	m.working.Lock()
 	defer m.working.Unlock()
+	m.removals = removals
 	m.KeepMarks()
 	return m.advance(ctx, deadlines)
 }

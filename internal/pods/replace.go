@@ -120,7 +120,7 @@ func (mv *move) startReplacement(p pass) (string, error) {
 // replaceBy leaves the pod time to leave its balancers and stop.
 func (mv *move) replaceBy(p pass) time.Time {
 	stopBy, peerBy, toLeave := mv.stopBy(p), p.deadlines.PeerBy(), mv.settle()+5*time.Second
-	if by := stopBy.Add(-toLeave); by.After(peerBy) && len(mv.NodeEntrances(mv.pod, mv.services)) == 0 {
+	if by := stopBy.Add(-toLeave); by.After(peerBy) && len(mv.Entrances.LeadingTo(mv.pod, mv.services, mv.removals)) == 0 {
 		return by
 	}
 	// In a long drain, a long grace period begins before the wait for peers ends.

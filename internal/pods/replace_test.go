@@ -7,8 +7,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
-	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
 func TestReplacesThenIsolatesThenEvicts(t *testing.T) {
@@ -130,12 +130,12 @@ func TestFallsBackWhenThereIsNoRoom(t *testing.T) {
 func TestPodKeepsServingWhenItsReplacementFails(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deployWeb(1, "a")
-		w.entrances = []traffic.Entrance{{Name: "local"}}
+		w.services[0].Local, w.services[0].Entrances = true, []kubeproxy.Entrance{{Name: "local", Port: 30080}}
 		w.move(time.Second)
 		w.add("new", there)
 		w.move(time.Second)
 		w.edit("new", notReady)
-		w.entrances = nil
+		w.services[0].Entrances = nil
 		w.move(time.Minute)
 		w.want(w.inService("a"), "the only Ready pod in its Service")
 	})

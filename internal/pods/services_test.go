@@ -151,8 +151,9 @@ func TestNoPodGoesWhileAnotherNodeHoldsItsLease(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deployDB(here, there)
 		w.restart()
-		other := NewMover(w.t.Context(), w.mover.Options)
-		other.Node = there
+		options := w.mover.Options
+		options.Node = there
+		other := NewMover(w.t.Context(), options)
 		_, unlock, _ := other.lock(w.t.Context(), []string{"StatefulSet default/db"})
 		w.want(unlock != nil, "the Lease")
 		w.move(15 * time.Second)

@@ -22,14 +22,14 @@ func (mv *move) awaitNodeEntrances(p pass) (string, error) {
 	if !mv.wasReady {
 		return "", nil
 	}
-	// Which host ports are entrances is known only then.
-	if mv.Balancers.Reach(mv.target()).Searching {
+	// Which host ports are entrances is known only after the search, which may have ended since this pass began.
+	if mv.Balancers.Reach(mv.target()).Searching || mv.removals.Searching {
 		return "the balancers to be found", nil
 	}
-	entrances := mv.NodeEntrances(mv.pod, mv.services)
+	entrances := mv.Entrances.LeadingTo(mv.pod, mv.services, mv.removals)
 	if mv.plan.Method == Stay || mv.pod.Spec.HostNetwork && len(mv.services) > 0 {
 		// Being not Ready does not close a host port, and its Services may be what sends to it.
-		hostPorts := mv.NodeEntrances(mv.pod, nil)
+		hostPorts := mv.Entrances.LeadingTo(mv.pod, nil, mv.removals)
 		entrances = slices.DeleteFunc(entrances, func(entrance traffic.Entrance) bool {
 			return slices.ContainsFunc(hostPorts, func(port traffic.Entrance) bool { return port.Name == entrance.Name })
 		})
@@ -93,7 +93,7 @@ func (mv *move) awaitTraffic(p pass) (string, error) {
 		return waiting, nil
 	}
 	if mv.plan.Method != Stay && mv.wasReady && mv.pod.Spec.HostNetwork && len(mv.exit.keptBy) == 0 {
-		if waiting := mv.awaitEntrances(p, mv.NodeEntrances(mv.pod, nil)); waiting != "" {
+		if waiting := mv.awaitEntrances(p, mv.Entrances.LeadingTo(mv.pod, nil, mv.removals)); waiting != "" {
 			return waiting, nil
 		}
 	}

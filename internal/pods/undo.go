@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,14 +11,15 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
 
 // Settle leaves no pod detached. One whose replacement is Ready finishes its move, since its
 // ReplicaSet would otherwise kill one of the two in mid-request. The rest are given back.
-func (m *Mover) Settle(ctx context.Context, deadlines step.Deadlines) step.Answer {
+func (m *Mover) Settle(ctx context.Context, deadlines step.Deadlines, removals lbderegister.NodeRemovals) step.Answer {
 	m.working.Lock()
 	defer m.working.Unlock()
-	m.undoing = true
+	m.undoing, m.removals = true, removals
 	late := step.Passed(deadlines.Deadline)
 	if !late {
 		// A pod that is only marked has nothing to finish.
@@ -165,14 +164,16 @@ func (mv *move) giveBack(ctx context.Context) error {
 	return nil
 }
 
-// Serving reports whether a pod is still running at an address. It knows once Settle is done, which
-// is never before the pods have been listed.
-func (m *Mover) Serving(uid string, addr netip.Addr) bool {
+// Serving returns the pods that are still running. It knows once Settle is done, which is never before
+// the pods have been listed.
+func (m *Mover) Serving() (serving []lbderegister.Pod) {
 	m.working.Lock()
 	defer m.working.Unlock()
 	pods, _ := m.Pods.Items()
-	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
-		running := pod.DeletionTimestamp == nil && !kube.IsFinished(pod) && !m.hasEvicted(pod)
-		return string(pod.UID) == uid && running && slices.Contains(kube.PodAddrs(pod), addr)
-	})
+	for _, pod := range pods {
+		if pod.DeletionTimestamp == nil && !kube.IsFinished(pod) && !m.hasEvicted(pod) {
+			serving = append(serving, targetOf(pod))
+		}
+	}
+	return serving
 }

@@ -1,8 +1,8 @@
 package pods
 
 import (
+	"fmt"
 	"net/http"
-	"net/netip"
 	"testing"
 	"time"
 
@@ -107,7 +107,7 @@ func TestNothingIsSettledUntilThePodsAreListed(t *testing.T) {
 		w.fail("GET pods", 0)
 		w.undo(time.Minute)
 		w.wantUnmarked("a")
-		w.want(w.mover.Serving("uid-1", netip.MustParseAddr("10.0.0.1")), "the pod serving")
+		w.want(fmt.Sprint(w.mover.Serving()) == "[{uid-1 [10.0.0.1]}]", "the pod serving")
 	})
 }
 
@@ -121,7 +121,7 @@ func TestGiveBackLeavesAPodThatWasJustEvicted(t *testing.T) {
 		w.wantStopped("a")
 		w.giveBack()
 		w.wantDone()
-		w.want(!w.inService("a") && !w.mover.Serving("uid-1", netip.MustParseAddr("10.0.0.1")), "the dying pod kept from clients")
+		w.want(!w.inService("a") && len(w.mover.Serving()) == 0, "the dying pod kept from clients")
 	})
 }
 

@@ -68,14 +68,19 @@ func (m *Mover) AwaitSuccessors(targeted []uint16) (waiting string) {
 	return ""
 }
 
-// NoEndpointElsewhere reports whether a port of the node belongs to a Local Service that no other node will
-// serve until its pods here have gone. Any goroutine may call it.
-func (m *Mover) NoEndpointElsewhere(port uint16) bool {
+// NoEndpointElsewhere returns the node's ports of the Local Services that no other node will serve
+// until their pods here have gone. Any goroutine may call it.
+func (m *Mover) NoEndpointElsewhere() (ports []uint16) {
 	services, _ := m.Services()
-	return slices.ContainsFunc(services, func(service *kubeproxy.Service) bool {
-		return service.Local && m.lastView().successors[service.Key()].None &&
-			slices.ContainsFunc(service.Entrances, func(e kubeproxy.Entrance) bool { return e.Port == port })
-	})
+	successors := m.lastView().successors
+	for _, service := range services {
+		if service.Local && successors[service.Key()].None {
+			for _, entrance := range service.Entrances {
+				ports = append(ports, entrance.Port)
+			}
+		}
+	}
+	return ports
 }
 
 // IsLeaving reports whether the pod with this address should get no new clients.

@@ -41,7 +41,7 @@ type world struct {
 	balancers    *podBalancers
 	meter        *stillMeter
 	services     kubeproxy.Services
-	entrances    []traffic.Entrance
+	removals     lbderegister.NodeRemovals
 	deadlines    step.Deadlines
 	limit        int
 	made         int
@@ -80,20 +80,20 @@ func (w *world) restart() {
 	notes := &step.Notes{Log: log}
 	w.stop, w.mover = stop, NewMover(ctx, Options{
 		Client: client, Node: here, Namespace: "default", KubeletStopsPods: func() bool { return w.kubeletStops }, Balancers: w.balancers, Notes: notes, Log: log, Changed: w.wake.Wake,
-		Pods:          client.Pods.Cache(ctx, kube.PodsOn(here), w.wake.Wake),
-		Services:      func() (kubeproxy.Services, error) { return w.services, nil },
-		Settings:      config.Pods{Move: true, ReplaceFirst: true, MaxReplacements: w.limit, StreamGrace: 30 * time.Second},
-		NodeEntrances: func(*corev1.Pod, []*kubeproxy.Service) []traffic.Entrance { return w.entrances },
-		Warn:          func(*corev1.Pod, string, string) {},
+		Pods:     client.Pods.Cache(ctx, kube.PodsOn(here), w.wake.Wake),
+		Services: func() (kubeproxy.Services, error) { return w.services, nil },
+		Settings: config.Pods{Move: true, ReplaceFirst: true, MaxReplacements: w.limit, StreamGrace: 30 * time.Second},
+		Warn:     func(*corev1.Pod, string, string) {},
 		Traffic: traffic.NewWatcher(ctx, traffic.Options{
 			Meter: cmp.Or[traffic.Meter](w.otherMeter, w.meter), Notes: notes, Changed: w.wake.Wake, CheckDataPlane: func(context.Context) error { return nil },
 		}),
 	})
+	w.mover.Entrances = &traffic.Node{Services: w.mover.Services, Pods: w.mover.Pods.Items, Cluster: kubeproxy.NewCluster(ctx, client)}
 	synctest.Wait()
 }
 
 // run repeats a step as the drain does, until it is done or the time is up, and fails one that spins.
-func (w *world) run(limit time.Duration, do func(*Mover, context.Context, step.Deadlines) step.Answer) {
+func (w *world) run(limit time.Duration, do func(*Mover, context.Context, step.Deadlines, lbderegister.NodeRemovals) step.Answer) {
 	w.t.Helper()
 	if w.mover == nil {
 		w.restart()
@@ -101,7 +101,7 @@ func (w *world) run(limit time.Duration, do func(*Mover, context.Context, step.D
 	for end, passes := time.Now().Add(limit), 0; ; passes++ {
 		synctest.Wait()
 		woken := w.wake.Next()
-		if w.answer = do(w.mover, w.t.Context(), w.deadlines); !w.answer.IsWaiting() || step.Passed(end) {
+		if w.answer = do(w.mover, w.t.Context(), w.deadlines, w.removals); !w.answer.IsWaiting() || step.Passed(end) {
 			synctest.Wait()
 			return
 		}
@@ -120,7 +120,9 @@ func (w *world) undo(limit time.Duration) {
 }
 
 func (w *world) giveBack() {
-	w.run(0, (*Mover).GiveBack)
+	w.run(0, func(m *Mover, ctx context.Context, deadlines step.Deadlines, _ lbderegister.NodeRemovals) step.Answer {
+		return m.GiveBack(ctx, deadlines)
+	})
 }
 
 func controlledBy(kind, name string) []metav1.OwnerReference {

@@ -7,26 +7,25 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
 
-// Before returns the entrances that lead to a pod and to no other node: those of its Local Services,
+// LeadingTo returns the entrances that lead to a pod and to no other node: those of its Local Services,
 // and its host ports.
-func (n *Node) Before(pod *corev1.Pod, services []*kubeproxy.Service) []Entrance {
-	var ports []kubeproxy.Entrance
+func (n *Node) LeadingTo(pod *corev1.Pod, services []*kubeproxy.Service, removals lbderegister.NodeRemovals) (entrances []Entrance) {
 	for _, service := range services {
 		if service.Local {
-			ports = append(ports, service.Entrances...)
+			entrances = appendService(entrances, service, removals)
 		}
 	}
-	named := n.hostPorts()
+	named := n.hostPorts(removals)
 	for _, port := range named {
 		if kubeproxy.ServesHostPort(pod, port) {
-			ports = append(ports, kubeproxy.HostPort(port))
+			entrances = append(entrances, entranceOf(kubeproxy.HostPort(port), removals))
 		}
 	}
-	entrances := n.entrancesOf(ports)
 	if own := kubeproxy.PodPorts(pod, services); len(own) > 0 {
-		for _, entrance := range n.podEntrances(named) {
+		for _, entrance := range n.podEntrances(named, removals) {
 			if slices.ContainsFunc(own, func(port kubeproxy.PodPort) bool { return port.Port == entrance.port }) {
 				entrances = append(entrances, entrance)
 			}
@@ -35,36 +34,38 @@ func (n *Node) Before(pod *corev1.Pod, services []*kubeproxy.Service) []Entrance
 	return leaving(entrances)
 }
 
-// entrances returns the entrances that leave service.
-func (n *Node) entrances() []Entrance { return leaving(n.allEntrances()) }
-
+// leaving drops the entrances that stay in their balancers.
 func leaving(entrances []Entrance) []Entrance {
 	return slices.DeleteFunc(entrances, func(entrance Entrance) bool { return entrance.stays })
 }
 
-func (n *Node) allEntrances() []Entrance {
-	var ports []kubeproxy.Entrance
+func (n *Node) allEntrances(removals lbderegister.NodeRemovals) (entrances []Entrance) {
 	services, err := n.Services()
 	if err != nil {
-		ports = append(ports, kubeproxy.AnyService())
-	}
-	for _, service := range services {
-		ports = append(ports, service.Entrances...)
-	}
-	named := n.hostPorts()
-	for _, port := range named {
-		ports = append(ports, kubeproxy.HostPort(port))
-	}
-	entrances := n.entrancesOf(ports)
-	if err != nil {
+		entrances = append(entrances, entranceOf(kubeproxy.AnyService(), removals))
 		entrances[0].unlisted = true
 	}
-	return append(entrances, n.podEntrances(named)...)
+	entrances = slices.Grow(entrances, len(services))
+	for _, service := range services {
+		entrances = appendService(entrances, service, removals)
+	}
+	named := n.hostPorts(removals)
+	for _, port := range named {
+		entrances = append(entrances, entranceOf(kubeproxy.HostPort(port), removals))
+	}
+	return append(entrances, n.podEntrances(named, removals)...)
+}
+
+func appendService(entrances []Entrance, service *kubeproxy.Service, removals lbderegister.NodeRemovals) []Entrance {
+	for _, port := range service.Entrances {
+		entrances = append(entrances, entranceOf(port, removals))
+	}
+	return entrances
 }
 
 // hostPorts returns the ports that a balancer targets or the settings name, and no Service owns.
-func (n *Node) hostPorts() []uint16 {
-	ports := slices.Concat(n.HostPorts, n.Balancers.NodePorts())
+func (n *Node) hostPorts(removals lbderegister.NodeRemovals) []uint16 {
+	ports := slices.Concat(n.HostPorts, removals.Targeted)
 	slices.Sort(ports)
 	services, _ := n.Services()
 	return withoutServicePorts(slices.Compact(ports), services)
@@ -82,17 +83,9 @@ func withoutServicePorts(ports []uint16, services kubeproxy.Services) []uint16 {
 	return ports
 }
 
-func (n *Node) entrancesOf(ports []kubeproxy.Entrance) []Entrance {
-	entrances := make([]Entrance, 0, len(ports))
-	for _, port := range ports {
-		entrances = append(entrances, n.entranceOf(port))
-	}
-	return entrances
-}
-
-func (n *Node) entranceOf(port kubeproxy.Entrance) Entrance {
-	at, settle, leaves := n.Balancers.NodeRemoval(port.Port)
-	entrance := Entrance{Name: port.Name, RemovedAt: at, Settle: settle, port: port.Port, stays: !leaves, Checkers: n.Balancers.NodeCheckers(port.Port)}
+func entranceOf(port kubeproxy.Entrance, removals lbderegister.NodeRemovals) Entrance {
+	removal := removals.Of(port.Port)
+	entrance := Entrance{Name: port.Name, RemovedAt: removal.At, Settle: removal.Settle, Checkers: removal.Checkers, port: port.Port, stays: removal.Stays}
 	for _, flows := range port.Flows {
 		entrance.Flows = append(entrance.Flows, conntrack.Watch{Entrance: flows})
 	}

@@ -2,12 +2,13 @@ package traffic
 
 import (
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
 
 // Ledger returns an entry for every entrance of the node, from the last evidence. It does not block.
-func (n *Node) Ledger() []ledger.Entry {
+func (n *Node) Ledger(removals lbderegister.NodeRemovals) []ledger.Entry {
 	var entries []ledger.Entry
-	for _, entrance := range n.allEntrances() {
+	for _, entrance := range n.allEntrances(removals) {
 		verdict := n.lastVerdict(entrance)
 		if verdict.unused {
 			continue

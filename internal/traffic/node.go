@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -15,25 +14,14 @@ import (
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
 
-// Balancers knows which of the node's ports are targets, and when they were removed.
-type Balancers interface {
-	// NodePorts returns the ports that a balancer is known to target.
-	NodePorts() []uint16
-	// NodeRemoval gives Entrance's RemovedAt and Settle. leaves is false for a port that stays in service.
-	NodeRemoval(port uint16) (at time.Time, settle time.Duration, leaves bool)
-	// NodeCheckers gives Entrance's Checkers.
-	NodeCheckers(port uint16) []netip.Addr
-	// Recheck has the balancers of a port read again.
-	Recheck(port uint16)
-}
-
-// Node is the entrances of the node itself, as opposed to those of its pods.
+// Node is the entrances of the node itself, as opposed to those of its pods. Its methods are told
+// which ports the balancers have let go of.
 type Node struct {
-	Watcher   *Watcher
-	Balancers Balancers
-	Services  func() (kubeproxy.Services, error)
+	Watcher  *Watcher
+	Services func() (kubeproxy.Services, error)
 	// Pods are the node's own, whose ports are entrances too.
 	Pods    func() ([]*corev1.Pod, error)
 	Cluster Cluster
@@ -56,10 +44,12 @@ type look struct {
 	step.Answer
 	reading int64
 	at      time.Time
+	// stillUsed is for PortsStillUsed.
+	stillUsed []uint16
 }
 
 // Drain waits until every entrance of the node has drained.
-func (n *Node) Drain(ctx context.Context, deadlines step.Deadlines) step.Answer {
+func (n *Node) Drain(ctx context.Context, deadlines step.Deadlines, removals lbderegister.NodeRemovals) step.Answer {
 	reading := n.Watcher.readings.Load()
 	n.mu.Lock()
 	last := n.last
@@ -68,25 +58,33 @@ func (n *Node) Drain(ctx context.Context, deadlines step.Deadlines) step.Answer 
 	if last.IsWaiting() && last.reading == reading && time.Since(last.at) < shortestInterval {
 		return last.Answer
 	}
-	answer := n.judgeAll(ctx, deadlines)
+	answer, stillUsed := n.judgeAll(ctx, deadlines, removals)
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.last, n.atClose = look{answer, reading, time.Now()}, nil
+	n.last, n.atClose = look{answer, reading, time.Now(), stillUsed}, nil
 	return answer
 }
 
-func (n *Node) judgeAll(ctx context.Context, deadlines step.Deadlines) step.Answer {
+// PortsStillUsed returns those at which the last Drain saw new connections long after their removal.
+// A controller may have registered the node again, so their balancers should be read once more.
+func (n *Node) PortsStillUsed() []uint16 {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.last.stillUsed
+}
+
+func (n *Node) judgeAll(ctx context.Context, deadlines step.Deadlines, removals lbderegister.NodeRemovals) (answer step.Answer, stillUsed []uint16) {
 	_, servicesErr := n.Services()
 	if errors.Is(servicesErr, kube.ErrNotListed) {
-		return step.Waiting("the list of Services")
+		return step.Waiting("the list of Services"), nil
 	}
 	if _, err := n.Pods(); errors.Is(err, kube.ErrNotListed) {
-		return step.Waiting("the list of pods")
+		return step.Waiting("the list of pods"), nil
 	}
 	count := 0
 	var waiting, details []string
 	var busy []Entrance
-	for _, entrance := range n.allEntrances() {
+	for _, entrance := range n.allEntrances(removals) {
 		if entrance.stays && entrance.podPort == nil {
 			continue
 		}
@@ -103,7 +101,7 @@ func (n *Node) judgeAll(ctx context.Context, deadlines step.Deadlines) step.Answ
 			continue
 		}
 		if !entrance.RemovedAt.IsZero() && verdict.QuietSince.IsZero() && verdict.LastUsed.Sub(entrance.RemovedAt) > suspectAfter {
-			n.Balancers.Recheck(entrance.port)
+			stillUsed = append(stillUsed, entrance.port)
 		}
 		name := entrance.Name
 		if len(waiting) < step.Listed && verdict.Waiting != "" {
@@ -123,17 +121,17 @@ func (n *Node) judgeAll(ctx context.Context, deadlines step.Deadlines) step.Answ
 		if servicesErr != nil {
 			n.Notes.Add("only connections to the node's own addresses were watched, as the Services could not be listed")
 		}
-		return step.Done(step.Count(count, "entrance") + " drained")
+		return step.Done(step.Count(count, "entrance") + " drained"), nil
 	}
-	return step.Waiting(step.List(waiting)).With(step.List(details))
+	return step.Waiting(step.List(waiting)).With(step.List(details)), stillUsed
 }
 
 // suspectAfter is how long traffic may go on after a removal before that is checked again.
 const suspectAfter = 30 * time.Second
 
 // Close ends the flows that remain, if the machine is going anyway. Those in use get until the deadline.
-func (n *Node) Close(ctx context.Context, deadlines step.Deadlines) step.Answer {
-	entrances, which := n.entrances(), disconnect.IdleFlows
+func (n *Node) Close(ctx context.Context, deadlines step.Deadlines, removals lbderegister.NodeRemovals) step.Answer {
+	entrances, which := leaving(n.allEntrances(removals)), disconnect.IdleFlows
 	verdicts := make(map[string]Verdict, len(entrances))
 	for _, entrance := range entrances {
 		verdicts[entrance.Name] = n.Watcher.latest(entrance)

@@ -31,12 +31,12 @@ func (r *rig) wantEntrances(entrances []Entrance, want ...string) {
 func TestWhichPortsAreEntrances(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.node.HostPorts, r.targeted, r.staying = []uint16{443, 80}, []uint16{webPort, 80, 6443}, []uint16{6443}
-		r.wantEntrances(r.node.entrances(), "web", "host port 80", "host port 443")
+		r.wantEntrances(r.node.Entrances(r.removals()), "web", "host port 80", "host port 443")
 
 		pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{{HostPort: 443}}}}}}
-		r.wantEntrances(r.node.Before(pod, r.services), "host port 443")
+		r.wantEntrances(r.node.LeadingTo(pod, r.services, r.removals()), "host port 443")
 		r.services[0].Local = true
-		r.wantEntrances(r.node.Before(&corev1.Pod{}, r.services), "web")
+		r.wantEntrances(r.node.LeadingTo(&corev1.Pod{}, r.services, r.removals()), "web")
 	})
 }
 
@@ -74,7 +74,7 @@ func TestWhatCloseMayCut(t *testing.T) {
 				deadlines := r.deadlines(60, c.forced)
 				r.drain(deadlines)
 				lulls := len(r.closes)
-				answer := r.node.Close(r.t.Context(), deadlines)
+				answer := r.node.Close(r.t.Context(), deadlines, r.removals())
 				want := step.Done("closed 2 idle, 0 between requests, 0 in use")
 				if !c.forced {
 					want.Text = "nothing is reset in a requested drain"
@@ -115,11 +115,11 @@ func TestLullsAreUsedWhereQuietIsNeverProved(t *testing.T) {
 func TestCloseFailsOnlyWhereThereIsAnEntrance(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.closeErr = errors.New("denied")
-		if answer := r.node.Close(r.t.Context(), r.deadlines(60, true)); answer.State != step.StateFailed {
+		if answer := r.node.Close(r.t.Context(), r.deadlines(60, true), r.removals()); answer.State != step.StateFailed {
 			r.t.Errorf("%+v", answer)
 		}
 		r.staying = []uint16{webPort}
-		if answer := r.node.Close(r.t.Context(), r.deadlines(60, true)); answer.State != step.StateDone {
+		if answer := r.node.Close(r.t.Context(), r.deadlines(60, true), r.removals()); answer.State != step.StateDone {
 			r.t.Errorf("%+v", answer)
 		}
 	})
@@ -139,7 +139,7 @@ func TestThousandsOfServicesMakeAShortLineAndCheapWakes(t *testing.T) {
 		if last := answers[len(answers)-1]; !strings.HasSuffix(last.Text, "; and 4997 more") || len(last.Text+last.Detail) > 600 {
 			r.t.Errorf("%+v", last)
 		}
-		if allocations := testing.AllocsPerRun(10, func() { r.node.Drain(r.t.Context(), deadlines) }); allocations > 10 {
+		if allocations := testing.AllocsPerRun(10, func() { r.node.Drain(r.t.Context(), deadlines, r.removals()) }); allocations > 10 {
 			r.t.Errorf("a wake between two readings makes %g allocations", allocations)
 		}
 	})
@@ -151,13 +151,13 @@ func BenchmarkDrainWith5000Services(b *testing.B) {
 	b.Run("after a reading", func(b *testing.B) {
 		b.ReportAllocs()
 		for b.Loop() {
-			r.node.judgeAll(b.Context(), r.deadlines(600, false))
+			r.node.judgeAll(b.Context(), r.deadlines(600, false), r.removals())
 		}
 	})
 	b.Run("any other wake", func(b *testing.B) {
 		b.ReportAllocs()
 		for b.Loop() {
-			r.node.Drain(b.Context(), r.deadlines(600, false))
+			r.node.Drain(b.Context(), r.deadlines(600, false), r.removals())
 		}
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
 
 // Cluster knows the cluster's own addresses. *kubeproxy.Cluster is the real one.
@@ -57,7 +58,7 @@ func (p *podPorts) learn(pods []*corev1.Pod, services kubeproxy.Services) []uint
 
 // podEntrances returns the entrances of the ports that only the pods name. Traffic from inside the cluster
 // does not count there: it follows no balancer, so nothing that the node does would end it.
-func (n *Node) podEntrances(named []uint16) (entrances []Entrance) {
+func (n *Node) podEntrances(named []uint16, removals lbderegister.NodeRemovals) (entrances []Entrance) {
 	pods, _ := n.Pods() // Drain and Ledger see to the error
 	services, _ := n.Services()
 	ports := withoutServicePorts(n.podPorts.learn(pods, services), services)
@@ -67,7 +68,7 @@ func (n *Node) podEntrances(named []uint16) (entrances []Entrance) {
 		if slices.Contains(named, number) {
 			continue
 		}
-		port, entrance := n.podPorts.ports[number], n.entranceOf(kubeproxy.HostPort(number))
+		port, entrance := n.podPorts.ports[number], entranceOf(kubeproxy.HostPort(number), removals)
 		entrance.podPort, entrance.Flows, entrance.IgnoreFrom = &port, slices.Clone(port.Flows), n.podPorts.addrs
 		for i := range entrance.Flows {
 			entrance.Flows[i].Insiders = n.Cluster.Networks()

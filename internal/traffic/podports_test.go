@@ -23,11 +23,11 @@ func TestAPodsPortLeadsOnlyToThatPod(t *testing.T) {
 		served.Labels = map[string]string{"app": "dns"}
 		dns := []*kubeproxy.Service{{Selector: served.Labels, TargetPorts: []uint16{53}}}
 		r.pods, r.services = []*corev1.Pod{edge, served, other}, dns
-		r.wantEntrances(r.node.Before(edge, nil), "host port 80")
-		r.wantEntrances(r.node.Before(served, dns), "host port 53")
-		r.wantEntrances(r.node.Before(other, nil))
+		r.wantEntrances(r.node.LeadingTo(edge, nil, r.removals()), "host port 80")
+		r.wantEntrances(r.node.LeadingTo(served, dns, r.removals()), "host port 53")
+		r.wantEntrances(r.node.LeadingTo(other, nil, r.removals()))
 		r.pods = nil
-		r.wantEntrances(r.node.entrances(), "host port 53", "host port 80")
+		r.wantEntrances(leaving(r.node.allEntrances(r.removals())), "host port 53", "host port 80")
 	})
 }
 
@@ -55,7 +55,7 @@ func TestAPodsPortIsAnEntranceOnlyIfItIsUsed(t *testing.T) {
 				c.prepare(r)
 				if r.wantDrainedAt(c.took); c.took > 0 {
 					r.wantLedger(c.problems...)
-				} else if entries, notes := r.node.Ledger(), r.node.Notes.Lines(); len(entries)+len(notes) > 0 {
+				} else if entries, notes := r.node.Ledger(r.removals()), r.node.Notes.Lines(); len(entries)+len(notes) > 0 {
 					r.t.Errorf("the ledger has %+v, and the notes %q", entries, notes)
 				}
 				if r.learned != (c.took > 0) {

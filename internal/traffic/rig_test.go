@@ -18,6 +18,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
 
 const (
@@ -64,7 +65,7 @@ func newRig(ctx context.Context) *rig {
 		CheckDataPlane: func(context.Context) error { return r.dataPlaneErr },
 	})
 	services := func() (kubeproxy.Services, error) { return r.services, r.servicesErr }
-	r.node = &Node{Watcher: watcher, Balancers: r, Services: services, Cluster: r, Notes: notes}
+	r.node = &Node{Watcher: watcher, Services: services, Cluster: r, Notes: notes}
 	r.node.Pods = func() ([]*corev1.Pod, error) { return r.pods, nil }
 	return r
 }
@@ -125,10 +126,13 @@ func (r *rig) Learn() <-chan struct{} {
 
 func (r *rig) Networks() *conntrack.Networks { return nil }
 func (r *rig) SetGone(addrs []netip.Addr)    { r.gone = addrs }
-func (r *rig) Recheck(port uint16)           { r.rechecked = port }
-func (r *rig) NodePorts() []uint16           { return r.targeted }
-func (r *rig) NodeRemoval(port uint16) (time.Time, time.Duration, bool) {
-	return r.removedAt, settle, !slices.Contains(r.staying, port)
+
+func (r *rig) removals() lbderegister.NodeRemovals {
+	removals := lbderegister.NodeRemovals{Targeted: r.targeted, ByPort: map[uint16]lbderegister.Removal{}, Other: lbderegister.Removal{At: r.removedAt, Settle: settle}}
+	for _, port := range r.staying {
+		removals.ByPort[port] = lbderegister.Removal{At: r.removedAt, Settle: settle, Stays: true}
+	}
+	return removals
 }
 
 func (r *rig) at(seconds float64) time.Time {
@@ -157,7 +161,10 @@ func (r *rig) deadlines(seconds float64, forced bool) step.Deadlines {
 // drain runs the step until it is done or out of time, and returns each answer that had a new text.
 func (r *rig) drain(deadlines step.Deadlines) (answers []step.Answer) {
 	for {
-		answer := r.node.Drain(r.t.Context(), deadlines)
+		answer := r.node.Drain(r.t.Context(), deadlines, r.removals())
+		for _, port := range r.node.PortsStillUsed() {
+			r.rechecked = port
+		}
 		if strings.HasSuffix(answer.Detail, ": ") {
 			r.t.Errorf("the detail %q says nothing", answer.Detail)
 		}
@@ -193,7 +200,7 @@ func (r *rig) wantNote(text string) {
 // wantLedger wants one entry with these problems, and returns their text.
 func (r *rig) wantLedger(want ...ledger.Reason) string {
 	r.t.Helper()
-	entries := r.node.Ledger()
+	entries := r.node.Ledger(r.removals())
 	if len(entries) != 1 {
 		r.t.Fatalf("the ledger is %+v, want one entry", entries)
 	}
@@ -206,5 +213,3 @@ func (r *rig) wantLedger(want ...ledger.Reason) string {
 	}
 	return strings.Join(entries[0].Lines(), "\n")
 }
-
-func (*rig) NodeCheckers(uint16) []netip.Addr { return nil }

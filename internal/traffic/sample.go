@@ -9,6 +9,7 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
 
 // Sample is an entrance's traffic now, and what it would mean for a removal made now.
@@ -29,14 +30,14 @@ type Sample struct {
 const clusterPatience = 5 * time.Second
 
 // Entrances returns the node's entrances that leave service.
-func (n *Node) Entrances() []Entrance {
-	if slices.ContainsFunc(n.entrances(), func(entrance Entrance) bool { return entrance.podPort != nil }) {
+func (n *Node) Entrances(removals lbderegister.NodeRemovals) []Entrance {
+	if slices.ContainsFunc(leaving(n.allEntrances(removals)), func(entrance Entrance) bool { return entrance.podPort != nil }) {
 		select {
 		case <-n.Cluster.Learn():
 		case <-time.After(clusterPatience):
 		}
 	}
-	return n.entrances()
+	return leaving(n.allEntrances(removals))
 }
 
 // Sample reads the table once, and returns the entrances by name. blind says why the table proves

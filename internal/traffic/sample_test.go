@@ -24,7 +24,7 @@ func TestSample(t *testing.T) {
 		scenario(t, func(r *rig) {
 			c.seen.LastArrival, r.dataPlaneErr = time.Now().Add(-c.silent), c.dataPlane
 			r.table = func(conntrack.Watch) conntrack.Summary { return c.seen }
-			samples, blind := r.node.Watcher.Sample(r.t.Context(), r.node.Entrances())
+			samples, blind := r.node.Watcher.Sample(r.t.Context(), r.node.Entrances(r.removals()))
 			if samples["web"] != c.want || !errors.Is(blind, c.dataPlane) || len(r.closes) > 0 {
 				r.t.Errorf("%s: got %+v (%v), want %+v", name, samples["web"], blind, c.want)
 			}

@@ -123,7 +123,7 @@ func TestReadingsThatHangEndNearTheSettleTimeAndBlockNoClose(t *testing.T) {
 		r.drain(r.deadlines(5, false))
 		ctx, cancel := context.WithTimeout(r.t.Context(), time.Second)
 		defer cancel()
-		if answer := r.node.Close(ctx, r.deadlines(600, true)); time.Now().After(r.at(6)) {
+		if answer := r.node.Close(ctx, r.deadlines(600, true), r.removals()); time.Now().After(r.at(6)) {
 			r.t.Errorf("%+v after %s", answer, time.Since(r.began))
 		}
 		r.drain(r.deadlines(600, false))
@@ -140,7 +140,7 @@ func TestTrafficThatGoesOnHoldsTheNodeAndIsNamed(t *testing.T) {
 		if last := answers[len(answers)-1]; last.Text != "web (new connections from 192.0.2.7 to stop)" {
 			r.t.Errorf("%+v", last)
 		}
-		r.node.Close(r.t.Context(), r.deadlines(300, true))
+		r.node.Close(r.t.Context(), r.deadlines(300, true), r.removals())
 		r.wantNote("web still gets connections from 192.0.2.7")
 		if text := r.wantLedger(ledger.StillArriving); !strings.Contains(text, "177") || !strings.Contains(text, "192.0.2.7") {
 			r.t.Error(text)

@@ -21,8 +21,8 @@ func TestTheLastCloseAndASampleWaitForNoRest(t *testing.T) {
 		r.scanCosts = 10 * time.Second
 		r.drain(r.deadlines(5, false))
 		began := time.Now()
-		r.node.Close(r.t.Context(), r.deadlines(5, true))
-		_, blind := r.node.Watcher.Sample(r.t.Context(), r.node.Entrances())
+		r.node.Close(r.t.Context(), r.deadlines(5, true), r.removals())
+		_, blind := r.node.Watcher.Sample(r.t.Context(), r.node.Entrances(r.removals()))
 		if waited := time.Since(began); waited != 0 || blind != nil || r.reads != 2 || len(r.closes) != 1 {
 			r.t.Errorf("waited %s for %d readings and %d closes: %v", waited, r.reads, len(r.closes), blind)
 		}

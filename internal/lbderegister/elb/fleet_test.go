@@ -91,7 +91,7 @@ func (d *departure) run(w *world, p *Provider, timeout time.Duration) {
 		Label:     d, Journal: journal.InMemory(), Notes: &step.Notes{Log: log}, Log: log, Changed: wake.Wake,
 	})
 	deadlines := step.Deadlines{Start: time.Now(), Deadline: time.Now().Add(timeout)}
-	capacity := lbderegister.PeerCapacity{NoEndpointElsewhere: func(uint16) bool { return false }}
+	capacity := lbderegister.PeerCapacity{}
 	await := func(do func(step.Deadlines, lbderegister.PeerCapacity) step.Answer) step.Answer {
 		for {
 			woken := wake.Next()
