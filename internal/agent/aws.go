@@ -40,7 +40,8 @@ func (a *agent) onAWS(ctx context.Context, self *corev1.Node) (platform, error) 
 	}
 	if settings.LoadBalancers {
 		provider := elb.New(client, settings, awsCluster{a.Client, a.Namespace}, a.Log)
-		found.providers, found.learn = []lbderegister.Provider{provider}, provider.Learn
+		found.providers = []lbderegister.Provider{provider}
+		found.learn = func(ctx context.Context) { provider.Learn(ctx, a.Client.Leases, a.Namespace) }
 		checks.Balancers = provider
 	}
 	if a.Config.ObserveOnly {

@@ -248,7 +248,7 @@ func BenchmarkThousandIdleAgents(b *testing.B) {
 		agents, _ := w.largeAccount(1000)
 		w.limit()
 		for _, p := range agents {
-			time.AfterFunc(rand.N(time.Second), func() { p.Learn(w.Context()) })
+			time.AfterFunc(rand.N(time.Second), func() { p.Learn(w.Context(), w.leases, "kube-system") })
 		}
 		var calls [61]int
 		complete := 0
@@ -267,7 +267,7 @@ func BenchmarkThousandIdleAgents(b *testing.B) {
 		b.ReportMetric(100*float64(calls[60])/3600/accountLimit.PerSecond, "%-of-rate")
 		b.ReportMetric(100*float64(busiest)/300/accountLimit.PerSecond, "%-in-busiest-5-min")
 		b.ReportMetric(float64(complete), "min-to-full-record")
-		b.ReportMetric(float64(w.requests["load"]+w.requests["store"]+w.requests["nodes"]+w.requests["bindings"])/1000/60, "kube-requests/agent/min")
+		b.ReportMetric(float64(w.requests["lease"]+w.requests["load"]+w.requests["store"]+w.requests["nodes"]+w.requests["bindings"])/1000/60, "kube-requests/agent/min")
 		b.ReportMetric(float64(len(w.data))/1024, "record-KiB")
 		w.cloud.ClearRecords()
 		w.drain(agents[999])

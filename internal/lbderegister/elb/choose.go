@@ -36,7 +36,7 @@ func (s *search) odds(g *group) odds {
 		return expected
 	case !g.IP && (p.ours(g) || g.Crowded) && g.ReadAt < s.rec.Nodes[s.self].Since+int64(joinLag.Seconds()):
 		return probable
-	case age(g.ReadAt) > readingLasts, s.overdue && (p.ours(g) || g.Empty || g.IP):
+	case age(g.ReadAt) > readingLasts:
 		return unread
 	}
 	return unlikely

@@ -48,7 +48,7 @@ func instancePorts(lb types.LoadBalancerDescription) []uint16 {
 }
 
 // readClassic gives a member for each instance and port. It looks the ports up if g has none.
-func (a api) readClassic(ctx context.Context, g *group, instances []string) ([]lbderegister.Member, error) {
+func (a api) readClassic(ctx context.Context, g *group) ([]lbderegister.Member, error) {
 	ports := g.Ports
 	if len(ports) == 0 {
 		out, err := call(ctx, a, g.ID, a.CLB.DescribeLoadBalancers, &clb.DescribeLoadBalancersInput{LoadBalancerNames: []string{g.ID}})
@@ -59,11 +59,7 @@ func (a api) readClassic(ctx context.Context, g *group, instances []string) ([]l
 			ports = instancePorts(lb)
 		}
 	}
-	in := &clb.DescribeInstanceHealthInput{LoadBalancerName: &g.ID}
-	for _, id := range instances {
-		in.Instances = append(in.Instances, types.Instance{InstanceId: &id})
-	}
-	out, err := call(ctx, a, g.ID, a.CLB.DescribeInstanceHealth, in)
+	out, err := call(ctx, a, g.ID, a.CLB.DescribeInstanceHealth, &clb.DescribeInstanceHealthInput{LoadBalancerName: &g.ID})
 	if err != nil {
 		return nil, err
 	}

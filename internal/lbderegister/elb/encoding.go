@@ -44,7 +44,7 @@ func (r *record) compress() []byte {
 	return data.Bytes()
 }
 
-// decode always returns a usable record. With an error it holds the header at most.
+// decode always returns a usable record. With an error it is empty.
 func decode(data []byte) (*record, error) {
 	if len(data) == 0 {
 		return &record{}, nil
@@ -62,7 +62,7 @@ func decode(data []byte) (*record, error) {
 		err = errors.New("a group has no ID")
 	}
 	if err != nil {
-		return &record{header: rec.header}, err
+		return &record{}, err
 	}
 	return rec, nil
 }

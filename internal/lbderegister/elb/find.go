@@ -24,9 +24,11 @@ const (
 func (p *Provider) Find(ctx context.Context, subject lbderegister.Subject, found func(lbderegister.Group)) error {
 	p.mu.Lock()
 	p.looked = map[string]bool{}
-	current := p.complete && !p.overdue()
+	complete := p.complete
 	p.mu.Unlock()
-	reloaded := !current && p.reload(ctx)
+	if !complete {
+		p.reload(ctx)
+	}
 	s := p.newSearch(subject, found)
 	urgent := ranked(ctx, guarding)
 	if s.rec.Complete {
@@ -37,7 +39,7 @@ func (p *Provider) Find(ctx context.Context, subject lbderegister.Subject, found
 	groups := s.candidates(func(*group) bool { return false })
 	s.read(urgent, slices.Concat(groups[expected], first(groups[probable], maxGuesses)))
 	p.mu.Lock()
-	p.putOff, p.reloaded = s.putOff, reloaded && s.rec.Complete
+	p.putOff = s.putOff
 	p.mu.Unlock()
 	if s.rec.Complete {
 		return summary(s.errs...)
@@ -61,12 +63,10 @@ func (p *Provider) Find(ctx context.Context, subject lbderegister.Subject, found
 // Last, it reports the bound groups that could not be read.
 func (p *Provider) FindNew(ctx context.Context, subject lbderegister.Subject, found func(lbderegister.Group)) error {
 	p.mu.Lock()
-	putOff, reloaded := p.putOff, p.reloaded
-	p.putOff, p.reloaded = nil, false
+	putOff := p.putOff
+	p.putOff = nil
 	p.mu.Unlock()
-	if !reloaded {
-		p.reload(ctx)
-	}
+	p.reload(ctx)
 	s := p.newSearch(subject, found)
 	defer s.reportUnseen()
 	s.read(ranked(ctx, finding), slices.DeleteFunc(slices.Clone(s.rec.Groups), func(g *group) bool { return !slices.Contains(putOff, g.ID) }))
@@ -98,19 +98,16 @@ func (p *Provider) FindNew(ctx context.Context, subject lbderegister.Subject, fo
 }
 
 // reload takes the shared record if it can be had soon.
-func (p *Provider) reload(ctx context.Context) (read bool) {
+func (p *Provider) reload(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, hintTimeout/3)
 	defer cancel()
 	data, _, err := p.cluster.Load(ctx)
 	if err != nil {
-		return false
+		return
 	}
-	rec, err := decode(data)
-	if err != nil || rec.ScannedAt == 0 {
-		return false
+	if rec, err := decode(data); err == nil && rec.ScannedAt != 0 {
+		p.remember(data, rec.Complete)
 	}
-	p.renew(data, rec.Complete)
-	return true
 }
 
 func first(groups []*group, n int) []*group { return groups[:min(n, len(groups))] }

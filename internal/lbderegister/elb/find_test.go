@@ -1,6 +1,7 @@
 package elb
 
 import (
+	"math/rand/v2"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -180,5 +181,38 @@ func TestAConfiguredARNNeedsNothingButItsHealth(t *testing.T) {
 		if groups, err := w.search(w.agent(node).Find); len(groups) != 1 || err == nil {
 			w.Errorf("found %v, %v", groups, err)
 		}
+	})
+}
+
+// enlarge adds nodes that are in no group.
+func (w *world) enlarge(nodes int) {
+	w.nodes = append(w.nodes, randomNodes(rand.New(rand.NewPCG(5, 6)), nodes)...)
+}
+
+func TestAGroupOfANodeThatHasJoinedIsFoundByALaterScan(t *testing.T) {
+	scenario(t, func(w *world) {
+		scanner := w.agent(w.addNode("a"))
+		w.enlarge(1000)
+		go scanner.Learn(w.Context(), w.leases, "kube-system")
+		time.Sleep(time.Minute)
+		node := w.addNode("a")
+		w.addGroup(groupOptions{Name: "new"}, node.Target(80))
+		time.Sleep(2 * scanEvery)
+		w.expect(w.agent(node).Find, "new")
+	})
+}
+
+func TestANewPoolsOwnGroupIsKnownAsTheClusters(t *testing.T) {
+	scenario(t, func(w *world) {
+		scanner := w.agent(w.addNode("a"))
+		w.enlarge(3000)
+		w.addStrangers(40)
+		go scanner.Learn(w.Context(), w.leases, "kube-system")
+		time.Sleep(5 * time.Minute)
+		g := w.addGroup(groupOptions{Name: "pool"}, w.addNode("a").Target(80))
+		time.Sleep(3 * scanEvery)
+		node := w.addNode("a")
+		g.Seed(node.Target(80))
+		w.expect(w.agent(node).Find, "pool")
 	})
 }

@@ -196,12 +196,12 @@ func (f *fleet) idle(d time.Duration) (scanner, readers cost) {
 	var all sync.WaitGroup
 	defer all.Wait()
 	defer cancel()
-	all.Go(func() { f.agents[0].Learn(ctx) })
+	all.Go(func() { f.agents[0].Learn(ctx, f.leases, "kube-system") })
 	time.Sleep(5 * time.Minute)
 	spent := &cost{}
 	for _, p := range f.agents[1:] {
 		p.cluster = reader{f.world, spent}
-		all.Go(func() { p.Learn(ctx) })
+		all.Go(func() { p.Learn(ctx, f.leases, "kube-system") })
 	}
 	time.Sleep(time.Second)
 	f.cloud.ClearRecords()

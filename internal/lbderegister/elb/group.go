@@ -25,7 +25,7 @@ type group struct {
 	VPC  string `json:"vpc,omitempty"`
 	// Balancer is the ARN of the NLB whose cross-zone setting the group inherits.
 	Balancer string `json:"balancer,omitempty"`
-	// Ports are a CLB's instance ports, or those of a wide target group's instances.
+	// Ports are a CLB's instance ports.
 	Ports []uint16 `json:"ports,omitempty"`
 
 	// Owners are the clusters that the tags name.
@@ -45,8 +45,6 @@ type group struct {
 	Empty   bool `json:"empty,omitempty"`
 	// Ample means that it had so many healthy targets that no one node was near being its last.
 	Ample bool `json:"ample,omitempty"`
-	// sample are the instances that a drain asks about, or nil for all.
-	sample []string
 
 	Attributes attributes `json:"attributes,omitzero"`
 }

@@ -34,6 +34,7 @@ type world struct {
 	settings config.AWS
 	subject  lbderegister.Subject
 	latency  time.Duration
+	leases   *oneLease
 
 	mu          sync.Mutex
 	nodes       []Node
@@ -61,7 +62,9 @@ func pages(objects int) int { return max(1, (objects+249)/250) }
 
 func newWorld(t testing.TB, cloud *awsfake.Cloud) *world {
 	awsfake.Setenv(t, cloud.Env())
-	return &world{TB: t, cloud: cloud, settings: config.Default().AWS, requests: map[string]int{}}
+	w := &world{TB: t, cloud: cloud, settings: config.Default().AWS, requests: map[string]int{}}
+	w.leases = &oneLease{world: w}
+	return w
 }
 
 func scenario(t *testing.T, run func(*world)) {
@@ -171,7 +174,7 @@ func (w *world) learned(node *awsfake.Instance, d time.Duration) *Provider {
 	p := w.agent(node)
 	ctx, cancel := context.WithTimeout(w.Context(), d)
 	defer cancel()
-	p.Learn(ctx)
+	p.Learn(ctx, w.leases, "kube-system")
 	w.cloud.ClearRecords()
 	return p
 }

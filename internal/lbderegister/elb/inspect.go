@@ -14,39 +14,12 @@ var _ lbderegister.Forker = (*Provider)(nil)
 // a setting that has just been mended is no longer warned of.
 func (p *Provider) Fork() lbderegister.Provider {
 	fork := New(p.api.Client, p.settings, p.cluster, p.log)
-	fork.zones, fork.readsWhole = p.zones, true
+	fork.zones, fork.freshAttributes = p.zones, true
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	fork.known, fork.complete, fork.renewedAt = p.known, p.complete, p.renewedAt
-	fork.readSeldom, fork.vpc = p.readSeldom, p.vpc
+	fork.known, fork.complete, fork.vpc = p.known, p.complete, p.vpc
 	fork.held, fork.logged = maps.Clone(p.held), maps.Clone(p.logged)
-	return freshReader{fork}
-}
-
-type freshReader struct{ *Provider }
-
-func (f freshReader) Find(ctx context.Context, subject lbderegister.Subject, found func(lbderegister.Group)) error {
-	return f.Provider.Find(ctx, subject, f.withFreshAttributes(ctx, found))
-}
-
-func (f freshReader) FindNew(ctx context.Context, subject lbderegister.Subject, found func(lbderegister.Group)) error {
-	return f.Provider.FindNew(ctx, subject, f.withFreshAttributes(ctx, found))
-}
-
-func (f freshReader) withFreshAttributes(ctx context.Context, found func(lbderegister.Group)) func(lbderegister.Group) {
-	return func(reported lbderegister.Group) {
-		if len(reported.Unseen) > 0 {
-			found(reported)
-			return
-		}
-		f.mu.Lock()
-		g := *f.held[reported.ID]
-		f.mu.Unlock()
-		if f.api.readAttributes(ctx, &g) == nil {
-			reported.Warnings = g.warnings()
-		}
-		found(reported)
-	}
+	return fork
 }
 
 // Misnamed lists the balancers that the settings or the cluster name, and the last scan could not reach.

@@ -9,6 +9,12 @@ import (
 	"strings"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeagent/nodeagent/internal/kube"
+
 	"golang.org/x/time/rate"
 
 	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
@@ -17,173 +23,162 @@ import (
 
 const (
 	// scanRate, in calls a second, is what a whole cluster spends while idle.
-	scanRate  = 0.8
-	scanBurst = 20
-	scanEvery = 10 * time.Minute
-	// leaseFor outlasts the time between two of the scanner's writes.
-	leaseFor       = 20 * time.Minute
+	scanRate       = 0.8
+	scanBurst      = 20
+	scanEvery      = 10 * time.Minute
 	clusterTimeout = 30 * time.Second
-	firstRetry     = 4 * time.Second
+
+	// The agent that holds this Lease is the scanner. leaseFor outlasts a scan and the rest after it.
+	leaseName = "nodeagent-aws"
+	leaseFor  = 20 * time.Minute
+	// readEvery is the longest that any other agent goes without reading the record.
+	readEvery = scanEvery * 4 / 3
 )
 
 // learner is the state of Learn, which one goroutine owns.
 type learner struct {
 	*Provider
-	paced api
+	paced  api
+	leases *kube.LeaseHolder
+	// lease is nil unless this agent is the scanner.
+	lease *coordinationv1.Lease
 	// retry grows while the agent waits for something that should come soon.
-	retry time.Duration
-	// stretched is the longest wait that the size of the last record calls for.
-	stretched time.Duration
-	// listed are the nodes, while this agent scans a cluster that has too many to list each time.
-	listed      []Node
-	listedUntil time.Time
-	alone       loneScan
+	retry step.Backoff
 }
 
-// Learn keeps the provider's hints fresh until ctx ends. The agent that holds the lease in the
-// shared record scans the account, and the others read what it has found.
-func (p *Provider) Learn(ctx context.Context) {
-	l := &learner{Provider: p, paced: api{Client: p.api.Client, pace: rate.NewLimiter(scanRate, scanBurst)}, retry: firstRetry}
-	for step.Pause(ctx, nil, l.turn(ctx)) {
+// Learn keeps the provider's hints fresh until ctx ends. The agent that holds a Lease in the
+// namespace scans the account, and the others read what it has found.
+func (p *Provider) Learn(ctx context.Context, leases kube.LeaseAPI, namespace string) {
+	l := &learner{
+		Provider: p,
+		paced:    api{Client: p.api.Client, pace: rate.NewLimiter(scanRate, scanBurst)},
+		leases:   &kube.LeaseHolder{API: leases, Namespace: namespace, Identity: p.api.ID, Duration: leaseFor, MaxAge: leaseFor},
+		retry:    step.Backoff{First: 4 * time.Second, Longest: readEvery},
+	}
+	for {
+		rec, wait, err := l.round(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		l.publish(rec, err)
+		if !step.Pause(ctx, nil, wait) {
+			return
+		}
 	}
 }
 
-// turn returns the time until the next one.
-func (l *learner) turn(ctx context.Context) time.Duration {
+// round reads the shared record, and scans if that is this agent's job. It returns the time until the next round.
+func (l *learner) round(ctx context.Context) (*record, time.Duration, error) {
 	l.ownVPC(ctx)
 	noCredentials := l.api.Authenticate(ctx)
 	rec, version, err := l.load(ctx)
-	var wait time.Duration
+	sound, since := rec.Complete && rec.Problem == "", age(rec.ScannedAt).Abs()
 	switch {
-	case noCredentials != nil:
-		wait, err = l.soon(), noCredentials
-	case err != nil:
-		rec, wait, err = l.scanAlone(ctx, err), l.soon(), nil
-	case rec.leasedToOther(l.api.ID) && rec.Complete && rec.Problem == "":
-		l.retry, wait = firstRetry, l.follow(scanEvery*4/3)
-	case rec.leasedToOther(l.api.ID):
-		wait = l.follow(l.nextRetry())
-	case rec.Scanner == l.api.ID && rec.Complete && rec.Problem == "" && age(rec.ScannedAt).Abs() < scanEvery/2:
-		wait = scanEvery / 2 // The scanner has restarted, and its work is still fresh.
-	default:
-		rec, wait, err = l.lead(ctx, rec, version)
+	case noCredentials != nil || err != nil:
+		return rec, l.soon(), cmp.Or(noCredentials, err)
+	case sound && rec.Scanner != l.api.ID && since < leaseFor:
+		// The record shows that a scanner is at work, which spares the API server a read of the Lease.
+		l.retry.Reset()
+		return rec, awsclient.Jitter(readEvery), nil
+	case sound && since < scanEvery/2:
+		return rec, scanEvery / 2, nil // The scanner has restarted, and its work is still fresh.
 	}
-	if ctx.Err() == nil {
-		l.publish(rec, err)
+	if err := l.acquire(ctx); err != nil {
+		return rec, l.soon(), fmt.Errorf("cannot elect the agent that scans the load balancers: %w", err)
 	}
-	return wait
-}
-
-func (l *learner) soon() time.Duration { return awsclient.Jitter(l.nextRetry()) }
-
-func (l *learner) nextRetry() time.Duration {
-	wait := l.retry
-	l.retry = min(3*l.retry, scanEvery*4/3)
-	return wait
-}
-
-// follow returns how long to leave the record to another scanner: up to wait, or longer if it is large.
-func (l *learner) follow(wait time.Duration) time.Duration {
-	l.listed, l.listedUntil = nil, time.Time{}
-	if l.stretched > scanEvery*4/3 {
-		l.setReadSeldom(true)
+	if l.lease == nil {
+		return rec, l.soon(), nil
 	}
-	return awsclient.Jitter(max(wait, l.stretched))
+	wait, err := l.scanAndShare(ctx, rec, version)
+	return rec, wait, err
 }
 
-// leasedToOther does not believe a lease that is longer than any agent takes.
-func (r *record) leasedToOther(self string) bool {
-	left := -age(r.LeaseUntil)
-	return r.Scanner != self && left > 0 && left < 2*leaseFor
-}
+func (l *learner) soon() time.Duration { return awsclient.Jitter(l.retry.Next()) }
 
-// load gives an empty record in place of one that cannot be read, so that a scan replaces it.
+// load gives an empty record in place of one that cannot be decoded, so that a scan replaces it.
 func (l *learner) load(ctx context.Context) (rec *record, version string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, clusterTimeout)
 	defer cancel()
 	data, version, err := l.cluster.Load(ctx)
 	if err != nil {
-		return l.recall(), "", err
+		return l.recall(), "", fmt.Errorf("cannot read the shared record, so a drain may have to scan the account by itself: %w", err)
 	}
 	rec, err = decode(data)
 	if err != nil {
 		l.warnOnce("ignoring the shared record of load balancers", err)
-	} else if rec.ScannedAt != 0 && l.renew(data, rec.Complete) {
-		l.setReadSeldom(false)
+	} else if rec.ScannedAt != 0 {
+		l.remember(data, rec.Complete)
 	}
-	l.stretched = readEvery(len(data), len(rec.Nodes)) * 4 / 3
 	return rec, version, nil
 }
 
-func (l *learner) store(ctx context.Context, data []byte, version string) error {
-	if len(data) > maxStored {
-		return fmt.Errorf("it would take %d KiB, and the limit is %d: set aws.clusterName", len(data)>>10, maxStored>>10)
-	}
+// acquire renews or takes the Lease. It leaves l.lease nil if another agent has it.
+func (l *learner) acquire(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, clusterTimeout)
 	defer cancel()
-	return l.cluster.Store(ctx, data, version)
+	if l.lease != nil {
+		var held bool
+		if l.lease, held = l.leases.Renew(ctx, l.lease); held {
+			return nil
+		}
+		l.lease = nil
+	}
+	meta := metav1.ObjectMeta{Name: leaseName, Labels: map[string]string{"app.kubernetes.io/name": "nodeagent"}}
+	switch current, err := l.leases.API.Get(ctx, l.leases.Namespace, leaseName); {
+	case apierrors.IsNotFound(err):
+	case err != nil:
+		return err
+	case l.leases.Holds(current) || l.leases.Expired(current):
+		meta = current.ObjectMeta
+	default:
+		return nil
+	}
+	lease, err := l.leases.Acquire(ctx, meta)
+	if err == nil {
+		l.lease = lease
+		l.log.Info("scanning the load balancers on behalf of the cluster")
+	} else if !kube.LostRace(err) {
+		return err
+	}
+	return nil
 }
 
-// lead takes the lease if it must, scans, and shares the result.
-func (l *learner) lead(ctx context.Context, rec *record, version string) (*record, time.Duration, error) {
-	takesLease := rec.Scanner != l.api.ID || -age(rec.LeaseUntil) < 2*scanFor
-	if takesLease {
-		rec.Scanner, rec.LeaseUntil = l.api.ID, time.Now().Add(leaseFor).Unix()
-		if err := l.store(ctx, rec.encode(), version); errors.Is(err, ErrConflict) {
-			return rec, l.soon(), nil
-		} else if err != nil {
-			return l.scanAlone(ctx, err), l.soon(), nil
-		}
-		l.log.Info("scanning the load balancers on behalf of the cluster")
+// scanAndShare updates rec, stores it in place of the version, and returns the time until the next scan.
+func (l *learner) scanAndShare(ctx context.Context, rec *record, version string) (time.Duration, error) {
+	nodes, err := l.nodes(ctx)
+	if err != nil {
+		return l.soon(), fmt.Errorf("cannot list the nodes to scan their load balancers: %w", err)
 	}
-	reusesList := time.Now().Before(l.listedUntil)
-	if !reusesList {
-		nodes, err := l.nodes(ctx)
-		if err != nil {
-			return rec, l.soon(), fmt.Errorf("cannot list the nodes to scan their load balancers: %w", err)
-		}
-		l.listed, l.listedUntil = nodes, time.Now().Add(listLasts(len(nodes)))
-	}
-	rec.setNodes(l.listed)
-	strangers, wasComplete := rec.strangers(), rec.Complete
+	rec.Scanner = l.api.ID
+	rec.setNodes(nodes)
 	blind := l.scan(ctx, l.paced, rec)
 	if ctx.Err() != nil {
-		return rec, 0, ctx.Err()
+		return 0, ctx.Err()
 	}
-	if reusesList && wasComplete {
-		l.doubtNewStrangers(rec, strangers)
-	}
-	wait, lease := scanEvery*9/10+awsclient.Jitter(scanEvery/5), leaseFor
-	switch {
-	case blind: // Another node's role may be allowed more.
-		wait, lease = time.Minute+l.soon(), time.Minute
-	case !rec.Complete && rec.Problem == "":
-		wait = time.Second
-	}
-	rec.LeaseUntil = time.Now().Add(lease).Unix()
 	data := rec.encode()
-	var err error
-	latest := rec
-	if takesLease { // That write has changed the version.
-		latest, version, err = l.load(ctx)
-	}
 	l.remember(data, rec.Complete)
-	if err == nil && !latest.leasedToOther(l.api.ID) {
-		err = l.store(ctx, data, version)
-	}
-	if err != nil && !errors.Is(err, ErrConflict) {
-		return rec, scanEvery, fmt.Errorf("cannot share what is known of the load balancers: %w", err)
-	}
-	return rec, wait, nil
-}
 
-// doubtNewStrangers has such a group read again with a new list, as it may be that of a new pool of nodes.
-func (l *learner) doubtNewStrangers(rec *record, before map[string]*group) {
-	for id, g := range rec.strangers() {
-		if before[id] == nil && !l.foreign(g) && !l.ours(g) {
-			g.ReadAt, l.listedUntil = 0, time.Time{}
-		}
+	ctx, cancel := context.WithTimeout(ctx, clusterTimeout)
+	defer cancel()
+	if len(data) > maxStored {
+		err = fmt.Errorf("it would take %d KiB, and the limit is %d: set aws.clusterName", len(data)>>10, maxStored>>10)
+	} else {
+		err = l.cluster.Store(ctx, data, version)
 	}
+	switch {
+	case errors.Is(err, ErrConflict):
+		return l.soon(), nil
+	case err != nil:
+		return scanEvery, fmt.Errorf("cannot share what is known of the load balancers: %w", err)
+	case blind:
+		// Another node's role may be allowed more. A Lease that cannot be released runs out.
+		_ = l.leases.Release(ctx, l.lease)
+		l.lease = nil
+		return time.Minute + l.soon(), nil
+	case !rec.Complete && rec.Problem == "":
+		return time.Second, nil
+	}
+	return scanEvery*9/10 + awsclient.Jitter(scanEvery/5), nil
 }
 
 func (l *learner) nodes(ctx context.Context) ([]Node, error) {

@@ -3,6 +3,7 @@ package elb
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -33,7 +34,7 @@ func TestOneAgentScansAndAnotherTakesOver(t *testing.T) {
 		for _, p := range agents {
 			ctx, cancel := context.WithCancel(w.Context())
 			stop[p.api.ID] = cancel
-			go p.Learn(ctx)
+			go p.Learn(ctx, w.leases, "kube-system")
 		}
 		for range 2 {
 			time.Sleep(time.Hour)
@@ -46,7 +47,7 @@ func TestOneAgentScansAndAnotherTakesOver(t *testing.T) {
 			}
 		}
 		defer w.locked("")()
-		if perMinute := float64(w.requests["load"]+w.requests["store"]+w.requests["nodes"]+w.requests["bindings"]) / 20 / 120; perMinute > 0.25 {
+		if perMinute := float64(w.requests["lease"]+w.requests["load"]+w.requests["store"]+w.requests["nodes"]+w.requests["bindings"]) / 20 / 120; perMinute > 0.25 {
 			w.Errorf("each agent made %.2f requests a minute", perMinute)
 		}
 	})
@@ -56,7 +57,7 @@ func TestARestartedScannerDoesNotScanAgainAtOnce(t *testing.T) {
 	scenario(t, func(w *world) {
 		node := w.addNode("a")
 		w.learned(node, time.Minute)
-		go w.agent(node).Learn(w.Context())
+		go w.agent(node).Learn(w.Context(), w.leases, "kube-system")
 		if time.Sleep(time.Minute); w.elbCalls() != 0 {
 			w.Errorf("%d calls", w.elbCalls())
 		}
@@ -69,7 +70,7 @@ func TestAProblemIsSharedLoggedOnceAndClears(t *testing.T) {
 		undo := w.cloud.Deny("*:DescribeTargetHealth")
 		agents := []*Provider{w.agent(w.addNode("a")), w.agent(w.addNode("a"))}
 		for _, p := range agents {
-			go p.Learn(w.Context())
+			go p.Learn(w.Context(), w.leases, "kube-system")
 		}
 		time.Sleep(time.Hour)
 		synctest.Wait()
@@ -107,37 +108,31 @@ func TestWithoutTheSharedRecord(t *testing.T) {
 		w.addGroup(groupOptions{Name: "web"}, node.Target(80))
 		w.cloud.AddClassic(awsfake.ClassicOptions{Name: "clb"}).Seed(node)
 		p := w.learned(node, time.Minute)
-		if w.expect(p.Find, "clb", "web"); w.elbCalls() != 2 || len(p.Warnings()) != 1 {
-			w.Errorf("%d calls, warnings %q", w.elbCalls(), p.Warnings())
+		if err := p.Problem(); !errors.Is(err, w.recordErr) {
+			w.Errorf("problem: %v", err)
 		}
-
-		w.addStrangers(200)
-		var agents []*Provider
-		for range 12 {
-			agents = append(agents, w.agent(w.addNode("a")))
-		}
-		for _, p := range agents {
-			go p.Learn(w.Context())
-		}
-		if time.Sleep(20 * time.Minute); w.elbCalls() > 1200 {
-			w.Errorf("lone agents made %d calls in 20 minutes", w.elbCalls())
+		if groups := w.expect(p.Find, "clb", "web"); len(groups["clb"].Warnings) != 1 {
+			w.Errorf("warnings %q", groups["clb"].Warnings)
 		}
 	})
 }
 
 func TestARecordThatCannotBeUsedIsReplaced(t *testing.T) {
-	lease := func(format int, d time.Duration) []byte {
-		return (&record{header: header{format, "i-other", time.Now().Add(d).Unix()}}).compress()
-	}
+	newer := func() []byte { return (&record{Format: format + 1}).compress() }
 	for name, c := range map[string]struct {
-		data func() []byte
-		soon bool
+		data         func() []byte
+		leased, soon bool
 	}{
-		"garbage":                   {func() []byte { return []byte("garbage") }, true},
-		"a lease without end":       {func() []byte { return lease(format, 1000*time.Hour) }, true},
-		"a newer format, still led": {func() []byte { return lease(format+1, leaseFor) }, false},
+		"garbage": {func() []byte { return []byte("garbage") }, false, true},
+		"a scan in the future": {func() []byte {
+			return (&record{Scanner: "i-other", Complete: true, ScannedAt: time.Now().Add(1000 * time.Hour).Unix()}).encode()
+		}, false, true},
+		"a newer format, whose scanner has the Lease": {newer, true, false},
 	} {
 		scenario(t, func(w *world) {
+			if c.leased {
+				w.learned(w.addNode("a"), time.Minute)
+			}
 			w.data = c.data()
 			node := w.addNode("a")
 			for _, check := range []struct {
@@ -145,12 +140,43 @@ func TestARecordThatCannotBeUsedIsReplaced(t *testing.T) {
 				want  bool
 			}{{time.Minute, c.soon}, {time.Hour, true}} {
 				w.learned(node, check.after)
-				if rec, _ := decode(w.data); rec.Complete != check.want {
+				if rec, _ := decode(w.data); (rec.Complete && rec.Scanner == node.ID) != check.want {
 					w.Errorf("%s: after %v the record is %+v", name, check.after, rec)
 				}
 			}
 		})
 	}
+}
+
+// Such a scanner holds no Lease, and writes fields that this agent does not know.
+func TestTheRecordOfAnEarlierReleaseIsFollowedAndThenTakenOver(t *testing.T) {
+	scenario(t, func(w *world) {
+		node := w.addNode("a")
+		g := w.addGroup(groupOptions{Name: "web"}, node.Target(80))
+		w.data = zipped(fmt.Appendf(nil, `{"format":1,"scanner":"i-old","leaseUntil":%d,"scannedAt":%[2]d,"complete":true,"bindingsLast":%[2]d,`+
+			`"nodes":[{"id":%[3]q}],"groups":[{"id":%[4]q,"kind":"nlb","ports":[443],"readAt":%[2]d,"nodes":"AQ==","ample":true,"attributes":{"readAt":%[2]d}}]}`,
+			time.Now().Add(leaseFor).Unix(), time.Now().Unix(), node.ID, g.ARN))
+		p := w.learned(node, leaseFor-time.Minute)
+		if w.expect(p.Find, "web"); w.elbCalls() != 1 || w.requests["lease"]+w.requests["store"] > 0 {
+			w.Errorf("%d calls, and the requests %v", w.elbCalls(), w.requests)
+		}
+		w.learned(node, leaseFor)
+		if rec, _ := decode(w.data); rec.Scanner != node.ID {
+			w.Errorf("the scanner is %s", rec.Scanner)
+		}
+	})
+}
+
+func TestAScannerThatCanReadNothingGivesUpTheLease(t *testing.T) {
+	scenario(t, func(w *world) {
+		w.addStrangers(1)
+		undo := w.cloud.Deny("elasticloadbalancing:*")
+		w.learned(w.addNode("a"), time.Minute)
+		undo()
+		if err := w.learned(w.addNode("a"), time.Minute).Problem(); err != nil {
+			w.Error(err)
+		}
+	})
 }
 
 func TestALongOutageOfTheAPIServerStartsNoStampede(t *testing.T) {
@@ -163,13 +189,13 @@ func TestALongOutageOfTheAPIServerStartsNoStampede(t *testing.T) {
 		w.scanAtOnce(agents)
 		w.recordErr = errors.New("connection refused")
 		for _, p := range agents {
-			go p.Learn(w.Context())
+			go p.Learn(w.Context(), w.leases, "kube-system")
 		}
 		time.Sleep(time.Hour)
 		synctest.Wait()
 		calls := w.elbCalls()
 		defer w.locked("")()
-		if calls > 1800 || w.requests["nodes"] > 0 {
+		if calls > 0 || w.requests["nodes"] > 0 {
 			w.Errorf("%d calls and %d lists of nodes", calls, w.requests["nodes"])
 		}
 	})

@@ -12,7 +12,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
 
-// Members reads a group afresh, or the sample of a wide one. OnNode goes by the addresses that the last search was given.
+// Members reads a group afresh. OnNode goes by the addresses that the last search was given.
 func (p *Provider) Members(ctx context.Context, ref lbderegister.GroupRef) ([]lbderegister.Member, error) {
 	p.mu.Lock()
 	g, subject := p.held[ref.ID], p.subject
@@ -21,17 +21,9 @@ func (p *Provider) Members(ctx context.Context, ref lbderegister.GroupRef) ([]lb
 	if g == nil {
 		g = bareGroup(ref.ID)
 	}
-	members, whole, err := p.readSample(ctx, g, false)
+	members, err := p.api.read(ctx, g)
 	if err != nil {
 		return nil, err
-	}
-	if whole && g.sample != nil {
-		// The whole group may have shown the node on a port that the sample lacks.
-		g = new(*g)
-		g.sample = nil
-		p.mu.Lock()
-		p.held[g.ID] = g
-		p.mu.Unlock()
 	}
 	p.markOwn(members, subject)
 	p.zones.fill(ctx, members, zonal)
@@ -100,12 +92,12 @@ func (a api) deregister(ctx context.Context, g *group, targets []lbderegister.Ta
 	return err
 }
 
-// read gives the members among the instances, or all if none is named.
-func (a api) read(ctx context.Context, g *group, instances ...string) (members []lbderegister.Member, err error) {
+// read gives no members for a group that has been deleted.
+func (a api) read(ctx context.Context, g *group) (members []lbderegister.Member, err error) {
 	if g.Kind == classic {
-		members, err = a.readClassic(ctx, g, instances)
+		members, err = a.readClassic(ctx, g)
 	} else {
-		members, err = a.readTargetGroup(ctx, g, instances)
+		members, err = a.readTargetGroup(ctx, g)
 	}
 	if gone(err) {
 		return nil, nil

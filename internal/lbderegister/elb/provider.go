@@ -28,26 +28,22 @@ type Provider struct {
 	cluster  Cluster
 	log      *slog.Logger
 	zones    *zones
-	// readsWhole is for a search whose members are counted and shown.
-	readsWhole bool
+	// freshAttributes has a search read each group's attributes again.
+	freshAttributes bool
 
 	mu sync.Mutex
 	// known is the latest record. It stays compressed, as an idle agent has no use for it.
-	known     []byte
-	complete  bool
-	renewedAt time.Time
-	// readSeldom says that the record is too large to be read after each scan.
-	readSeldom bool
-	vpc        string
+	known    []byte
+	complete bool
+	vpc      string
 	// subject is that of the last search.
 	subject lbderegister.Subject
 	// held are the groups that this agent has seen its node in, whatever the record says.
 	held map[string]*group
 	// looked are the groups read since Find began, and whether each held the subject.
 	looked map[string]bool
-	// putOff are the groups that Find has left to FindNew, and reloaded says that Find read the record.
+	// putOff are the groups that Find has left to FindNew.
 	putOff   []string
-	reloaded bool
 	warnings []string
 	problem  error
 	logged   map[string]bool
@@ -87,34 +83,13 @@ func (p *Provider) Problem() error {
 }
 
 // remember keeps a record for the next drain, unless it knows less than the one at hand.
-func (p *Provider) remember(data []byte, complete bool) (kept bool) {
+func (p *Provider) remember(data []byte, complete bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.complete && !complete {
-		return false
+	if complete || !p.complete {
+		p.known, p.complete = data, complete
 	}
-	p.known, p.complete = data, complete
-	return true
 }
-
-// renew remembers the shared record. A scan of the agent's own renews nothing, as it may have read next to nothing.
-func (p *Provider) renew(data []byte, complete bool) (kept bool) {
-	if kept = p.remember(data, complete); kept {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.renewedAt = time.Now()
-	}
-	return kept
-}
-
-func (p *Provider) setReadSeldom(seldom bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.readSeldom = seldom
-}
-
-// overdue reports that known would have been read again, were it smaller. It needs p.mu.
-func (p *Provider) overdue() bool { return p.readSeldom && time.Since(p.renewedAt) > scanEvery }
 
 // recall returns the caller's own copy of what is known.
 func (p *Provider) recall() *record {

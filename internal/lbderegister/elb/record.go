@@ -11,24 +11,19 @@ import (
 
 const ampleTargets = 5
 
-// header keeps its meaning in every format, so that agents of two versions agree on who scans.
-type header struct {
-	Format  int    `json:"format"`
-	Scanner string `json:"scanner,omitempty"`
-	// LeaseUntil, like every time in the record, is in Unix seconds.
-	LeaseUntil int64 `json:"leaseUntil,omitempty"`
-}
-
 // record is what the scanner knows. It only says where to look: no target is removed on its word.
 type record struct {
-	header
+	Format int `json:"format"`
+	// Scanner is the instance that wrote the record.
+	Scanner string `json:"scanner,omitempty"`
+	// ScannedAt, like every time in the record, is in Unix seconds.
 	ScannedAt int64 `json:"scannedAt,omitempty"`
 	// Complete means that every group has been read at least once.
 	Complete bool   `json:"complete,omitempty"`
 	VPC      string `json:"vpc,omitempty"`
 	Problem  string `json:"problem,omitempty"`
-	// BindingsLast is when the scanner next lists the bindings, if they are many.
-	BindingsLast int64 `json:"bindingsLast,omitempty"`
+	// BoundAt is when the TargetGroupBindings were last listed, or zero if they never were.
+	BoundAt int64 `json:"bindingsLast,omitempty"`
 	// Unreachable names the groups that are bound in the cluster but live in another account.
 	Unreachable []string `json:"unreachable,omitempty"`
 	// Unlisted has the Services that are bound to groups which the account's list lacks, by ARN or name.
@@ -112,26 +107,10 @@ func (r *record) note(g *group, members []lbderegister.Member) {
 			g.Addrs.addInstance(m.ID) // It may have joined since the nodes were listed.
 		}
 	}
-	if g.Kind != classic {
-		if g.Ports = nil; !g.IP && g.Nodes.count() >= wideGroup {
-			g.Ports = portsOf(members)
-		}
-	}
 	g.Ample = r.ample(g, members)
 	if g.Addrs.len() > maxAddrs {
 		g.Addrs, g.Crowded = nil, true
 	}
-}
-
-// strangers are the groups that hold instances, but none of the listed nodes.
-func (r *record) strangers() map[string]*group {
-	groups := map[string]*group{}
-	for _, g := range r.Groups {
-		if !g.IP && g.Nodes.count() == 0 && (g.Addrs.len() > 0 || g.Crowded) {
-			groups[g.ID] = g
-		}
-	}
-	return groups
 }
 
 // ample is true if wherever the group has a healthy target, it has ampleTargets of them.

@@ -25,8 +25,6 @@ type search struct {
 	held      map[string]*group
 	attempted map[string]bool
 	errs      []error
-	// overdue means that the record has missed what a smaller one would have been told.
-	overdue bool
 	// plentiful, if set, ends when the reads of ample groups are to be put off.
 	plentiful context.Context
 	putOff    []string
@@ -37,16 +35,15 @@ type reading struct {
 	group   *group
 	members []lbderegister.Member
 	holds   bool
-	// whole is false for a sample.
-	whole, putOff bool
-	err           error
+	putOff  bool
+	err     error
 }
 
 func (p *Provider) newSearch(subject lbderegister.Subject, found func(lbderegister.Group)) *search {
 	s := &search{provider: p, subject: subject, found: found, rec: p.recall(), attempted: map[string]bool{}}
 	p.mu.Lock()
 	p.subject = subject
-	s.held, s.overdue = maps.Clone(p.held), p.overdue()
+	s.held = maps.Clone(p.held)
 	s.rec.VPC = cmp.Or(p.vpc, s.rec.VPC)
 	p.mu.Unlock()
 
@@ -100,11 +97,7 @@ func (s *search) read(ctx context.Context, groups []*group) {
 			s.fail(r.err)
 			continue
 		}
-		if r.whole {
-			s.rec.note(r.group, r.members)
-			// A reading as fresh as this one gives the read-backs a sample that can be trusted.
-			r.group.sample = s.pickSample(r.group)
-		}
+		s.rec.note(r.group, r.members)
 		if r.holds && !s.inOwnNetwork(r.group) {
 			doubtful = append(doubtful, r)
 			continue
@@ -124,16 +117,15 @@ func (s *search) read(ctx context.Context, groups []*group) {
 func (s *search) readOne(ctx context.Context, g *group) reading {
 	p := s.provider
 	// Ample says nothing of a node that the reading did not count.
-	canWait, first := s.plentiful != nil && g.Ample && g.Nodes.has(s.self) && !s.overdue, ctx
+	canWait, first := s.plentiful != nil && g.Ample && g.Nodes.has(s.self), ctx
 	if canWait {
 		first = s.plentiful
 	}
-	g.sample = s.pickSample(g)
-	members, whole, err := p.readSample(first, g, s.odds(g) == expected)
+	members, err := p.api.read(first, g)
 	if err != nil || !p.markOwn(members, s.subject) {
-		return reading{group: g, members: members, whole: whole, err: err, putOff: err != nil && canWait && first.Err() != nil}
+		return reading{group: g, members: members, err: err, putOff: err != nil && canWait && first.Err() != nil}
 	}
-	if g.Attributes.ReadAt == 0 {
+	if g.Attributes.ReadAt == 0 || p.freshAttributes {
 		hints, cancel := context.WithTimeout(ctx, hintTimeout)
 		defer cancel()
 		if err := p.api.readAttributes(hints, g); err != nil {
@@ -141,7 +133,7 @@ func (s *search) readOne(ctx context.Context, g *group) reading {
 		}
 	}
 	p.zones.fill(ctx, members, g.zonal())
-	return reading{group: g, members: members, holds: true, whole: whole}
+	return reading{group: g, members: members, holds: true}
 }
 
 func (s *search) accept(r reading) {

@@ -28,12 +28,7 @@ func (p *Provider) survey(ctx context.Context, a api, rec *record) (targetGroupE
 	defer cancel()
 	wg.Go(func() { targetGroups, targetGroupErr = a.listTargetGroups(ctx) })
 	wg.Go(func() { classics, classicErr = a.listClassic(ctx, rec) })
-	// A drain always lists the bindings. A scan does not believe a date that is far off.
-	left := -age(rec.BindingsLast)
-	rebind := a.pace == nil || left <= 0 || left > readingLasts
-	if rebind {
-		wg.Go(func() { bindings, bindingsErr = p.cluster.Bindings(hints) })
-	}
+	wg.Go(func() { bindings, bindingsErr = p.cluster.Bindings(hints) })
 	wg.Go(func() { attached = p.attachedGroups(hints) })
 	wg.Go(func() { rec.VPC = cmp.Or(p.ownVPC(hints), rec.VPC) })
 	wg.Wait()
@@ -47,10 +42,10 @@ func (p *Provider) survey(ctx context.Context, a api, rec *record) (targetGroupE
 	if classicErr != nil {
 		rec.addBare(p.settings.ClassicLoadBalancers, classic)
 	}
-	if rebind && bindingsErr == nil {
+	if bindingsErr == nil {
 		rec.bind(bindings)
-		rec.BindingsLast = time.Now().Add(listLasts(len(bindings))).Unix()
-	} else if rebind && ctx.Err() == nil {
+		rec.BoundAt = time.Now().Unix()
+	} else if ctx.Err() == nil {
 		p.warnOnce("cannot list the TargetGroupBindings, so their groups may be found late, and pods wait longer", bindingsErr)
 	}
 	for _, g := range rec.Groups {
@@ -118,7 +113,6 @@ func (r *record) merge(listed []*group, keepUnlisted func(*group) bool) {
 		}
 		if g.Kind != classic {
 			g.ReadAt, g.Nodes, g.Addrs, g.Crowded, g.Empty = was.ReadAt, was.Nodes, was.Addrs, was.Crowded, was.Empty
-			g.Ports = was.Ports
 		}
 	}
 	for _, g := range r.Groups {

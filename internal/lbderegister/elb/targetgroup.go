@@ -41,15 +41,8 @@ func (a api) listTargetGroups(ctx context.Context) ([]*group, error) {
 	}
 }
 
-// readTargetGroup names each instance on each port, as one without means the group's default.
-func (a api) readTargetGroup(ctx context.Context, g *group, instances []string) ([]lbderegister.Member, error) {
-	in := &elbv2.DescribeTargetHealthInput{TargetGroupArn: &g.ID}
-	for _, id := range instances {
-		for _, port := range g.Ports {
-			in.Targets = append(in.Targets, types.TargetDescription{Id: &id, Port: aws.Int32(int32(port))})
-		}
-	}
-	out, err := call(ctx, a, g.ID, a.ELB.DescribeTargetHealth, in)
+func (a api) readTargetGroup(ctx context.Context, g *group) ([]lbderegister.Member, error) {
+	out, err := call(ctx, a, g.ID, a.ELB.DescribeTargetHealth, &elbv2.DescribeTargetHealthInput{TargetGroupArn: &g.ID})
 	if err != nil {
 		return nil, err
 	}

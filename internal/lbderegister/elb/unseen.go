@@ -28,7 +28,7 @@ func (s *search) reportUnseen() {
 		s.presume(g, fmt.Sprintf("target group %.200q cannot be read, so its pods are left to its controller", g.name()),
 			func(key string) bool { return slices.Contains(g.Services, key) })
 	}
-	if s.rec.BindingsLast == 0 {
+	if s.rec.BoundAt == 0 {
 		s.presume(&group{ID: "unknown", Kind: network}, "the TargetGroupBindings cannot be listed, so any Service may have a target group",
 			func(string) bool { return true })
 	}
