@@ -15,7 +15,6 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -25,12 +24,12 @@ import (
 	"github.com/nodeagent/nodeagent/internal/kube"
 )
 
-// memoryAPI is an API server with one namespace and no controllers: a test plays those itself.
+// memoryAPI is an API server for tests on a fake clock. It has one namespace, no controllers and no
+// PodDisruptionBudgets, and allows every eviction. Tests of what a server refuses use a cluster.
 type memoryAPI struct {
-	events  []corev1.Event
-	mu      sync.Mutex
-	pods    map[string]*corev1.Pod
-	budgets []*policyv1.PodDisruptionBudget
+	events []corev1.Event
+	mu     sync.Mutex
+	pods   map[string]*corev1.Pod
 	// others are read-only, by "resource/name".
 	others  map[string]metav1.Object
 	version int
@@ -89,9 +88,9 @@ func reply[T any](code int, value T) *http.Response {
 	return &http.Response{StatusCode: code, Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(bytes.NewReader(encoded(value)))}
 }
 
-func refuse(code int, causes ...metav1.StatusCause) *http.Response {
+func refuse(code int) *http.Response {
 	status := apierrors.NewGenericServerResponse(code, "", schema.GroupResource{}, "", "refused", 0, false).ErrStatus
-	status.Kind, status.APIVersion, status.Details = "Status", "v1", &metav1.StatusDetails{Causes: causes}
+	status.Kind, status.APIVersion = "Status", "v1"
 	return reply(code, status)
 }
 
@@ -115,16 +114,6 @@ func (a *memoryAPI) RoundTrip(r *http.Request) (*http.Response, error) {
 		return a.listPods(r), nil
 	case resource == "pods" && a.pods[name] != nil:
 		return a.servePod(r, a.pods[name].DeepCopy()), nil
-	case call == "GET poddisruptionbudgets":
-		return listOf(a.budgets), nil
-	case call == "POST poddisruptionbudgets":
-		budget := new(policyv1.PodDisruptionBudget)
-		err := json.NewDecoder(r.Body).Decode(budget)
-		a.budgets = append(a.budgets, budget)
-		return reply(http.StatusCreated, budget), err
-	case call == "DELETE poddisruptionbudgets":
-		a.budgets = slices.DeleteFunc(a.budgets, func(b *policyv1.PodDisruptionBudget) bool { return b.Name == name })
-		return reply(http.StatusOK, struct{}{}), nil
 	case resource == "leases":
 		return a.serveLease(r, name), nil
 	case call == "GET events":
@@ -198,22 +187,7 @@ func (a *memoryAPI) servePod(r *http.Request, pod *corev1.Pod) *http.Response {
 			a.losePatchReply = false
 			return refuse(http.StatusGatewayTimeout)
 		}
-	case http.MethodPost:
-		var eviction policyv1.Eviction
-		_ = json.NewDecoder(r.Body).Decode(&eviction)
-		dryRun := len(eviction.DeleteOptions.DryRun) > 0
-		i := slices.IndexFunc(a.budgets, func(b *policyv1.PodDisruptionBudget) bool {
-			return compile(b.Spec.Selector).Matches(labels.Set(pod.Labels))
-		})
-		if i >= 0 && a.budgets[i].Status.DisruptionsAllowed < 1 && (!isMarkedNotReady(pod) || a.budgets[i].Spec.MinAvailable != nil) {
-			return refuse(http.StatusTooManyRequests, metav1.StatusCause{Type: policyv1.DisruptionBudgetCause})
-		}
-		if !dryRun {
-			if a.terminate(pod); i >= 0 {
-				a.budgets[i].Status.DisruptionsAllowed--
-			}
-		}
-	case http.MethodDelete:
+	case http.MethodPost, http.MethodDelete:
 		a.terminate(pod)
 	}
 	return reply(http.StatusOK, pod)

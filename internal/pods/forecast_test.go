@@ -62,28 +62,6 @@ func TestForecastOfAMixedNode(t *testing.T) {
 	})
 }
 
-func TestForecastOfBudgets(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.deadlines.Forced = false
-		w.deployWeb(1, "web")
-		w.allow(0)
-		w.want(w.foresee("1 replace first web")[0].Blocked == "", "the replacement to make room in the budget")
-
-		w.edit("web", annotated(ReplaceFirstAnnotation, "false"))
-		web := w.foresee("1 evict web")[0]
-		w.wantRisk(web, "is held by the budget web: unless that changes, the drain fails")
-		w.wantRisk(web, "has no Ready pod on another node")
-		w.restart()
-		w.move(time.Minute)
-		w.want(strings.Contains(w.answer.Text, web.Blocked), "the drain to wait for the same")
-
-		w.allow(1)
-		w.add("other", there)
-		web = w.foresee("1 evict web")[0]
-		w.want(web.Blocked == "" && len(web.Risks) == 0 && web.LeavesServices, fmt.Sprint("no risk, got ", web.Risks))
-	})
-}
-
 func TestForecastOfMembersThatCannotMove(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deployDB(here, here, there)

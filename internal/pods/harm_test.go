@@ -208,26 +208,15 @@ func TestStandbyIsToldFromAMemberThatIsDown(t *testing.T) {
 	})
 }
 
-func TestPinnedPodStopsLastAndDoesNotWaitForABudgetThatCannotAllowIt(t *testing.T) {
-	pinned := func(w *world) {
+func TestPinnedPodStopsLast(t *testing.T) {
+	inWorld(t, func(w *world) {
 		w.deployWeb(1, "a").Spec.Template.Spec.NodeName = here
 		w.deadlines.EntrancesDrained = false
-	}
-	inWorld(t, func(w *world) {
-		pinned(w)
 		w.move(time.Minute)
 		w.wantStopped()
 		w.deadlines.EntrancesDrained = true
 		w.move(time.Second)
 		w.wantStopped("a")
-	})
-	inWorld(t, func(w *world) {
-		pinned(w)
-		w.deadlines.Forced = false
-		w.allow(0)
-		w.move(5 * time.Second)
-		w.wantDone()
-		w.wantProblems("a NotMoved")
 	})
 }
 
@@ -241,18 +230,5 @@ func TestMemberKeepsItsHostPathUnlessKubeletStopsIt(t *testing.T) {
 		w.kubeletStops = true
 		w.move(0)
 		w.wantProblems("db-0 DataLost")
-	})
-}
-
-func TestCrashingPodThatItsBudgetKeepsDoesNotHoldTheMachine(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.deployWeb(1)
-		w.add("a", here, notReady, func(pod *corev1.Pod) { pod.Status.ContainerStatuses = []corev1.ContainerStatus{{RestartCount: 3}} })
-		w.allow(-1)
-		w.wantRisk(w.foresee("1 evict a")[0], "is held by the budget web")
-		w.restart()
-		w.move(2 * time.Second)
-		w.wantDone()
-		w.wantProblems()
 	})
 }

@@ -3,7 +3,6 @@ package pods
 import (
 	"net/http"
 	"net/netip"
-	"strings"
 	"testing"
 	"time"
 
@@ -12,21 +11,6 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
-
-func TestOnlyAForcedDrainOverridesABudget(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.add("a", here, ownedBy("Job"))
-		w.allow(0)
-		w.deadlines.Forced = false
-		w.move(280 * time.Second)
-		w.wantStopped()
-		w.want(strings.Contains(w.answer.Text, "(the budget web)"), "the budget named")
-		w.deadlines.Forced = true
-		w.move(3 * time.Second)
-		w.wantStopped("a")
-		w.wantProblems("a BudgetOverridden")
-	})
-}
 
 func TestPodThatCannotBePlannedStillStopsInTime(t *testing.T) {
 	inWorld(t, func(w *world) {
@@ -44,20 +28,6 @@ func TestStoppingAPodUndrainedIsALoss(t *testing.T) {
 		w.move(0)
 		w.wantStopped("a")
 		w.wantProblems("a StillInServices")
-	})
-}
-
-func TestPodThatBecomesReadyIsPlannedAgain(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.deployWeb(1)
-		w.add("a", here, notReady)
-		w.allow(0)
-		w.move(time.Second)
-		w.edit("a", becomesReady)
-		w.allow(1)
-		w.move(time.Minute)
-		w.wantStopped()
-		w.want(isDetached(w.get("a")), "the pod replaced first")
 	})
 }
 

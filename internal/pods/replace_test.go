@@ -4,7 +4,6 @@ import (
 	"testing"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -57,7 +56,7 @@ func TestRestartKnowsWhichPodWasReplaced(t *testing.T) {
 	})
 }
 
-func TestRestartWaitsForQuietAndLiftsItsOwnBudget(t *testing.T) {
+func TestRestartWaitsForTheTrafficOfAHeldPod(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deployWeb(1, "a")
 		w.deadlines.ExternalEvictor = true
@@ -201,40 +200,5 @@ func TestDoesNotFightAControllerThatAdoptsThePod(t *testing.T) {
 		w.move(time.Second)
 		w.want(!isDetached(w.get("a")), "the pod left to its new owner")
 		w.wantStopped("a")
-	})
-}
-
-func TestTwoTargetsDoNotShareOneDisruption(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.deployWeb(2, "a", "b").Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
-		w.balancers.reach = lbderegister.Reach{Direct: true}
-		w.allow(1)
-		w.move(time.Minute)
-		w.wantStopped("b")
-		w.want(len(w.balancers.removed) == 1, "one target left in the balancer")
-	})
-}
-
-func TestTwoWorkloadsDoNotShareOneDisruption(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.add("a", here, ownedBy("Stable"))
-		w.add("b", here, ownedBy("Canary"))
-		w.balancers.reach = lbderegister.Reach{Direct: true}
-		w.allow(1)
-		w.move(time.Minute)
-		w.want(len(w.balancers.removed) == 1, "one target left in the balancer")
-	})
-}
-
-func TestBudgetIsTestedAgainAfterStickyClients(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.deployWeb(1)
-		w.add("a", here, annotated(StickyIdleAnnotation, "20s"))
-		w.add("new", there)
-		w.allow(1)
-		w.move(5 * time.Second)
-		w.allow(0)
-		w.move(time.Minute)
-		w.want(w.inService("a"), "the pod in its Service while its budget forbids")
 	})
 }

@@ -227,19 +227,6 @@ func TestEndlessStreamLeavesTimeForTheMembersBehindIt(t *testing.T) {
 	})
 }
 
-func TestPodThatMustStopLeavesItsServicesFirstInSpiteOfItsBudget(t *testing.T) {
-	inWorld(t, func(w *world) {
-		recreate(w.deployWeb(2, "a"))
-		w.add("other", there)
-		w.allow(0)
-		w.move(245 * time.Second)
-		w.want(w.inService("a"), "the budget kept while there is time")
-		w.move(25 * time.Second)
-		w.wantStopped("a")
-		w.wantProblems("a BudgetOverridden")
-	})
-}
-
 func TestPodThatIsDialledWithoutAServiceIsNotClean(t *testing.T) {
 	for _, owner := range []string{"Task", "DaemonSet"} {
 		inWorld(t, func(w *world) {

@@ -41,7 +41,6 @@ func TestUndoGivesBackAnIsolatedPodWhoseReplacementFailed(t *testing.T) {
 		w.edit("new", notReady)
 		w.undo(time.Minute)
 		w.wantStopped()
-		w.want(len(w.api.budgets) == 0, "the agent's own budget gone")
 		w.wantUnmarked("a")
 	})
 }

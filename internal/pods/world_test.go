@@ -17,7 +17,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
@@ -170,22 +169,6 @@ func (w *world) pin(members ...string) {
 		}
 		w.api.others["persistentvolumes/"+name] = volumeOn(corev1.LabelHostname, here)
 	}
-}
-
-func (w *world) allow(disruptions int32) {
-	w.api.locked(func() {
-		healthy := int32(0)
-		for _, pod := range w.api.pods {
-			if kube.IsReady(pod) && pod.Labels["app"] == "web" {
-				healthy++
-			}
-		}
-		w.api.budgets = []*policyv1.PodDisruptionBudget{{
-			ObjectMeta: metav1.ObjectMeta{Name: "web"},
-			Spec:       policyv1.PodDisruptionBudgetSpec{Selector: selecting("web")},
-			Status:     policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: disruptions, CurrentHealthy: healthy, DesiredHealthy: healthy - disruptions},
-		}}
-	})
 }
 
 // add makes a Ready pod of web, unless the edits say otherwise.
