@@ -26,7 +26,7 @@ type decoder struct {
 func newDecoder(text string, root reflect.Type) *decoder {
 	d := &decoder{root: root, lines: map[string]int{}, failed: map[string]bool{}}
 	if strings.Contains(text, "!") {
-		for line := range strings.Lines(text) {
+		for _, line := range lineBreak.Split(text, -1) {
 			d.source = append(d.source, []rune(line))
 		}
 	}
@@ -38,8 +38,8 @@ func (d *decoder) fail(n *yaml.Node, path, text string) {
 	d.problems = append(d.problems, problem{n.Line, path, text})
 }
 
-// adopt gives validation problems their lines, and drops those that only echo a decoding problem.
-func (d *decoder) adopt(problems []problem) {
+// addWithLines gives validation problems their lines, and drops those about a value that could not be decoded.
+func (d *decoder) addWithLines(problems []problem) {
 	for _, p := range problems {
 		echo := false
 		for path := p.path; path != "" && p.line == 0; path = parent(path) {
@@ -90,21 +90,11 @@ func (d *decoder) decode(n *yaml.Node, v reflect.Value, path string) {
 		d.fail(n, path, `YAML takes a leading "!" for a tag: put the value in quotes`)
 	case isNull(n):
 		// An empty section is common. An empty value is more likely a slip in a template.
-		if kind != reflect.Struct && kind != reflect.Slice && kind != reflect.Map && (kind != reflect.String || !v.IsZero()) {
+		if kind != reflect.Struct && kind != reflect.Slice && (kind != reflect.String || !v.IsZero()) {
 			d.fail(n, path, "has no value: give "+describe(v.Type())+", or remove the line")
 		}
 	case kind == reflect.Struct && n.Kind == yaml.MappingNode:
-		d.eachPair(n, path, strings.ToLower, func(key, value *yaml.Node) { d.decodeField(key, value, v, path) })
-	case kind == reflect.Map && n.Kind == yaml.MappingNode:
-		v.SetZero()
-		d.eachPair(n, path, strings.Clone, func(key, value *yaml.Node) {
-			if v.IsNil() {
-				v.Set(reflect.MakeMap(v.Type()))
-			}
-			item := reflect.New(v.Type().Elem()).Elem()
-			d.decode(value, item, path+"["+quote(key.Value)+"]")
-			v.SetMapIndex(reflect.ValueOf(key.Value).Convert(v.Type().Key()), item)
-		})
+		d.eachPair(n, path, func(key, value *yaml.Node) { d.decodeField(key, value, v, path) })
 	case kind == reflect.Slice && n.Kind == yaml.SequenceNode:
 		v.SetZero()
 		for i := 0; i < len(n.Content) && !d.exhausted(); i++ {
@@ -137,8 +127,8 @@ func (d *decoder) decodeField(key, value *yaml.Node, v reflect.Value, path strin
 }
 
 // eachPair calls use once for each key of a mapping, those merged in with "<<" included.
-// Keys that fold to the same text are the same.
-func (d *decoder) eachPair(n *yaml.Node, path string, fold func(string) string, use func(key, value *yaml.Node)) {
+// Keys that differ only in letter case are the same.
+func (d *decoder) eachPair(n *yaml.Node, path string, use func(key, value *yaml.Node)) {
 	taken := map[string]bool{}
 	var walk func(n *yaml.Node)
 	walk = func(n *yaml.Node) {
@@ -149,7 +139,7 @@ func (d *decoder) eachPair(n *yaml.Node, path string, fold func(string) string, 
 			if key == nil {
 				return
 			}
-			name := fold(key.Value)
+			name := strings.ToLower(key.Value)
 			switch {
 			case own[name] != 0:
 				d.fail(key, path, fmt.Sprintf("key %s is already set on line %d: keep one", quote(key.Value), own[name]))

@@ -8,6 +8,8 @@ import (
 	"reflect"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MaxSize is the largest settings file, in bytes.
@@ -40,9 +42,10 @@ func parse(name string, data []byte) (Config, error) {
 	if len(data) > MaxSize {
 		return Config{}, report(name, []problem{{text: "larger than the limit of 1 MiB: is this the right file?"}})
 	}
-	text, problems := cleanText(data)
-	if problems != nil {
-		return Config{}, report(name, problems)
+	// The YAML library could read these bytes itself, but decoder.tagged and syntaxProblems look at the text too.
+	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data))
+	if err != nil {
+		return Config{}, report(name, []problem{{text: err.Error() + ": save the file as UTF-8"}})
 	}
 	root, problems := parseDocument(text)
 	c := Default()
@@ -51,7 +54,7 @@ func parse(name string, data []byte) (Config, error) {
 		d.decode(root, reflect.ValueOf(&c).Elem(), "")
 	}
 	if !d.exhausted() {
-		d.adopt(c.check())
+		d.addWithLines(c.check())
 	}
 	if err := report(name, append(problems, d.problems...)); err != nil {
 		return Config{}, err
@@ -61,28 +64,12 @@ func parse(name string, data []byte) (Config, error) {
 
 // YAML returns every setting, in a form that Parse turns back into c.
 func (c Config) YAML() ([]byte, error) {
-	var document yaml.Node
-	if err := document.Encode(c); err != nil {
-		return nil, err
-	}
-	quoteBlocks(&document)
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
-	if err := encoder.Encode(&document); err != nil {
+	if err := encoder.Encode(c); err != nil {
 		return nil, err
 	}
 	err := encoder.Close()
 	return out.Bytes(), err
-}
-
-// quoteBlocks puts each value on one line. In a block, cleanText would take a line that begins with #
-// for a comment.
-func quoteBlocks(n *yaml.Node) {
-	if n.Style == yaml.LiteralStyle {
-		n.Style = yaml.DoubleQuotedStyle
-	}
-	for _, child := range n.Content {
-		quoteBlocks(child)
-	}
 }

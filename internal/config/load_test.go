@@ -43,7 +43,7 @@ func toUTF16(text string, order binary.AppendByteOrder) string {
 }
 
 func TestEmptyFileGivesTheDefaults(t *testing.T) {
-	for _, text := range []string{"", "\n\t\n", "# nothing\n", "---\n", "{}", "null", "\ufeff", "log:\nnodeGroups: []\naws:\n  clusterName:\n"} {
+	for _, text := range []string{"", "\n \n", "# nothing\n", "---\n", "{}", "null", "\ufeff", "log:\nnodeGroups: []\naws:\n  clusterName:\n"} {
 		wantConfig(t, text, Default())
 	}
 }
@@ -54,7 +54,7 @@ func TestUntidyFilesReadLikeTheCleanOne(t *testing.T) {
 	for _, text := range []string{
 		clean, "\ufeff" + clean, "---\n" + clean + "---\n", strings.TrimSpace(clean),
 		toUTF16(edit("\n", "\r\n"), binary.LittleEndian), toUTF16(clean, binary.BigEndian),
-		edit("\n", "\r\n"), edit("\n", "\r"), edit("\n", " \t\n\t# note\n"), edit("é", "\xe9"), edit("  ", "\u00a0\u00a0"),
+		edit("\n", "\r\n"), edit("\n", "\r"), edit("\n", " \t\n # note\n"), edit("é", "\xe9"),
 		edit("timeout", "Timeout", "aws:", "AWS:", "hostPorts", "hostports", "debug", "DEBUG", "json", "Json"),
 		edit("true", "Yes", "false", `"off"`, "443", "'443'", "10m", "!!str 10m"),
 		edit("- selector: pool", "- &first\n    selector: pool", `- selector: "`, "- <<: *first\n    selector: \""),
@@ -82,6 +82,9 @@ func TestProblemsNameTheLineTheKeyAndTheFix(t *testing.T) {
 		"log:\n\tlevel: info":               `line 2: indented with a tab`,
 		"log:\n  level: info\n   a: b":      `line 3: not valid YAML`,
 		"```yaml\ntimeout: 5m":              `line 1: a Markdown fence`,
+		"log:\n\t# note\n  level: info":     `line 2: indented with a tab`,
+		"log:\n\u00a0\u00a0level: info":     `line 2: unknown key "\u00a0\u00a0level"`,
+		"timeout:\u00a05m\nlog: {}":         `line 1: holds a no-break space`,
 		"timeout=5m":                        `line 1: found "timeout=5m", want lines of "key: value"`,
 		"t\x00i\x00":                        `line 1: control character U+0000`,
 		"controlPlane: maybe":               `want true or false`,
@@ -162,16 +165,13 @@ func TestValidate(t *testing.T) {
 	}
 }
 
-func TestMapsAndFractions(t *testing.T) {
-	type settings struct {
-		Headers map[string]string `yaml:"headers"`
-		Share   float64           `yaml:"share,omitempty"`
-	}
-	var got settings
-	root, _ := parseDocument("headers: {a: x, A: y}\nshare: 0.25")
-	d := newDecoder("", reflect.TypeOf(got))
-	d.decode(root, reflect.ValueOf(&got).Elem(), "")
-	if want := (settings{map[string]string{"a": "x", "A": "y"}, 0.25}); d.problems != nil || !reflect.DeepEqual(got, want) {
-		t.Errorf("got %+v, %v", got, d.problems)
+func TestALoneExclamationMarkIsFoundHoweverTheFileIsSaved(t *testing.T) {
+	const text = "nodeGroups:\n- selector: ! spot\n  timeout: 1m\n"
+	for _, saved := range []string{
+		"\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\r"), toUTF16(text, binary.LittleEndian),
+	} {
+		if _, err := Parse([]byte(saved)); !strings.Contains(fmt.Sprint(err), `line 2: nodeGroups[0].selector: YAML takes a leading "!"`) {
+			t.Errorf("%q: %v", saved, err)
+		}
 	}
 }

@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"math"
 	"reflect"
 	"strconv"
 	"strings"
@@ -18,7 +17,7 @@ var (
 // setScalar goes by the setting's type, not by YAML's guess, so quotes make no difference.
 func setScalar(v reflect.Value, text string) error {
 	// Space around a value is a slip, or the line break that ends a block. Space inside it is meant.
-	text = strings.Map(plainSpace, strings.TrimSpace(text))
+	text = strings.TrimSpace(text)
 	ok := false
 	switch {
 	case v.Type() == durationType:
@@ -48,23 +47,11 @@ func setScalar(v reflect.Value, text string) error {
 		u, err := strconv.ParseUint(text, 10, v.Type().Bits())
 		ok = err == nil
 		v.SetUint(u)
-	case v.CanFloat():
-		f, err := strconv.ParseFloat(text, v.Type().Bits())
-		ok = err == nil && !math.IsNaN(f) && !math.IsInf(f, 0)
-		v.SetFloat(f)
 	}
 	if !ok {
 		return fmt.Errorf("found %s, want %s", quote(text), describe(v.Type()))
 	}
 	return nil
-}
-
-// plainSpace replaces the typographic spaces that come with text copied from a page.
-func plainSpace(r rune) rune {
-	if unicode.Is(unicode.Zs, r) {
-		return ' '
-	}
-	return r
 }
 
 // describe says what a setting of this type looks like.
@@ -80,14 +67,10 @@ func describe(t reflect.Type) string {
 		return "a port from 1 to 65535"
 	case v.CanInt() || v.CanUint():
 		return "a whole number"
-	case v.CanFloat():
-		return "a number"
 	case t.Kind() == reflect.Slice:
 		return `a list, as [a, b] or as lines that begin with "- "`
 	case t.Kind() == reflect.Struct:
 		return `lines of "key: value", with keys from ` + keyList(t)
-	case t.Kind() == reflect.Map:
-		return `lines of "key: value"`
 	default:
 		return "the unsupported type " + t.String()
 	}
