@@ -14,7 +14,6 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
-	"github.com/nodeagent/nodeagent/cmd/nodeagent/cores"
 	"github.com/nodeagent/nodeagent/internal/agent"
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
@@ -35,12 +34,12 @@ func newRunCommand() *cobra.Command {
 		Example: "  nodeagent run --node \"$(hostname)\" --kubeconfig /etc/nodeagent/kubeconfig",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			keepMemorySmall()
 			options, err := flags.options(cmd)
 			if err != nil {
 				return err
 			}
-			options.LogindDirs, options.Busy = logindDirs, cores.Busy
-			go keepMemorySmall(cmd.Context())
+			options.LogindDirs = logindDirs
 			options.Log.Info("starting", "version", version, "node", options.Node)
 			return agent.Run(cmd.Context(), options)
 		},

@@ -41,8 +41,6 @@ type Options struct {
 	KubeletConfigDir string
 	// ProbeFile is read by the pod's startup probe, or empty.
 	ProbeFile string
-	// Busy, if set, is called when a drain or a plan starts, and its done when that ends.
-	Busy func() (done func())
 	Log  *slog.Logger
 }
 
@@ -144,7 +142,6 @@ func Run(stop context.Context, options Options) error {
 		background.Go(func() { a.followMarks(ctx) })
 		background.Go(func() { a.keepAccountingOn(ctx) })
 		background.Go(func() { a.runDrainer(ctx, calm) })
-		background.Go(func() { a.beBusyInDrains(ctx, a.drainer) })
 	}
 	background.Go(func() { a.watchShutdown(ctx, shutdownInbox) })
 	background.Go(func() { a.followLock(ctx, post, endCover) })

@@ -88,7 +88,6 @@ func (a *agent) study(ctx context.Context, kind control.Kind) (control.Answer, e
 		return control.Answer{}, fmt.Errorf("the agent on %s is asked for too many plans and checks: try again in a few seconds", a.Node)
 	}
 	defer a.control.studyTurn.Release(1)
-	defer a.busy()()
 	if kind == control.AskDoctor {
 		return control.Answer{Doctor: new(a.doctor(ctx))}, nil
 	}
