@@ -16,7 +16,7 @@ import (
 const (
 	// pageSize bounds what the API server holds of a list that it reads from etcd.
 	pageSize = "250"
-	// cachedListTimeout is longer than a call's, as the cache answers in one piece. The answer must begin as soon as any.
+	// cachedListTimeout is longer because the server's cache sends a list in one page. It must still begin within callTimeout.
 	cachedListTimeout = 30 * time.Second
 	anyVersion        = "0"
 )
@@ -33,7 +33,7 @@ type Query struct {
 	notOlderThan string
 }
 
-func (r Resource[T]) query(q Query) *rest.Request {
+func (r collection) query(q Query) *rest.Request {
 	request := r.request(http.MethodGet, q.Namespace)
 	if q.Labels != "" {
 		request.Param("labelSelector", q.Labels)
@@ -46,7 +46,7 @@ func (r Resource[T]) query(q Query) *rest.Request {
 
 // Each visits the objects that match until visit returns false. It has one in memory at a time.
 func (r Resource[T]) Each(ctx context.Context, q Query, visit func(*T) bool) error {
-	_, err := r.each(ctx, q, visit)
+	_, err := r.each(ctx, q, visitorOf(visit))
 	return err
 }
 
@@ -60,7 +60,18 @@ func (r Resource[T]) List(ctx context.Context, q Query) ([]*T, error) {
 	return all, err
 }
 
-func (r Resource[T]) each(ctx context.Context, q Query, visit func(*T) bool) (resourceVersion string, err error) {
+// itemVisitor decodes the next item of a list, and says whether it wants more.
+type itemVisitor func(*json.Decoder) (more bool, err error)
+
+func visitorOf[T any](visit func(*T) bool) itemVisitor {
+	return func(decoder *json.Decoder) (bool, error) {
+		item := new(T)
+		err := decoder.Decode(item)
+		return err == nil && visit(item), err
+	}
+}
+
+func (r collection) each(ctx context.Context, q Query, visit itemVisitor) (resourceVersion string, err error) {
 	request, timeout := r.query(q), callTimeout
 	switch {
 	case q.Cached:
@@ -80,7 +91,7 @@ func (r Resource[T]) each(ctx context.Context, q Query, visit func(*T) bool) (re
 }
 
 // visitPage returns empty metadata if visit has stopped it.
-func (r Resource[T]) visitPage(ctx context.Context, request *rest.Request, timeout time.Duration, visit func(*T) bool) (metav1.ListMeta, error) {
+func (r collection) visitPage(ctx context.Context, request *rest.Request, timeout time.Duration, visit itemVisitor) (metav1.ListMeta, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	silent := time.AfterFunc(callTimeout, cancel)
@@ -99,7 +110,7 @@ func (r Resource[T]) visitPage(ctx context.Context, request *rest.Request, timeo
 	return list, nil
 }
 
-func decodeList[T any](body io.Reader, visit func(*T) bool) (list metav1.ListMeta, err error) {
+func decodeList(body io.Reader, visit itemVisitor) (list metav1.ListMeta, err error) {
 	decoder := json.NewDecoder(body)
 	if err := expect(decoder, '{'); err != nil {
 		return list, err
@@ -122,7 +133,7 @@ func decodeList[T any](body io.Reader, visit func(*T) bool) (list metav1.ListMet
 	return list, expect(decoder, '}')
 }
 
-func decodeItems[T any](decoder *json.Decoder, visit func(*T) bool) (more bool, err error) {
+func decodeItems(decoder *json.Decoder, visit itemVisitor) (more bool, err error) {
 	switch first, err := decoder.Token(); {
 	case err != nil || first == nil:
 		return true, err
@@ -130,8 +141,7 @@ func decodeItems[T any](decoder *json.Decoder, visit func(*T) bool) (more bool, 
 		return false, fmt.Errorf("its items are %.40v", first)
 	}
 	for decoder.More() {
-		item := new(T)
-		if err := decoder.Decode(item); err != nil || !visit(item) {
+		if more, err := visit(decoder); !more {
 			return false, err
 		}
 	}

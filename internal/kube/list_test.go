@@ -21,10 +21,10 @@ func TestANodesPodsComeFromTheCacheInOnePiece(t *testing.T) {
 }
 
 func decodeWhole(text string) (got corev1.PodList, err error) {
-	got.ListMeta, err = decodeList(strings.NewReader(text), func(pod *corev1.Pod) bool {
+	got.ListMeta, err = decodeList(strings.NewReader(text), visitorOf(func(pod *corev1.Pod) bool {
 		got.Items = append(got.Items, *pod)
 		return true
-	})
+	}))
 	return got, err
 }
 

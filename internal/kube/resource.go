@@ -13,7 +13,11 @@ import (
 )
 
 // Resource reads and writes one kind of object. Errors suit k8s.io/apimachinery/pkg/api/errors.
-type Resource[T any] struct {
+type Resource[T any] struct{ collection }
+
+// collection is the part of a Resource that is not generic. Generic code is compiled once for each
+// kind, and the binary is resident on every node.
+type collection struct {
 	rest         *rest.RESTClient
 	prefix, name string
 }
@@ -24,10 +28,10 @@ func For[T any](c *Client, apiVersion, name string) Resource[T] {
 	if apiVersion == "v1" {
 		prefix = "/api/v1"
 	}
-	return Resource[T]{rest: c.rest, prefix: prefix, name: name}
+	return Resource[T]{collection{rest: c.rest, prefix: prefix, name: name}}
 }
 
-func (r Resource[T]) request(verb, namespace string) *rest.Request {
+func (r collection) request(verb, namespace string) *rest.Request {
 	// client-go would otherwise sit out a Retry-After ten times inside one call.
 	return r.rest.Verb(verb).AbsPath(r.prefix).NamespaceIfScoped(namespace, namespace != "").Resource(r.name).MaxRetries(0)
 }
