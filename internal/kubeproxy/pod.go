@@ -16,9 +16,6 @@ import (
 func PodFlows(pod *corev1.Pod, services []*Service) []conntrack.Watch {
 	var listens, probes []uint16
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		for _, port := range container.Ports {
-			listens = append(listens, uint16(port.ContainerPort))
-		}
 		for _, probe := range []*corev1.Probe{container.ReadinessProbe, container.LivenessProbe, container.StartupProbe} {
 			if port := probePort(probe, container.Ports); port != 0 {
 				probes = append(probes, port)
@@ -29,12 +26,12 @@ func PodFlows(pod *corev1.Pod, services []*Service) []conntrack.Watch {
 		}
 		for _, hook := range []*corev1.LifecycleHandler{container.Lifecycle.PostStart, container.Lifecycle.PreStop} {
 			if hook != nil && hook.HTTPGet != nil && hook.HTTPGet.Host == "" {
-				probes = append(probes, probePort(&corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: hook.HTTPGet}}, container.Ports))
+				probes = append(probes, uint16(PortNumber(hook.HTTPGet.Port, container.Ports)))
 			}
 		}
 	}
-	for _, service := range services {
-		listens = append(listens, service.TargetPorts...)
+	for _, port := range portsOf(pod, services) {
+		listens = append(listens, uint16(port.ContainerPort))
 	}
 	slices.Sort(listens)
 	listens = slices.Compact(listens)
@@ -68,22 +65,26 @@ func ServesHostPort(pod *corev1.Pod, port uint16) bool {
 }
 
 func probePort(probe *corev1.Probe, declared []corev1.ContainerPort) uint16 {
-	var port intstr.IntOrString
 	switch {
 	case probe == nil:
 	case probe.HTTPGet != nil:
-		port = probe.HTTPGet.Port
+		return uint16(PortNumber(probe.HTTPGet.Port, declared))
 	case probe.TCPSocket != nil:
-		port = probe.TCPSocket.Port
+		return uint16(PortNumber(probe.TCPSocket.Port, declared))
 	case probe.GRPC != nil:
-		port = intstr.FromInt32(probe.GRPC.Port)
+		return uint16(probe.GRPC.Port)
 	}
+	return 0
+}
+
+// PortNumber looks a port's name up among those that a container declares, as kubelet does.
+func PortNumber(port intstr.IntOrString, declared []corev1.ContainerPort) int {
 	for _, named := range declared {
 		if port.Type == intstr.String && named.Name == port.StrVal {
-			return uint16(named.ContainerPort)
+			return int(named.ContainerPort)
 		}
 	}
-	return uint16(port.IntVal)
+	return port.IntValue()
 }
 
 // LooksLikeTarget finds the traces that controllers leave when a balancer reaches a pod directly.

@@ -127,7 +127,7 @@ func (mv *move) whileRefused(r refusal) (waiting string) {
 	return mv.retryIn(blockedInterval, r.waiting)
 }
 
-// lockKeys leaves out the Services of a pod that was replaced, as it brings its own endpoint.
+// lockKeys leaves out the Services of a pod that was replaced, as its replacement is their endpoint.
 func (mv *move) lockKeys(budgets []*policyv1.PodDisruptionBudget) (keys []string) {
 	for _, budget := range budgets {
 		keys = append(keys, "PodDisruptionBudget "+budget.Namespace+"/"+budget.Name)

@@ -55,7 +55,7 @@ func (mv *move) otherEndpoint(ctx context.Context, service *kubeproxy.Service) (
 			mv.readyPodOf.Store(service.Key(), pod.Name)
 		case here && mv.plan.Method == Stay:
 		case kube.IsReady(pod) && !promised:
-			served = true // that pod has its own entry when its turn comes
+			served = true // if that pod is the last one later, the ledger reports it then
 		case here:
 			coming = coming || promised && mv.plan.Pinned == ""
 		default:
@@ -82,7 +82,7 @@ func isStarting(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && !kube.IsFinished(pod) && !unschedulable && !isStandby(pod, standbyAfter)
 }
 
-// confirmWithin is short because the machine is waiting. What was found before the stop stands without it.
+// confirmWithin is short because the machine is waiting. If time runs out, the earlier answer stands.
 const confirmWithin = time.Second
 
 // ConfirmEndpoints looks once more at the Services of the pods that have stopped, as a replacement

@@ -87,13 +87,13 @@ func (mv *move) evidence() ledger.Pod {
 	}
 
 	if facts.Traffic = mv.verdict.Traffic(); !turnedAway || byOthers && (!mv.wasReady || len(reachedThrough(mv.services)) == 0) {
-		facts.Quiet = true // nothing was known to send to it, or its Services say the rest
+		facts.Quiet = true // nothing was known to send to it, or InServices reports what did
 		facts.Dialled = len(mv.services) == 0 && mv.verdict.Busy
 		if !mv.hasOwnTraffic() {
 			facts.Traffic, facts.Dialled = ledger.Traffic{Quiet: true}, false
 		}
 	}
-	// Silence for a whole stream grace shows that they are between uses. SIGTERM closes them, and nobody hangs.
+	// Connections that were silent for a whole stream grace are between uses, so closing them cuts nothing.
 	if mv.isEvicted() && mv.verdict.Ongoing == 0 && !mv.verdict.LastUsed.IsZero() && mv.evictedAt.Sub(mv.verdict.LastUsed) > mv.Settings.StreamGrace+traffic.KubeProxySettle/2 {
 		facts.Cut = 0
 	}
@@ -106,7 +106,7 @@ func (mv *move) evidence() ledger.Pod {
 	return facts
 }
 
-// hasOwnTraffic is false where the node's entrances, or the pod's Services, stand for what comes to it.
+// hasOwnTraffic is false where the ledger reports the pod's traffic under the node's entrances or its Services.
 func (mv *move) hasOwnTraffic() bool {
 	if mv.plan.Method != Stay {
 		return len(mv.services) > 0 || !mv.pod.Spec.HostNetwork
@@ -125,13 +125,6 @@ func hasPreStop(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Lifecycle != nil && c.Lifecycle.PreStop != nil })
 }
 
-func (mv *move) stoppedBy() string {
-	if mv.KubeletStopsPods() {
-		return "kubelet's graceful shutdown stopped it"
-	}
-	return "somebody else stopped it"
-}
-
 // watchStop gathers the evidence on a pod that somebody else stops, or that ends by itself.
 func (mv *move) watchStop() {
 	if mv.isEvicted() || mv.facts.Undisturbed {
@@ -146,4 +139,11 @@ func (mv *move) watchStop() {
 	if !mv.gone && !kube.IsFinished(mv.pod) && hasPreStop(mv.pod) {
 		mv.verdict = mv.Traffic.Judge(mv.entrance())
 	}
+}
+
+func (mv *move) stoppedBy() string {
+	if mv.KubeletStopsPods() {
+		return "kubelet's graceful shutdown stopped it"
+	}
+	return "somebody else stopped it"
 }

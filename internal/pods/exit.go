@@ -41,10 +41,7 @@ func (mv *move) isStuck() bool {
 	if !mv.isEvicted() || grace == nil {
 		return step.Passed(due.Add(exitSlack))
 	}
-	if mv.exitDue.IsZero() {
-		mv.exitDue = time.Now().Add(time.Duration(min(*grace, 1<<20)) * time.Second)
-	}
-	return step.Passed(mv.exitDue.Add(exitSlack))
+	return step.Passed(mv.evictedAt.Add(seconds(*grace) + exitSlack))
 }
 
 // awaitsKubelet reports a pod whose object kubelet has yet to delete. If the machine went off first,

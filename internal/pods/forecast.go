@@ -69,11 +69,10 @@ func (m *Mover) Foresee(ctx context.Context, deadlines step.Deadlines) ([]*Forec
 	if err := m.survey(deadlines); err != nil {
 		return nil, err
 	}
-	workloads := slices.Collect(maps.Values(m.workloads))
-	byWorkload := make([][]*Forecast, len(workloads))
+	byWorkload := make([][]*Forecast, len(m.workloads))
 	all, ctx := errgroup.WithContext(ctx)
 	all.SetLimit(parallelWorkloads)
-	for i, w := range workloads {
+	for i, w := range slices.Collect(maps.Values(m.workloads)) {
 		all.Go(func() (err error) {
 			byWorkload[i], err = w.foresee(pass{Context: ctx, deadlines: deadlines})
 			return err

@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -72,7 +73,7 @@ type move struct {
 
 	// evictedAt is when the agent stopped it, and terminatingAt when somebody else was first seen to.
 	evictedAt, terminatingAt time.Time
-	vanishedAt, exitDue      time.Time
+	vanishedAt               time.Time
 	stopDue                  step.Pace
 }
 
@@ -192,11 +193,11 @@ func (mv *move) isStopping() bool {
 func (mv *move) serves() bool { return kube.IsReady(mv.pod) || isMarkedNotReady(mv.pod) }
 
 func (mv *move) grace() time.Duration {
-	if seconds := mv.pod.Spec.TerminationGracePeriodSeconds; seconds != nil {
-		return time.Duration(min(*seconds, 1<<20)) * time.Second
-	}
-	return corev1.DefaultTerminationGracePeriodSeconds * time.Second
+	return seconds(*cmp.Or(mv.pod.Spec.TerminationGracePeriodSeconds, new(int64(corev1.DefaultTerminationGracePeriodSeconds))))
 }
+
+// seconds caps a grace period so that it cannot overflow.
+func seconds(count int64) time.Duration { return time.Duration(min(count, 1<<20)) * time.Second }
 
 // shortDrain is one with no time for both a balancer's lag and a grace period, as in a preemption.
 const shortDrain = 45 * time.Second

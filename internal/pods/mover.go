@@ -73,7 +73,7 @@ type Mover struct {
 	Options
 	ctx      context.Context
 	policies policies
-	// promised has the UIDs of the pods that have had their disruption, though they may still be Ready.
+	// promised has the UIDs of the pods that were allowed to go down, though they may still be Ready.
 	promised sync.Map
 	// readyPodOf has, by Service, the name of a pod that was Ready on another node.
 	readyPodOf sync.Map
@@ -139,7 +139,9 @@ func (m *Mover) advance(ctx context.Context, deadlines step.Deadlines) step.Answ
 	all.SetLimit(parallelWorkloads)
 	for _, w := range m.workloads {
 		all.Go(func() error {
-			w.advance(p)
+			for _, mv := range w.moves {
+				mv.advance(p)
+			}
 			return nil
 		})
 	}
@@ -221,7 +223,7 @@ func (m *Mover) add(pod *corev1.Pod, deadlines step.Deadlines) (*move, error) {
 func stoppedSince(pod *corev1.Pod, start time.Time) bool {
 	at := readySince(pod)
 	if due, grace := pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds; due != nil && grace != nil {
-		at = due.Add(-time.Duration(min(*grace, 1<<20)) * time.Second)
+		at = due.Add(-seconds(*grace))
 	}
 	return at.After(start.Add(-3 * time.Second))
 }

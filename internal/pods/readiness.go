@@ -66,7 +66,8 @@ func (mv *move) markNotReady(ctx context.Context) error {
 	})
 }
 
-// unmark spares the pod kubelet's 10 s if this agent made the mark. After a boot its status may be out of date.
+// unmark also makes the pod Ready, which kubelet would take 10 s to do, but only if this run of the
+// agent marked it: after a boot the pod's status may be out of date.
 func (mv *move) unmark(ctx context.Context) error {
 	return mv.write(ctx, func(pod *corev1.Pod) (*corev1.Pod, error) {
 		if !isMarkedNotReady(pod) || pod.DeletionTimestamp != nil {

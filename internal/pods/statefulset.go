@@ -24,8 +24,8 @@ func (mv *move) awaitMembers(p pass) (string, error) {
 		return "the list of its StatefulSet's pods", nil //nolint:nilerr // the watch tries again by itself
 	}
 	w.hasStandbys(members) // before any member goes
-	// A member that is down already costs the quorum nothing, and one that is marked has had its turn.
-	// One that must stop soon leaves its Services first.
+	// A member that is not Ready, or is marked so, is out of the quorum already. One that must stop
+	// soon whatever the others do should leave its Services first.
 	if !kube.IsReady(mv.pod) || mv.outOfTime(p) && len(mv.services) > 0 {
 		return "", nil
 	}

@@ -28,7 +28,7 @@ func (mv *move) awaitTurn(p pass) (string, error) {
 	return "", nil
 }
 
-// downUntilNodeReturns is true of a pod for which every second that the drain goes on after its stop is lost.
+// downUntilNodeReturns is true of a pod that nothing will replace, and that should therefore stop last.
 func (mv *move) downUntilNodeReturns(deadlines step.Deadlines) bool {
 	return deadlines.Forced && mv.wasReady && (mv.plan.Pinned != "" || mv.unreplaced.kind == notScheduled && mv.isLast())
 }

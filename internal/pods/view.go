@@ -145,7 +145,7 @@ func (mv *move) replacementWouldJoin(service *kubeproxy.Service) bool {
 	return service.Selects(labels)
 }
 
-// better returns the more hopeful of two workloads behind one Service.
+// better chooses, of two workloads behind one Service, the one that serves it sooner from another node.
 func better(a, b Successor) Successor {
 	switch {
 	case !b.ReadySince.IsZero() && (a.ReadySince.IsZero() || b.ReadySince.Before(a.ReadySince)):

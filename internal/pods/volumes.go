@@ -50,17 +50,16 @@ func (w *workload) pinnedBy(ctx context.Context, pod *corev1.Pod) (string, error
 	if w.template != nil && w.template.Spec.NodeName == w.Node {
 		return "its template names this node", nil
 	}
-	m := w.Mover
-	claims, err := m.claimsOf(ctx, pod, false)
+	claims, err := w.claimsOf(ctx, pod, false)
 	for _, claim := range claims {
 		if claim.Spec.VolumeName == "" {
 			continue
 		}
-		volume, err := m.Client.Volumes.Get(ctx, "", claim.Spec.VolumeName)
+		volume, err := w.Client.Volumes.Get(ctx, "", claim.Spec.VolumeName)
 		if err != nil && !apierrors.IsNotFound(err) {
 			return "", err
 		}
-		if err == nil && isNodeLocal(volume, m.Node) {
+		if err == nil && isNodeLocal(volume, w.Node) {
 			return "its volume " + claim.Name + " is on this node", nil
 		}
 	}

@@ -71,12 +71,6 @@ func (w *workload) keepsComingBack() bool {
 	return w.comebacks > 1 || w.comebacks > 0 && w.template != nil && w.template.Spec.NodeName == w.Node
 }
 
-func (w *workload) advance(p pass) {
-	for _, mv := range w.moves {
-		mv.advance(p)
-	}
-}
-
 // load reads the owner, if it is of a kind that matters.
 func (w *workload) load(ctx context.Context) (err error) {
 	if w.loaded || w.owner == nil {

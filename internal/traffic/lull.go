@@ -13,8 +13,8 @@ import (
 // still busy get closed between two requests, to spare them being cut in the middle of one.
 const lullWindow = 15 * time.Second
 
-// lulls closes them in two ways. The readings show the long lulls of any number of connections.
-// Those of a few milliseconds take following each connection, which only some hundreds can be.
+// lulls closes them in two ways. Readings of the table show long pauses, in any number of connections.
+// Pauses of a few milliseconds show only to a pool, which polls each connection and so holds some hundreds.
 type lulls struct {
 	mu   sync.Mutex
 	due  step.Pace

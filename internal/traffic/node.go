@@ -33,14 +33,14 @@ type Node struct {
 	podPorts podPorts
 
 	mu   sync.Mutex
-	last look
+	last lastDrain
 	// atClose has the verdicts as Close found them, and cut the connections in use that it reset.
 	atClose map[string]Verdict
 	cut     map[string]int
 }
 
-// look is an answer of Drain, and the reading that it rests on.
-type look struct {
+// lastDrain is an answer of Drain, and the reading that it rests on.
+type lastDrain struct {
 	step.Answer
 	reading int64
 	at      time.Time
@@ -61,7 +61,7 @@ func (n *Node) Drain(ctx context.Context, deadlines step.Deadlines, removals lbd
 	answer, stillUsed := n.judgeAll(ctx, deadlines, removals)
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.last, n.atClose = look{answer, reading, time.Now(), stillUsed}, nil
+	n.last, n.atClose = lastDrain{answer, reading, time.Now(), stillUsed}, nil
 	return answer
 }
 
@@ -111,7 +111,7 @@ func (n *Node) judgeAll(ctx context.Context, deadlines step.Deadlines, removals 
 			}
 		}
 		waiting = append(waiting, name)
-		// Quiet or not: where connections are kept alive, too few arrive to prove it before a short deadline.
+		// It need not be quiet yet: kept-alive connections arrive too rarely to prove that before a short deadline.
 		if !entrance.RemovedAt.IsZero() && verdict.InUse > 0 {
 			busy = append(busy, entrance)
 		}
@@ -167,13 +167,4 @@ func (n *Node) Close(ctx context.Context, deadlines step.Deadlines, removals lbd
 	}
 	idle, betweenRequests := n.lulls.count()
 	return step.Done(fmt.Sprintf("closed %d idle, %d between requests, %d in use", closed.Idle+idle, closed.Lull+betweenRequests, closed.Busy))
-}
-
-// counting returns the entrances with counters of their own for one Close.
-func counting(entrances []Entrance) []Entrance {
-	entrances = slices.Clone(entrances)
-	for i := range entrances {
-		entrances[i].closed = new(disconnect.Closed)
-	}
-	return entrances
 }

@@ -46,7 +46,7 @@ func (p *podPorts) learn(pods []*corev1.Pod, services kubeproxy.Services) []uint
 		}
 		if kubeproxy.MayHavePorts(pod) {
 			for _, port := range kubeproxy.PodPorts(pod, services.Selecting(pod.Namespace, pod.Labels)) {
-				// Of two pods at one port, the one with more to lose decides.
+				// If two pods share a port, it is for metrics only if both say so.
 				if old, known := p.ports[port.Port]; !known || old.ForMetrics {
 					p.ports[port.Port] = port
 				}

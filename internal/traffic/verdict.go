@@ -132,8 +132,8 @@ func quietAt(entrance Entrance, seen evidence, floor time.Duration) time.Time {
 	return limit
 }
 
-// steadyUntil is how long steady arrivals hold an entrance, even past its settle time. Those that have
-// come after it need the full proof. Those that went on for much of it get a look at whether they do.
+// steadyUntil is how long steady arrivals hold an entrance, even past its settle time. If they came after
+// that time, the full silence is needed. If they went on for a third of it, a shorter one shows whether they stop.
 func steadyUntil(entrance Entrance, seen evidence, floor time.Duration) time.Time {
 	switch {
 	case seen.LastSteady.IsZero(), seen.LastArrival.Before(entrance.RemovedAt.Add(entrance.Settle / 3)):

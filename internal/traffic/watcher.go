@@ -73,7 +73,6 @@ type watched struct {
 	verdict  Verdict
 	askedAt  time.Time
 	hasLate  bool
-	pool     *disconnect.Pool
 }
 
 // NewWatcher starts a Watcher that runs until ctx ends.
@@ -101,7 +100,7 @@ func (w *Watcher) Judge(entrance Entrance) Verdict {
 	} else if !sameRemoval(entry.entrance, entrance) {
 		entry.verdict = entry.verdict.reopened()
 	}
-	entrance.keepUntil = later(entrance.keepUntil, entry.entrance.keepUntil)
+	entrance.keepUntil, entrance.pool = later(entrance.keepUntil, entry.entrance.keepUntil), entry.entrance.pool
 	entry.entrance, entry.askedAt = entrance, time.Now()
 	return entry.verdict
 }
@@ -138,40 +137,6 @@ func (w *Watcher) MarkGone(addrs []netip.Addr) {
 	w.gone = append(w.gone, addrs...)
 }
 
-// Close ends flows of the entrances, so that their clients reconnect now. It does not wait for a rest.
-func (w *Watcher) Close(ctx context.Context, entrances []Entrance, which disconnect.Selection) (closed disconnect.Closed, err error) {
-	if len(entrances) > 0 {
-		w.options.Pacer.AtOnce(func() { closed, err = w.close(ctx, entrances, which) })
-	}
-	return closed, err
-}
-
-// closeInLulls is repeated, so it waits for its turn. It gives up if that has not come in time, but
-// finishes the resets that it has begun.
-func (w *Watcher) closeInLulls(ctx context.Context, entrances []Entrance, beginBy time.Time) (closed disconnect.Closed) {
-	waiting, cancel := context.WithDeadline(ctx, beginBy)
-	defer cancel()
-	// The last step reports what is left.
-	_ = w.options.Pacer.InTurn(waiting, func() { closed, _ = w.close(ctx, entrances, disconnect.FlowsInLull) })
-	return closed
-}
-
-func (w *Watcher) close(ctx context.Context, entrances []Entrance, which disconnect.Selection) (disconnect.Closed, error) {
-	if err := w.meterTurn.Acquire(ctx, 1); err != nil {
-		return disconnect.Closed{}, err
-	}
-	defer w.meterTurn.Release(1)
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	var targets []disconnect.Target
-	for _, entrance := range entrances {
-		for _, watch := range watchesOf([]Entrance{entrance}) {
-			targets = append(targets, disconnect.Target{Watch: watch, Closed: entrance.closed})
-		}
-	}
-	return w.options.Meter.Close(ctx, targets, which)
-}
-
 func (w *Watcher) run(ctx context.Context) {
 	for {
 		asked := w.asked.Next()
@@ -181,7 +146,7 @@ func (w *Watcher) run(ctx context.Context) {
 			}
 			continue
 		}
-		// The entrances are taken after the rest, in which they may have changed.
+		// The entrances are taken after the Pacer's pause, in which they may have changed.
 		if w.options.Pacer.InTurn(ctx, func() { w.read(ctx, w.wanted()) }) != nil {
 			return
 		}
@@ -207,7 +172,6 @@ func (w *Watcher) wanted() []Entrance {
 	defer w.mu.Unlock()
 	entrances := make([]Entrance, 0, len(w.entrances))
 	for _, entry := range w.entrances {
-		entry.entrance.pool = entry.pool
 		entrances = append(entrances, entry.entrance)
 	}
 	// The meter tells two watches of the same entrance apart by their order.

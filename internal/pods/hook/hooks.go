@@ -141,8 +141,8 @@ func (h *Hooks) admit(pod *corev1.Pod) *leaver {
 	return l
 }
 
-// began is when the pod began terminating. The API server's clock may differ from this one, so its
-// word is held to what was seen here: no later than now, no earlier than a request still unexplained.
+// began is when the pod began terminating. The API server's clock may differ from this one, so the
+// time is kept between now and the oldest request that has no pod yet.
 func (h *Hooks) began(pod *corev1.Pod) time.Time {
 	now := time.Now()
 	ago := max(0, now.Sub(pod.DeletionTimestamp.Add(-graceOf(pod))))

@@ -70,7 +70,7 @@ func (h *Hooks) isExplained(c *call) bool {
 	return len(h.unclaimed(c)) > 0
 }
 
-// unclaimed returns the pods that may yet have a request like this one to their name.
+// unclaimed returns the pods with this target whose requests have not been matched yet.
 func (h *Hooks) unclaimed(c *call) []*leaver {
 	var leavers []*leaver
 	for _, l := range h.leavers {

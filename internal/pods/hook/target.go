@@ -6,7 +6,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 )
 
 // targetOf is the path and query of a request: all that tells one pod's hook from another's.
@@ -27,7 +28,7 @@ func targetsOf(pod *corev1.Pod, port int) map[string]int {
 		}
 		// With no host, kubelet calls the pod's own address.
 		get := container.Lifecycle.PreStop.HTTPGet
-		if get == nil || get.Host == "" || portNumber(get.Port, container.Ports) != port {
+		if get == nil || get.Host == "" || kubeproxy.PortNumber(get.Port, container.Ports) != port {
 			continue
 		}
 		u, err := url.Parse(get.Path)
@@ -40,13 +41,4 @@ func targetsOf(pod *corev1.Pod, port int) map[string]int {
 		targets[targetOf(u)]++
 	}
 	return targets
-}
-
-func portNumber(port intstr.IntOrString, declared []corev1.ContainerPort) int {
-	for _, named := range declared {
-		if port.Type == intstr.String && named.Name == port.StrVal {
-			return int(named.ContainerPort)
-		}
-	}
-	return port.IntValue()
 }
