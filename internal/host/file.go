@@ -10,9 +10,10 @@ import (
 )
 
 // WriteFile replaces a file whole, so that a reader or a power cut finds the old content or the new.
-// The temporary file is hidden from those who watch the directory, and its name is fixed, so that kills leave no litter.
+// The temporary file starts with a dot, so that watchers of the directory skip it. Its name is fixed, so
+// that killed writers leave at most one behind.
 func WriteFile(path string, data []byte, perm fs.FileMode) error {
-	next, err := openAlone(filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".next"))
+	next, err := openLocked(filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".next"))
 	if err != nil {
 		return err
 	}
@@ -34,8 +35,8 @@ func WriteFile(path string, data []byte, perm fs.FileMode) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// openAlone waits for another writer of the file, such as a second keeper during an update.
-func openAlone(path string) (*os.File, error) {
+// openLocked waits for another writer of the file, such as a second keeper during an update.
+func openLocked(path string) (*os.File, error) {
 	for {
 		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
 		if err != nil {

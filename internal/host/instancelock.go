@@ -13,15 +13,15 @@ import (
 )
 
 const (
-	fileName = "agent.lock"
+	lockFile = "agent.lock"
 	// recordSize is fixed, so that one write replaces the whole record.
 	recordSize = 1024
 )
 
-// ErrTaken means that another agent is on duty.
-var ErrTaken = errors.New("another agent is on duty")
+// ErrTaken means that another agent holds the InstanceLock.
+var ErrTaken = errors.New("another agent is active on this node")
 
-// Holder is what the agent on duty tells the others.
+// Holder is what the agent that holds the InstanceLock tells the others.
 type Holder struct {
 	Version string `json:"version"`
 	// Listen is the address of its health checks.
@@ -40,57 +40,57 @@ type InstanceLock struct {
 	taken bool
 }
 
-// NewInstanceLock returns a InstanceLock that is not taken yet.
+// NewInstanceLock returns an InstanceLock that is not taken yet.
 func NewInstanceLock(runDir string) *InstanceLock {
-	return &InstanceLock{path: filepath.Join(runDir, fileName)}
+	return &InstanceLock{path: filepath.Join(runDir, lockFile)}
 }
 
-// Take does not wait: it returns ErrTaken.
-func (p *InstanceLock) Take() (err error) {
-	if p.file == nil {
-		if err := os.MkdirAll(filepath.Dir(p.path), 0o700); err != nil {
+// Take returns ErrTaken at once if another agent holds the lock.
+func (l *InstanceLock) Take() (err error) {
+	if l.file == nil {
+		if err := os.MkdirAll(filepath.Dir(l.path), 0o700); err != nil {
 			return err
 		}
-		if p.file, err = os.OpenFile(p.path, os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		if l.file, err = os.OpenFile(l.path, os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 			return err
 		}
 	}
-	switch err := unix.Flock(int(p.file.Fd()), unix.LOCK_EX|unix.LOCK_NB); {
+	switch err := unix.Flock(int(l.file.Fd()), unix.LOCK_EX|unix.LOCK_NB); {
 	case errors.Is(err, unix.EWOULDBLOCK):
 		return ErrTaken
 	case err != nil:
-		return &fs.PathError{Op: "flock", Path: p.path, Err: err}
+		return &fs.PathError{Op: "flock", Path: l.path, Err: err}
 	}
 	// An uninstall may have removed the file, and nobody would see a lock on that one.
-	if !isAt(p.file, p.path) {
-		p.Leave()
+	if !isAt(l.file, l.path) {
+		l.Leave()
 		return ErrTaken
 	}
-	p.taken = true
+	l.taken = true
 	return nil
 }
 
-// Publish is best effort: a reader that finds no record assumes the least.
-func (p *InstanceLock) Publish(holder Holder) {
-	if text, _ := json.Marshal(holder); p.taken && len(text) < recordSize {
-		_, _ = p.file.WriteAt(append(text, make([]byte, recordSize-len(text))...), 0)
+// Publish is best effort: a reader that finds no record gets the zero Holder.
+func (l *InstanceLock) Publish(holder Holder) {
+	if text, _ := json.Marshal(holder); l.taken && len(text) < recordSize {
+		_, _ = l.file.WriteAt(append(text, make([]byte, recordSize-len(text))...), 0)
 	}
 }
 
-// Leave gives up the duty, or the wait for it.
-func (p *InstanceLock) Leave() {
-	if p.taken {
-		_ = p.file.Truncate(0)
+// Leave releases the lock if it was taken, and closes the file.
+func (l *InstanceLock) Leave() {
+	if l.taken {
+		_ = l.file.Truncate(0)
 	}
-	if p.file != nil {
-		_ = p.file.Close()
+	if l.file != nil {
+		_ = l.file.Close()
 	}
-	p.file, p.taken = nil, false
+	l.file, l.taken = nil, false
 }
 
-// Peek returns the record of the agent on duty, or of one that died there.
+// Peek returns the record of the agent that holds the lock, or of one that died holding it.
 func Peek(runDir string) (holder Holder, alive bool) {
-	file, err := os.Open(filepath.Join(runDir, fileName))
+	file, err := os.Open(filepath.Join(runDir, lockFile))
 	if err != nil {
 		return Holder{}, false
 	}

@@ -23,8 +23,9 @@ shutdownGracePeriodCriticalPods: 0s
 shutdownGracePeriodByPodPriority: []
 `
 
-// TurnOff puts the fix in kubelet's --config-dir, and restarts kubelet. Call it only while kubelet
-// holds its lock. It makes no directory: kubelet would not be reading one that is not there.
+// TurnOff turns kubelet's graceful node shutdown off: it puts a drop-in in
+// kubelet's --config-dir, and restarts kubelet. Call it only while kubelet
+// holds its logind lock. It makes no directory: kubelet would not be reading one that is not there.
 func TurnOff(ctx context.Context, dir string) error {
 	path := filepath.Join(dir, DropInName)
 	if old, _ := os.ReadFile(path); string(old) == dropInText {
@@ -33,7 +34,7 @@ func TurnOff(ctx context.Context, dir string) error {
 	if err := WriteFile(path, []byte(dropInText), 0o644); err != nil {
 		return err
 	}
-	if err := restart(ctx); err != nil {
+	if err := restartKubelet(ctx); err != nil {
 		return errors.Join(err, os.Remove(path)) // so that the next agent tries again
 	}
 	return nil
@@ -41,28 +42,27 @@ func TurnOff(ctx context.Context, dir string) error {
 
 // Restore takes TurnOff back, and leaves a kubelet alone that was never changed.
 func Restore(ctx context.Context, dir string) error {
-	switch err := os.Remove(filepath.Join(dir, DropInName)); {
+	path := filepath.Join(dir, DropInName)
+	switch err := os.Remove(path); {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
 	case err != nil:
 		return err
 	}
-	if err := restart(ctx); err != nil {
-		return errors.Join(err, WriteFile(filepath.Join(dir, DropInName), []byte(dropInText), 0o644)) // so that the next try restarts it
+	if err := restartKubelet(ctx); err != nil {
+		return errors.Join(err, WriteFile(path, []byte(dropInText), 0o644)) // so that the next try restarts it
 	}
 	return nil
 }
 
-// restart has systemd restart kubelet if it is running, and does not wait. Pods run on meanwhile.
-func restart(ctx context.Context) error {
+// restartKubelet has systemd restart kubelet if it is running, and does not wait. Pods run on meanwhile.
+func restartKubelet(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	bus, err := dbus.ConnectSystemBus(dbus.WithContext(ctx))
 	if err == nil {
 		defer bus.Close()
-		// "fail" leaves a job alone that is stopping kubelet.
-		err = bus.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1").
-			CallWithContext(ctx, "org.freedesktop.systemd1.Manager.TryRestartUnit", 0, "kubelet.service", "fail").Err
+		err = RestartUnit(ctx, bus, "kubelet.service")
 	}
 	if err != nil {
 		return fmt.Errorf("cannot restart kubelet.service: %w", err)

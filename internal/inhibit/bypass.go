@@ -7,6 +7,8 @@ import (
 	"strconv"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/nodeagent/nodeagent/internal/host"
 )
 
 // firstToWait is the first version of systemd whose reboot, poweroff and shutdown commands ask logind for root too.
@@ -15,10 +17,10 @@ const firstToWait = 251
 // StopUnitPath is nodeagent-stop.service on the bus.
 const StopUnitPath = "/org/freedesktop/systemd1/unit/nodeagent_2dstop_2eservice"
 
-// BypassFix mends what Bypass names.
+// BypassFix tells a user what to do about Bypass.
 const BypassFix = "install and start nodeagent-stop.service on the host (docs/host-mode.md), or update systemd"
 
-// Bypass words BypassedIn.
+// Bypass explains BypassedIn to a user.
 func (s Status) Bypass() string {
 	return fmt.Sprintf("in systemd %d, root's `reboot`, `poweroff` and `shutdown now` wait for no lock, though `systemctl reboot` does", s.BypassedIn)
 }
@@ -34,7 +36,7 @@ func majorVersion(text string) int {
 	return version
 }
 
-// bypassedIn is for Status. Once it has seen a version that waits, it makes no call.
+// bypassedIn computes Status.BypassedIn. It makes no more calls once it has seen a version that waits.
 func (s *Shutdown) bypassedIn(ctx context.Context, before int) int {
 	bus := s.tracker.bus
 	read := func(object dbus.BusObject, kind, name string) (text string, err error) {
@@ -42,7 +44,7 @@ func (s *Shutdown) bypassedIn(ctx context.Context, before int) int {
 		return text, err
 	}
 	if s.systemdVersion < firstToWait {
-		text, err := read(bus.systemd(), systemdManager, "Version")
+		text, err := read(host.Systemd(bus.conn), host.SystemdManager, "Version")
 		if err != nil {
 			return before
 		}
@@ -51,7 +53,7 @@ func (s *Shutdown) bypassedIn(ctx context.Context, before int) int {
 	if s.systemdVersion >= firstToWait {
 		return 0
 	}
-	if state, _ := read(bus.conn.Object("org.freedesktop.systemd1", StopUnitPath), "org.freedesktop.systemd1.Unit", "ActiveState"); state == "active" {
+	if state, _ := read(bus.conn.Object(host.SystemdName, StopUnitPath), "org.freedesktop.systemd1.Unit", "ActiveState"); state == "active" {
 		return 0
 	}
 	return s.systemdVersion

@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// hopelessChecks is how many checks pass before a repair that did not take is tried again.
-const hopelessChecks = 30
+// checksBeforeRetry is how many checks pass before logind is reloaded again, after reloads that did not raise the cap.
+const checksBeforeRetry = 30
 
 // capRaiser keeps logind's InhibitDelayMaxSec at or above the wanted value.
 type capRaiser struct {
@@ -37,14 +37,14 @@ func (c *capRaiser) maintain(ctx context.Context, bus *logind, inForce time.Dura
 		return false, nil
 	}
 	reloading := time.Now().Before(c.readUntil)
-	// A reload that left the cap too low means that a rival's file sorts after ours.
-	outsorted := c.attempts > 0 && !reloading && inForce < wanted
-	if !installed || outsorted {
+	// A reload that left the cap too low means that another file sorts after ours.
+	overridden := c.attempts > 0 && !reloading && inForce < wanted
+	if !installed || overridden {
 		before = max(before, inForce)
 	}
-	target := max(wanted, before, c.files.highestRival())
+	target := max(wanted, before, c.files.highestOfOthers())
 
-	changed, err := c.files.write(target, before, outsorted)
+	changed, err := c.files.write(target, before, overridden)
 	c.mustReload = c.mustReload || changed
 	if err != nil {
 		return false, fmt.Errorf("cannot set logind's delay cap: %w", err)
@@ -58,7 +58,7 @@ func (c *capRaiser) maintain(ctx context.Context, bus *logind, inForce time.Dura
 		return true, nil
 	case c.attempts > 1:
 		if time.Now().After(c.retryAt) {
-			c.retryAt = time.Now().Add(hopelessChecks * c.pace.check)
+			c.retryAt = time.Now().Add(checksBeforeRetry * c.pace.check)
 			_ = bus.reload(ctx) // The next check shows whether it helped.
 		}
 		return false, fmt.Errorf("logind's delay cap is %s where a drain needs %s, and %s does not override it: see systemd-analyze cat-config systemd/logind.conf",
@@ -71,7 +71,7 @@ func (c *capRaiser) maintain(ctx context.Context, bus *logind, inForce time.Dura
 	c.mustReload = false
 	c.attempts++
 	c.readUntil = time.Now().Add(c.pace.reload)
-	c.retryAt = c.readUntil.Add(hopelessChecks * c.pace.check)
+	c.retryAt = c.readUntil.Add(checksBeforeRetry * c.pace.check)
 	return true, nil
 }
 

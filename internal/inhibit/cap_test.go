@@ -70,7 +70,7 @@ func TestLoweredCapIsRepairedAndCleanedUp(t *testing.T) {
 
 func TestCapThatCannotBeRaisedIsReportedAndPlannedWith(t *testing.T) {
 	for problem, fault := range map[string]func(*machine){
-		"is 5s where a drain needs 1m0s": func(h *machine) { h.with(func() { h.deaf = true }) },
+		"is 5s where a drain needs 1m0s": func(h *machine) { h.with(func() { h.ignoresReload = true }) },
 		"cannot set logind's delay cap":  func(h *machine) { check(h.t, os.WriteFile(h.run, nil, 0o644)) },
 	} {
 		t.Run(problem, func(t *testing.T) {

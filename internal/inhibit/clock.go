@@ -25,7 +25,7 @@ type pace struct {
 	check  time.Duration // between the agent's looks while idle; also the longest back-off
 	poll   time.Duration // between looks during a shutdown, as a cancellation sends no signal
 	reload time.Duration // how long logind gets to show a new cap
-	grace  time.Duration // how long the keeper outwaits the drain's deadline
+	grace  time.Duration // how long the keeper waits beyond the drain's deadline
 }
 
 func (p pace) orDefault() pace {

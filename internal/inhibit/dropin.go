@@ -15,7 +15,7 @@ import (
 
 const (
 	dropInName = "zz-nodeagent.conf"
-	// lastDropInName is a twin for when a rival sorts after dropInName: "~" follows every letter.
+	// lastDropInName is a second copy, for when another file sorts after dropInName: "~" follows every letter.
 	lastDropInName = "zz~nodeagent.conf"
 
 	capKey    = "InhibitDelayMaxSec"
@@ -41,8 +41,8 @@ func (d dropIns) before() (before time.Duration, installed bool) {
 	return lastSetting(string(text), "", beforeKey), err == nil
 }
 
-// highestRival returns the highest cap in any file but ours.
-func (d dropIns) highestRival() (highest time.Duration) {
+// highestOfOthers returns the highest cap in any file but ours.
+func (d dropIns) highestOfOthers() (highest time.Duration) {
 	var ours []fs.FileInfo // By identity, as one directory may be mounted twice.
 	for _, name := range []string{dropInName, lastDropInName} {
 		if info, err := os.Stat(d.path(name)); err == nil {
@@ -50,7 +50,7 @@ func (d dropIns) highestRival() (highest time.Duration) {
 		}
 	}
 	for _, dir := range d.dirs() {
-		entries, _ := os.ReadDir(dir) // A directory that is not there holds no rival.
+		entries, _ := os.ReadDir(dir) // The directory need not exist.
 		for _, entry := range entries {
 			if !strings.HasSuffix(entry.Name(), ".conf") || strings.HasPrefix(entry.Name(), ".") {
 				continue
@@ -68,12 +68,13 @@ func (d dropIns) highestRival() (highest time.Duration) {
 	return highest
 }
 
-// write reports whether a file changed. The twin, once there, is kept in step.
-func (d dropIns) write(delayCap, before time.Duration, twin bool) (changed bool, err error) {
+// write reports whether a file changed. It creates lastDropInName only if sortLast is set,
+// and from then on keeps it up to date.
+func (d dropIns) write(delayCap, before time.Duration, sortLast bool) (changed bool, err error) {
 	text := renderDropIn(delayCap, before)
 	for _, name := range []string{dropInName, lastDropInName} {
 		old, err := os.ReadFile(d.path(name))
-		if string(old) == text || (name == lastDropInName && err != nil && !twin) {
+		if string(old) == text || (name == lastDropInName && err != nil && !sortLast) {
 			continue
 		}
 		if err := os.MkdirAll(d.dir, 0o755); err != nil {

@@ -29,18 +29,18 @@ type machine struct {
 	etc, run, shared string
 	daemon           *exec.Cmd
 
-	mu       sync.Mutex
-	conn     *dbus.Conn
-	modern   bool // sends metadata, and tells when the delay ends
-	deaf     bool // ignores SIGHUP
-	stall    map[string]chan struct{}
-	delayCap time.Duration
-	locks    []*inhibitor
-	pending  string
-	ends     instant
-	reloads  int
-	reads    int
-	granted  int
+	mu            sync.Mutex
+	conn          *dbus.Conn
+	modern        bool // sends metadata, and tells when the delay ends
+	ignoresReload bool
+	stall         map[string]chan struct{}
+	delayCap      time.Duration
+	locks         []*inhibitor
+	pending       string
+	ends          instant
+	reloads       int
+	reads         int
+	granted       int
 	// version is systemd's, and stopUnit the state of nodeagent-stop.service.
 	version, stopUnit string
 }
@@ -199,7 +199,7 @@ var capLine = regexp.MustCompile(`(?m)^\[Login\]\nInhibitDelayMaxSec=(\d+)s?$`)
 func (h *machine) reload() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.deaf {
+	if h.ignoresReload {
 		return
 	}
 	h.delayCap = 5 * time.Second

@@ -43,7 +43,7 @@ func Hold(ctx context.Context, o HoldOptions) error {
 		case agent.Released:
 			log.Info("the agent is done")
 			return nil
-		case !holder.Drains && !answered && began.add(2*pace.poll).until() <= 0: // One may be taking over.
+		case !holder.Drains && !answered && began.add(2*pace.poll).until() <= 0: // The wait lets a standby agent take over.
 			log.Info("no agent answers shutdowns")
 			return nil
 		case lastAlive.add(patience).until() <= 0:
@@ -53,8 +53,8 @@ func Hold(ctx context.Context, o HoldOptions) error {
 		case answered && (agent.Ends.until() <= 0 || agent.Deadline != 0 && agent.Deadline.add(pace.grace).until() <= 0):
 			return errors.New("not waiting, as the drain's deadline has passed")
 		case holder.Drains && !asked:
-			// It stays afterwards, or the agent would put the node back in service.
-			if err := dir.write(stoppingFile, record{episode: episode{Start: began}}); err != nil {
+			// The file stays afterwards, or the agent would put the node back in service.
+			if err := dir.write(stoppingFile, record{pendingShutdown: pendingShutdown{Start: began}}); err != nil {
 				return fmt.Errorf("cannot tell the agent about the shutdown: %w", err)
 			}
 			asked = true
@@ -69,11 +69,11 @@ func Hold(ctx context.Context, o HoldOptions) error {
 }
 
 // heldByUnit returns the shutdown that Hold has announced, or nil.
-func (s *Shutdown) heldByUnit() *episode {
+func (s *Shutdown) heldByUnit() *pendingShutdown {
 	r, ok := s.dir.read(stoppingFile, 0)
 	if !ok || r.Start.add(forcedAfter).until() <= 0 {
 		return nil
 	}
 	limit := min(cmp.Or(time.Duration(s.raiser.wanted.Load()), holdLimit), holdLimit)
-	return &episode{Start: r.Start, Ends: r.Start.add(limit)}
+	return &pendingShutdown{Start: r.Start, Ends: r.Start.add(limit)}
 }

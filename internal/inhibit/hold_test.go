@@ -14,11 +14,11 @@ import (
 // patient gives Hold four seconds for an agent that is silent.
 var patient = pace{check: 2 * time.Second, poll: quick.poll, reload: quick.reload, grace: quick.grace}
 
-func (h *machine) onDuty(holder host.Holder) {
-	post := host.NewInstanceLock(h.shared)
-	check(h.t, post.Take())
-	post.Publish(holder)
-	h.t.Cleanup(post.Leave)
+func (h *machine) withActiveAgent(holder host.Holder) {
+	instance := host.NewInstanceLock(h.shared)
+	check(h.t, instance.Take())
+	instance.Publish(holder)
+	h.t.Cleanup(instance.Leave)
 }
 
 func (h *machine) startHold(p pace) <-chan error {
@@ -45,7 +45,7 @@ func TestHoldWaitsForADrainWithOrWithoutLogind(t *testing.T) {
 	for _, logind := range []bool{true, false} {
 		t.Run(fmt.Sprint("logind ", logind), func(t *testing.T) {
 			h := newHost(t)
-			h.onDuty(host.Holder{Drains: true})
+			h.withActiveAgent(host.Holder{Drains: true})
 			a := h.readyAgent(onlyEvents)
 			if !logind {
 				h.stopLogind()
@@ -75,7 +75,7 @@ func TestHoldWaitsForADrainWithOrWithoutLogind(t *testing.T) {
 
 func TestHoldDoesNotWaitAgainAfterLogind(t *testing.T) {
 	h := newHost(t)
-	h.onDuty(host.Holder{Drains: true})
+	h.withActiveAgent(host.Holder{Drains: true})
 	a := h.readyAgent(quick)
 	h.shutdown("poweroff")
 	a.notified().Release()
@@ -89,15 +89,15 @@ func TestHoldNeverHangs(t *testing.T) {
 		want    string
 	}{
 		"no agent":    {func(*machine) {}, patient, "<nil>"},
-		"an observer": {func(h *machine) { h.onDuty(host.Holder{}) }, patient, "<nil>"},
-		"a hung one":  {func(h *machine) { h.onDuty(host.Holder{Drains: true}) }, quick, "does not answer"},
+		"an observer": {func(h *machine) { h.withActiveAgent(host.Holder{}) }, patient, "<nil>"},
+		"a hung one":  {func(h *machine) { h.withActiveAgent(host.Holder{Drains: true}) }, quick, "does not answer"},
 		"one that dies in the drain": {func(h *machine) {
 			check(h.t, runDir(h.shared).create())
-			check(h.t, runDir(h.shared).write(agentFile, record{episode: episode{Ends: now().add(time.Hour)}}))
+			check(h.t, runDir(h.shared).write(agentFile, record{pendingShutdown: pendingShutdown{Ends: now().add(time.Hour)}}))
 		}, quick, "has died"},
 		"one that overruns": {func(h *machine) {
-			h.onDuty(host.Holder{Drains: true})
-			check(h.t, runDir(h.shared).write(agentFile, record{episode: episode{Ends: now().add(time.Hour)}, Deadline: now()}))
+			h.withActiveAgent(host.Holder{Drains: true})
+			check(h.t, runDir(h.shared).write(agentFile, record{pendingShutdown: pendingShutdown{Ends: now().add(time.Hour)}, Deadline: now()}))
 		}, quick, "deadline has passed"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -19,8 +19,8 @@ func (a alarm) ring() {
 	}
 }
 
-// dirWatch rings an alarm when a file in a directory changes. It is only ever a short cut:
-// a caller for whom add fails has to poll.
+// dirWatch rings an alarm when a file in a directory changes. It only saves time:
+// if add fails, the caller has to poll.
 type dirWatch struct {
 	fd   int
 	file *os.File // nil if the host is out of inotify instances
@@ -47,7 +47,7 @@ func newDirWatch(wake alarm) dirWatch {
 	return dirWatch{fd, file}
 }
 
-// anyVisible passes over temporary files, or a write that fails would wake its own retry at once.
+// anyVisible ignores temporary files. Otherwise a write that fails would wake the loop, which would retry at once.
 func anyVisible(events []byte) bool {
 	for len(events) >= unix.SizeofInotifyEvent {
 		name := events[unix.SizeofInotifyEvent:]

@@ -15,19 +15,19 @@ type KeeperOptions struct {
 	Log    *slog.Logger
 	// Name is the lock's, and KeeperName by default.
 	Name string
-	// AfterLook hears whether the lock is held, and if something is wrong, what. It must not block.
+	// AfterLook is told whether the lock is held, and if something is wrong, what. It must not block.
 	AfterLook func(held bool, problem error)
 
 	address string
 	pace    pace
 }
 
-// successorGraces is how long, in graces, a shutdown waits for an agent that was stopped to be started again.
-const successorGraces = 15
+// gracesForRestart is how many grace periods a shutdown waits for a stopped agent to be started again.
+const gracesForRestart = 15
 
 type keeper struct {
 	tracker
-	saved    episode
+	saved    pendingShutdown
 	deadline instant // the last that the agent published for this shutdown
 }
 
@@ -60,9 +60,9 @@ func Keep(ctx context.Context, o KeeperOptions) error {
 		err := k.look(context.WithoutCancel(ctx))
 		switch {
 		case k.pending != nil:
-			k.attend()
+			k.whilePending()
 		case err == nil && !stopping:
-			err = k.standBy()
+			err = k.whileIdle()
 		}
 		if stopping && (k.pending == nil || !k.lock.held()) {
 			return nil
@@ -84,10 +84,10 @@ func Keep(ctx context.Context, o KeeperOptions) error {
 	}
 }
 
-// standBy runs while no shutdown is pending.
-func (k *keeper) standBy() error {
-	k.saved, k.deadline = episode{}, 0
-	_ = k.dir.remove(keeperFile) // Readers tell a stale one by its age.
+// whileIdle holds the lock for as long as an agent is present.
+func (k *keeper) whileIdle() error {
+	k.saved, k.deadline = pendingShutdown{}, 0
+	_ = k.dir.remove(keeperFile) // If this fails, readers ignore the file for its age.
 	if k.dir.agentPresent() {
 		return k.hold()
 	}
@@ -95,12 +95,12 @@ func (k *keeper) standBy() error {
 	return nil
 }
 
-// attend runs while a shutdown is pending.
-func (k *keeper) attend() {
+// whilePending drops the lock once there is no reason left to delay the shutdown.
+func (k *keeper) whilePending() {
 	if k.saved != *k.pending {
 		k.saved = *k.pending
 		// An agent that is down just now learns from this when the shutdown began.
-		if err := k.dir.write(keeperFile, record{episode: k.saved}); err != nil {
+		if err := k.dir.write(keeperFile, record{pendingShutdown: k.saved}); err != nil {
 			k.log.Warn("cannot tell the agent about the shutdown", "error", err)
 		}
 		k.log.Info(reason(k.saved.Kind), "timeLeft", k.saved.Ends.until().Round(time.Second), "locked", k.lock.held())
@@ -112,7 +112,7 @@ func (k *keeper) attend() {
 		k.letGo("the agent is done")
 	case !k.dir.agentPresent():
 		k.letGo("no agent answers shutdowns")
-	case agent.Written == 0 && k.dir.agentStopped() && k.pending.Start.add(successorGraces*k.pace.grace).until() <= 0:
+	case agent.Written == 0 && k.dir.agentStopped() && k.pending.Start.add(gracesForRestart*k.pace.grace).until() <= 0:
 		k.letGo("the agent was stopped, and no other has started")
 	case k.deadline != 0 && k.deadline.add(k.pace.grace).until() <= 0:
 		k.letGo("the drain's deadline has passed")

@@ -140,7 +140,7 @@ func TestKeeperDoesNotWaitOutTheCapForAnAgentThatWasStopped(t *testing.T) {
 	a.stop()
 	began := h.shutdown("poweroff")
 	h.awaitHolders()
-	if held := time.Since(began); held < (successorGraces-1)*quick.grace {
+	if held := time.Since(began); held < (gracesForRestart-1)*quick.grace {
 		t.Errorf("a restart of the agent had only %s", held)
 	}
 }

@@ -8,16 +8,17 @@ import (
 
 	"github.com/godbus/dbus/v5"
 	"golang.org/x/sys/unix"
+
+	"github.com/nodeagent/nodeagent/internal/host"
 )
 
 const (
-	busName        = "org.freedesktop.DBus"
-	logindName     = "org.freedesktop.login1"
-	logindPath     = "/org/freedesktop/login1"
-	manager        = logindName + ".Manager"
-	logindUnit     = "systemd-logind.service"
-	systemdManager = "org.freedesktop.systemd1.Manager"
-	callTimeout    = 3 * time.Second
+	busName     = "org.freedesktop.DBus"
+	logindName  = "org.freedesktop.login1"
+	logindPath  = "/org/freedesktop/login1"
+	manager     = logindName + ".Manager"
+	logindUnit  = "systemd-logind.service"
+	callTimeout = 3 * time.Second
 )
 
 // logind is one connection to the system bus, and the calls made over it.
@@ -71,7 +72,7 @@ func (l *logind) property(ctx context.Context, name string) *dbus.Call {
 	return call(ctx, l.manager(), "org.freedesktop.DBus.Properties.Get", manager, name)
 }
 
-// preparing also returns the answer's place among this connection's messages.
+// preparing also returns the reply's sequence number, which orders it against signals.
 func (l *logind) preparing(ctx context.Context) (pending bool, at dbus.Sequence, err error) {
 	reply := l.property(ctx, "PreparingForShutdown")
 	err = reply.Store(&pending)
@@ -137,24 +138,21 @@ func (l *logind) inhibit(who, why string) (dbus.UnixFD, error) {
 	}
 }
 
-// isAbsent is true only on the bus's word that logind is not on it.
+// isAbsent is true only if the bus answers that logind is not on it.
 func (l *logind) isAbsent(ctx context.Context) bool {
 	var present bool
 	return call(ctx, l.conn.BusObject(), busName+".NameHasOwner", logindName).Store(&present) == nil && !present
 }
 
-// restart leaves a logind alone that is stopped, or is being stopped.
 func (l *logind) restart(ctx context.Context) error {
-	return call(ctx, l.systemd(), systemdManager+".TryRestartUnit", logindUnit, "fail").Err
-}
-
-func (l *logind) systemd() dbus.BusObject {
-	return l.conn.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1")
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return host.RestartUnit(ctx, l.conn, logindUnit)
 }
 
 // reload has logind read its settings again. It returns before logind has done so.
 func (l *logind) reload(ctx context.Context) error {
-	err := call(ctx, l.systemd(), systemdManager+".KillUnit", logindUnit, "main", int32(unix.SIGHUP)).Err
+	err := call(ctx, host.Systemd(l.conn), host.SystemdManager+".KillUnit", logindUnit, "main", int32(unix.SIGHUP)).Err
 	if err != nil {
 		return fmt.Errorf("cannot reload logind: %w", err)
 	}

@@ -26,17 +26,17 @@ var bootID = sync.OnceValue(func() string {
 	return string(id)
 })
 
-// episode is what a process knows of one pending shutdown.
-type episode struct {
+// pendingShutdown is what a process knows of one shutdown.
+type pendingShutdown struct {
 	Kind  string  `json:"kind"`  // poweroff, reboot and so on; empty if logind does not say
 	Idle  instant `json:"idle"`  // no shutdown was pending then
 	Start instant `json:"start"` // when it was first seen
 	Ends  instant `json:"ends"`  // when logind stops waiting
 }
 
-// record is an episode on disk, with what the agent has to tell the keeper.
+// record is a pendingShutdown on disk, with what the agent has to tell the keeper.
 type record struct {
-	episode
+	pendingShutdown
 	Boot     string  `json:"boot"`
 	Written  instant `json:"written"`
 	Deadline instant `json:"deadline,omitempty"`
@@ -50,7 +50,7 @@ func (d runDir) path(name string) string { return filepath.Join(string(d), name)
 func (d runDir) create() error { return os.MkdirAll(string(d), 0o700) }
 
 func (d runDir) announce() error {
-	_ = d.remove(stoppedFile) // The agent's record of a shutdown outranks a stale one.
+	_ = d.remove(stoppedFile) // If it stays, the keeper ignores it once the agent has recorded a shutdown.
 	if d.agentPresent() {
 		return nil
 	}

@@ -3,6 +3,7 @@ package inhibit
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -53,10 +54,8 @@ func parseSpan(text string) (time.Duration, bool) {
 
 func spanUnit(name string) time.Duration {
 	for unit, names := range spanUnits {
-		for _, n := range names {
-			if n == name {
-				return unit
-			}
+		if slices.Contains(names, name) {
+			return unit
 		}
 	}
 	return 0

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // tracker is what the agent and the keeper have in common: it keeps a connection and a lock, and
@@ -20,18 +22,18 @@ type tracker struct {
 	log      *slog.Logger
 	lock     lock
 
-	bus      *logind
-	owner    string        // logind's unique name, the only sender to believe
-	relock   bool          // the lock is from an earlier logind, which may have forgotten it
-	answered bool          // logind has answered at some time
-	outlived bool          // logind answered on an earlier connection, and not yet on this one
-	heard    bool          // a signal announced a shutdown since the last look
-	known    dbus.Sequence // signals before this are about the shutdown that is known already
-	kind     string        // from the latest signal
-	backOff  time.Duration
-	idle     instant // no shutdown was pending then
-	delayCap time.Duration
-	pending  *episode
+	bus          *logind
+	owner        string        // logind's unique name, the only sender to believe
+	relock       bool          // the lock is from an earlier logind, which may have forgotten it
+	answered     bool          // logind has answered at some time
+	busRestarted bool          // logind answered on an earlier connection, and not yet on this one
+	heard        bool          // a signal announced a shutdown since the last look
+	known        dbus.Sequence // signals before this are about the shutdown that is known already
+	kind         string        // from the latest signal
+	backoff      step.Backoff
+	idle         instant // no shutdown was pending then
+	delayCap     time.Duration
+	pending      *pendingShutdown
 }
 
 // look brings pending and delayCap up to date. If it fails they stay as they were, except that a
@@ -44,7 +46,7 @@ func (t *tracker) look(ctx context.Context) error {
 	case err == nil && !pending:
 		t.idle, t.pending, t.kind, t.known = began, nil, "", 0
 	case heard || (err == nil && t.pending == nil):
-		e := episode{Idle: t.idle, Start: began, Ends: began.add(t.delayCap)}
+		e := pendingShutdown{Idle: t.idle, Start: began, Ends: began.add(t.delayCap)}
 		var ends instant
 		if err == nil {
 			e.Kind, ends = t.bus.delayEnd(ctx, t.delayCap)
@@ -66,7 +68,7 @@ func (t *tracker) ask(ctx context.Context) (pending bool, err error) {
 		if t.bus, err = dial(ctx, t.address); err != nil {
 			return false, err
 		}
-		t.owner, t.known, t.relock, t.outlived = "", 0, true, t.answered
+		t.owner, t.known, t.relock, t.busRestarted = "", 0, true, t.answered
 	}
 	pending, at, err := t.bus.preparing(ctx)
 	var delayCap time.Duration
@@ -82,22 +84,22 @@ func (t *tracker) ask(ctx context.Context) (pending bool, err error) {
 	if pending && t.known == 0 {
 		t.known = at
 	}
-	t.delayCap, t.answered, t.outlived = delayCap, true, false
+	t.delayCap, t.answered, t.busRestarted = delayCap, true, false
 	return pending, nil
 }
 
 // recall finds out when a shutdown began whose signal this process missed.
-// ends is logind's own word on it, or zero.
-func (t *tracker) recall(guess episode, ends instant) episode {
-	var found *episode
+// ends is when logind says that it stops waiting, or zero.
+func (t *tracker) recall(guess pendingShutdown, ends instant) pendingShutdown {
+	var found *pendingShutdown
 	for _, name := range []string{agentFile, keeperFile} {
 		r, ok := t.dir.read(name, t.idle)
 		if !ok || (ends != 0 && time.Duration(r.Ends-ends).Abs() > time.Second) {
 			continue
 		}
-		// An idle moment after a start means that that shutdown was cancelled.
+		// If this record's writer saw none pending after the other record's start, that shutdown was cancelled.
 		if found == nil || r.Idle > found.Start {
-			found = &r.episode
+			found = &r.pendingShutdown
 		}
 	}
 	if found == nil {
@@ -124,15 +126,16 @@ func (t *tracker) hold() error {
 
 // nextLook returns how long to wait after a round that ended in err. idle applies if all is well.
 func (t *tracker) nextLook(err error, idle time.Duration) time.Duration {
+	t.backoff.First, t.backoff.Longest = t.pace.poll, t.pace.check
 	if err == nil {
-		t.backOff = 0
+		t.backoff.Reset()
 	} else {
-		t.backOff = min(max(2*t.backOff, t.pace.poll), t.pace.check)
+		idle = t.backoff.Next()
 	}
 	if t.pending != nil {
 		return t.pace.poll
 	}
-	return cmp.Or(t.backOff, idle)
+	return idle
 }
 
 // wait returns when there is a reason to look again.
@@ -159,7 +162,7 @@ func (t *tracker) wait(done <-chan struct{}, wake alarm, atMost time.Duration) {
 	}
 }
 
-// hear reports whether a signal calls for a look. Anyone on the bus can address one to us.
+// hear reports whether a signal calls for a look. It checks the sender, as anyone on the bus can send one.
 func (t *tracker) hear(signal *dbus.Signal) bool {
 	if signal.Sender == busName && signal.Name == busName+".NameOwnerChanged" {
 		var name, before, owner string

@@ -20,7 +20,7 @@ var _ trigger.Trigger = (*Shutdown)(nil)
 func (s *Shutdown) Watch(ctx context.Context, inbox trigger.Inbox) {
 	t := &s.tracker
 	defer t.disconnect()
-	// kubelet gives its own raise of the cap only seconds to show, so a periodic check is too slow.
+	// kubelet writes a drop-in too, and waits only seconds for its cap to apply. A periodic check would miss that.
 	files := newDirWatch(s.wake)
 	defer files.close()
 
@@ -86,15 +86,15 @@ func (s *Shutdown) Watch(ctx context.Context, inbox trigger.Inbox) {
 	s.publish(s.status, nil)
 }
 
-// reviveLogind mends a restart of the bus. logind lives on without it, deaf to systemctl and to
-// logins, and joins the new bus only by a restart of its own. That is tried once.
+// reviveLogind restarts logind, once, after the system bus was restarted. logind does not
+// reconnect by itself, and until it does, neither systemctl nor the agent can reach it.
 func (s *Shutdown) reviveLogind(ctx context.Context) {
 	t := &s.tracker
-	if s.observe || !t.outlived || t.bus == nil || !t.bus.isAbsent(ctx) {
+	if s.observe || !t.busRestarted || t.bus == nil || !t.bus.isAbsent(ctx) {
 		return
 	}
 	if t.bus.restart(ctx) == nil {
-		t.outlived = false
+		t.busRestarted = false
 		s.log.Info("restarting systemd-logind if it is running, as it has not joined the restarted bus")
 	}
 }
@@ -104,13 +104,13 @@ func (s *Shutdown) upkeep(ctx context.Context) (busy bool, err error) {
 	if err = s.dir.announce(); err != nil {
 		err = fmt.Errorf("the keeper cannot cover for a crash: %w", err)
 	}
-	_ = s.dir.remove(agentFile) // Readers tell a stale one by its age.
+	_ = s.dir.remove(agentFile) // If this fails, readers ignore the file for its age.
 	busy, capErr := s.raiser.maintain(ctx, s.tracker.bus, s.tracker.delayCap)
 	return busy, cmp.Or(capErr, err)
 }
 
-// begin records a pending shutdown, and returns its notice if there is news.
-func (s *Shutdown) begin(e episode) (n trigger.Notice, changed bool) {
+// begin records a pending shutdown, and returns its notice if anything has changed.
+func (s *Shutdown) begin(e pendingShutdown) (n trigger.Notice, changed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.current == nil {
@@ -120,10 +120,10 @@ func (s *Shutdown) begin(e episode) (n trigger.Notice, changed bool) {
 		s.current = &record{Deadline: s.deadline}
 	}
 	r := s.current
-	if r.episode == e {
+	if r.pendingShutdown == e {
 		return trigger.Notice{}, false
 	}
-	r.episode = e
+	r.pendingShutdown = e
 	s.save()
 
 	margin := min(deadlineMargin, time.Duration(e.Ends-e.Start)/5)
@@ -151,7 +151,7 @@ func (s *Shutdown) end() bool {
 	}
 	s.log.Info("the shutdown was cancelled")
 	s.current, s.deadline = nil, 0
-	_ = s.dir.remove(agentFile) // Hold would take its release for the next shutdown's.
+	_ = s.dir.remove(agentFile) // Otherwise Hold would read Released in it during the next shutdown.
 	return true
 }
 

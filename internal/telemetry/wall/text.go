@@ -46,7 +46,7 @@ func printable(text string) string {
 	}, text)
 }
 
-// wrap indents what it carries over, so that nobody's text can pass for a line of the agent's.
+// wrap indents continuation lines, so that text from the cluster cannot imitate a line of the agent's own.
 func wrap(text string) (lines []string) {
 	const indent, more = "  ", "..."
 	for len(text) > width {

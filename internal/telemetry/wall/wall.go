@@ -9,14 +9,13 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/nodeagent/nodeagent/internal/host"
 )
 
 const (
 	program = "/usr/bin/wall"
 	timeout = 5 * time.Second
-
-	systemdName = "org.freedesktop.systemd1"
-	manager     = systemdName + ".Manager"
 )
 
 type property struct {
@@ -42,16 +41,15 @@ func Send(ctx context.Context, text string) error {
 	signals := make(chan *dbus.Signal, 16)
 	conn.Signal(signals)
 	unit := fmt.Sprintf("nodeagent-wall-%d.service", time.Now().UnixMicro())
-	if err := conn.AddMatchSignalContext(ctx, dbus.WithMatchSender(systemdName), dbus.WithMatchMember("JobRemoved")); err != nil {
+	if err := conn.AddMatchSignalContext(ctx, dbus.WithMatchSender(host.SystemdName), dbus.WithMatchMember("JobRemoved")); err != nil {
 		return fmt.Errorf("cannot subscribe to systemd's signals: %w", err)
 	}
 
-	var noOthers []struct {
+	var auxiliaryUnits []struct {
 		Name       string
 		Properties []property
 	}
-	systemd := conn.Object(systemdName, "/org/freedesktop/systemd1")
-	if err := systemd.CallWithContext(ctx, manager+".StartTransientUnit", 0, unit, "fail", properties(text), noOthers).Err; err != nil {
+	if err := host.Systemd(conn).CallWithContext(ctx, host.SystemdManager+".StartTransientUnit", 0, unit, "fail", properties(text), auxiliaryUnits).Err; err != nil {
 		return fmt.Errorf("systemd did not run %s: %w", program, err)
 	}
 	return awaitJob(signals, unit)
@@ -65,14 +63,14 @@ func properties(text string) []property {
 		{"Type", dbus.MakeVariant("oneshot")},
 		{"ExecStart", dbus.MakeVariant([]command{wall})},
 		{"DefaultDependencies", dbus.MakeVariant(false)},
-		// A terminal that takes no output must leave nothing behind, nor hold up the shutdown.
+		// wall blocks on a stalled terminal. systemd then kills it and forgets the unit.
 		{"TimeoutStartUSec", dbus.MakeVariant(uint64((timeout - time.Second).Microseconds()))},
 		{"KillSignal", dbus.MakeVariant(int32(9))},
 		{"CollectMode", dbus.MakeVariant("inactive-or-failed")},
 	}
 }
 
-// awaitJob relies on the connection's end, at the timeout, to close signals.
+// awaitJob ends at Send's timeout, which closes the connection and with it signals.
 func awaitJob(signals <-chan *dbus.Signal, unit string) error {
 	for signal := range signals {
 		var id uint32

@@ -49,7 +49,7 @@ func Ended(node string, drain api.Drain) Message {
 	return Message{Event: "ended", Node: node, Text: strings.Join(lines, "\n"), Drain: drain}
 }
 
-// line keeps somebody's text from passing for a line of the agent's.
+// line makes one short line, so that text from the cluster cannot imitate a line of the agent's own.
 func line(text string) string {
 	runes := []rune(strings.Join(strings.Fields(text), " "))
 	if len(runes) > maxLine {

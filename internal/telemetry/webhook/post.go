@@ -17,7 +17,7 @@ var client = &http.Client{
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }
 
-// post makes one attempt, and says whether another could go better.
+// post makes one HTTP POST, and says whether a failure is worth a retry.
 func (s *Sender) post(body []byte) (again bool, err error) {
 	target, err := readURL(s.settings.URLFile)
 	if err != nil {
@@ -46,7 +46,7 @@ func (s *Sender) post(body []byte) (again bool, err error) {
 	}
 }
 
-// withoutURL passes on no text of an error's own. Those quote the URL, its host or the receiver's answer.
+// withoutURL rewords an error, because net/http's messages quote the URL, which is a secret.
 func withoutURL(err error) error {
 	if _, ok := errors.AsType[*net.DNSError](err); ok {
 		return errors.New("the receiver's name could not be resolved: the agent uses the node's resolver, which may not know Services")

@@ -19,12 +19,12 @@ const (
 
 // Sender delivers messages in the background. Its methods are safe for concurrent use.
 type Sender struct {
-	settings         config.Webhook
-	failed           func(Message, error)
-	timeout, backOff time.Duration
-	// patience is how long a receiver may take before nothing waits for it any more.
-	patience time.Duration
-	pending  atomic.Int32
+	settings            config.Webhook
+	failed              func(Message, error)
+	timeout, firstRetry time.Duration
+	// maxWait is how long Flush and the next message wait for a message's first attempt.
+	maxWait time.Duration
+	pending atomic.Int32
 
 	mu   sync.Mutex
 	last *delivery
@@ -32,20 +32,20 @@ type Sender struct {
 
 // delivery is one message on its way.
 type delivery struct {
-	// due is when the patience with it ends.
+	// due is when maxWait has passed.
 	due time.Time
 	// tried is closed after the first attempt.
 	tried chan struct{}
 	// outdated is closed when there is a newer message.
 	outdated chan struct{}
 	arrived  atomic.Bool
-	// awaited means that the receiver was in good order when this one began.
+	// awaited is false if the message before is overdue. Flush then does not wait for this one.
 	awaited bool
 }
 
 // New returns a Sender that calls failed for each message that it gives up.
 func New(settings config.Webhook, failed func(Message, error)) *Sender {
-	return &Sender{settings: settings, failed: failed, timeout: 5 * time.Second, backOff: 2 * time.Second, patience: 500 * time.Millisecond}
+	return &Sender{settings: settings, failed: failed, timeout: 5 * time.Second, firstRetry: 2 * time.Second, maxWait: 500 * time.Millisecond}
 }
 
 // Check says what is wrong with the URL's file. It sends nothing.
@@ -70,7 +70,7 @@ func (s *Sender) Send(message Message) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	before := s.last
-	d := &delivery{due: time.Now().Add(s.patience), tried: make(chan struct{}), outdated: make(chan struct{})}
+	d := &delivery{due: time.Now().Add(s.maxWait), tried: make(chan struct{}), outdated: make(chan struct{})}
 	d.awaited = before == nil || before.arrived.Load() || !step.Passed(before.due)
 	s.last = d
 	if before != nil {
@@ -112,6 +112,7 @@ func (s *Sender) deliver(d *delivery, message Message) error {
 	if message.Drain.Ended.IsZero() {
 		outdated = d.outdated
 	}
+	backoff := step.Backoff{First: s.firstRetry, Longest: 2 * s.firstRetry}
 	for attempt := 1; ; attempt++ {
 		again, err := s.post(body)
 		d.arrived.Store(err == nil)
@@ -122,7 +123,7 @@ func (s *Sender) deliver(d *delivery, message Message) error {
 		select {
 		case <-outdated:
 			return err
-		case <-time.After(time.Duration(attempt) * s.backOff):
+		case <-time.After(backoff.Next()):
 		}
 	}
 }

@@ -42,7 +42,7 @@ func newRig(t *testing.T, answer http.HandlerFunc) *rig {
 	t.Cleanup(server.Close)
 	settings := config.Webhook{URLFile: filepath.Join(t.TempDir(), "url"), Format: config.WebhookJSON}
 	r.Sender = New(settings, func(_ Message, err error) { r.failures <- err })
-	r.backOff, r.timeout, r.patience = time.Millisecond, time.Hour, time.Hour
+	r.firstRetry, r.timeout, r.maxWait = time.Millisecond, time.Hour, time.Hour
 	r.setURL("\uFEFF" + server.URL + "/" + secret + "\r\n")
 	return r
 }
@@ -96,7 +96,7 @@ func TestAReceiverThatHangsHoldsNothingAndStillGetsTheEnd(t *testing.T) {
 	r := newRig(t, hang(t))
 	r.Send(Started("n1", running))
 	next(t, r.bodies)
-	r.last.due = time.Now() // the drain takes longer than the patience
+	r.last.due = time.Now() // the drain takes longer than maxWait
 	r.Send(Ended("n1", over))
 	r.flushes()
 	if got := next(t, r.bodies); !strings.Contains(got, `"ended"`) {
@@ -106,7 +106,7 @@ func TestAReceiverThatHangsHoldsNothingAndStillGetsTheEnd(t *testing.T) {
 
 func TestAReceiverThatHangsOnlyAtTheEndGetsAMoment(t *testing.T) {
 	r := newRig(t, hang(t))
-	r.patience = 10 * time.Millisecond
+	r.maxWait = 10 * time.Millisecond
 	r.Send(Ended("n1", over))
 	r.flushes()
 }
@@ -141,7 +141,7 @@ func TestAStartIsNotSentAgainAfterItsEnd(t *testing.T) {
 			w.WriteHeader(http.StatusBadGateway)
 		}
 	})
-	r.backOff = time.Hour
+	r.firstRetry = time.Hour
 	r.Send(Started("n1", running))
 	r.Send(Ended("n1", over))
 	_ = next(t, r.failures)
