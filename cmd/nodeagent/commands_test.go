@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodeagent/nodeagent/internal/api"
-	"github.com/nodeagent/nodeagent/internal/control"
 	"github.com/nodeagent/nodeagent/internal/drain/journal"
 )
 
@@ -65,7 +64,7 @@ func TestAMistypedWordFailsEveryCommandThatHasSubcommands(t *testing.T) {
 }
 
 func TestKubectlFlagsBecomeARequest(t *testing.T) {
-	for args, want := range map[string]control.Request{
+	for args, want := range map[string]api.Request{
 		"--ignore-daemonsets":         {},
 		"--timeout=0":                 {TimeoutSeconds: 86400},
 		"--timeout=100ms --force":     {TimeoutSeconds: 1, Force: true},

@@ -2,16 +2,13 @@ package main
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/control"
-	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
-	"github.com/nodeagent/nodeagent/internal/pods"
 )
 
 func newDrainCommand() *cobra.Command {
@@ -43,12 +40,11 @@ The exit code is 2 if the drain does not end cleanly. Run it again to retry.`,
 		if reason := status.Protection.Reason; !flags.isDryRun() && (reason == api.ReasonObserveOnly || reason == api.ReasonControlPlane || reason == api.ReasonBadSettings) {
 			return fmt.Errorf("%s is not drained, as %s", agent.Node(), status.Protection.Message)
 		}
-		concerns, err := flags.checkConsent(command, agent, request)
-		switch {
+		switch err := flags.checkConsent(command, agent, request); {
 		case err != nil:
 			return err
 		case flags.isDryRun():
-			return t.rehearse(command, agent, request, concerns)
+			return t.plan(command, agent, &request)
 		}
 		return t.drain(command, agent, request, status)
 	})
@@ -57,13 +53,13 @@ The exit code is 2 if the drain does not end cleanly. Run it again to retry.`,
 }
 
 // checkConsent refuses, as kubectl does, a drain that would lose something that no flag has given up.
-func (f *drainFlags) checkConsent(command *cobra.Command, agent control.Agent, request control.Request) (control.Concerns, error) {
-	if f.force && f.deleteEmptyDir && !f.isDryRun() {
-		return control.Concerns{}, nil
+func (f *drainFlags) checkConsent(command *cobra.Command, agent control.Agent, request api.Request) error {
+	if f.force && f.deleteEmptyDir {
+		return nil
 	}
 	answer, err := agent.Ask(command.Context(), control.Question{Kind: control.AskConcerns, Request: &request})
 	if err != nil {
-		return control.Concerns{}, err
+		return err
 	}
 	var objections []string
 	if names := answer.Concerns.NoController; len(names) > 0 && !f.force {
@@ -73,43 +69,14 @@ func (f *drainFlags) checkConsent(command *cobra.Command, agent control.Agent, r
 		objections = append(objections, fmt.Sprintf("--delete-emptydir-data, for pods whose emptyDir would be lost (%s)", step.List(names)))
 	}
 	if len(objections) > 0 {
-		return control.Concerns{}, fmt.Errorf("nothing was changed: draining %s needs %s", agent.Node(), strings.Join(objections, ", and "))
+		return fmt.Errorf("nothing was changed: draining %s needs %s", agent.Node(), strings.Join(objections, ", and "))
 	}
-	return *answer.Concerns, nil
+	return nil
 }
 
-// rehearse prints the plan, amended for the flags.
-func (t *target) rehearse(command *cobra.Command, agent control.Agent, request control.Request, concerns control.Concerns) error {
-	answer, err := agent.Ask(command.Context(), control.Question{Kind: control.AskPlan})
-	if err != nil {
-		return err
-	}
-	plan := *answer.Plan
-	if request.TimeoutSeconds > 0 {
-		plan.TimeoutSeconds = request.TimeoutSeconds
-	}
-	var going, staying []api.PlannedPod
-	for _, pod := range plan.Pods {
-		switch {
-		case slices.Contains(concerns.NotSelected, pod.Key()):
-			pod.Method, pod.Why, pod.Order, pod.LeavesServices, pod.Risks = api.MethodStay, pods.NotSelected, 0, false, nil
-		case slices.Contains(concerns.NoController, pod.Key()) && plan.Cordon:
-			pod.Method, pod.Why, pod.Order, pod.Risks = api.MethodEvict, "--force is given", 1, []string{ledger.WithFix("has no controller to bring it back", "give it one, or leave out --force")}
-		}
-		if pod.Method == api.MethodStay {
-			staying = append(staying, pod)
-		} else {
-			going = append(going, pod)
-		}
-	}
-	slices.SortStableFunc(going, func(a, b api.PlannedPod) int { return a.Order - b.Order })
-	plan.Pods = append(append(plan.Pods[:0], going...), staying...)
-	return t.printPlan(command, plan)
-}
-
-func (t *target) drain(command *cobra.Command, agent control.Agent, request control.Request, before api.Status) error {
+func (t *target) drain(command *cobra.Command, agent control.Agent, request api.Request, before api.Status) error {
 	// The same command again, as after Ctrl-C, only follows the drain that is running.
-	if running, _ := control.ParseRequest(before.Request); before.State == api.Draining && before.Request != "" && running != nil {
+	if running, _ := api.ParseRequest(before.Request); before.State == api.Draining && before.Request != "" && running != nil {
 		request.ID = running.ID
 	}
 	if before.State != api.Draining || *request.Value() != before.Request {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/config"
-	"github.com/nodeagent/nodeagent/internal/control"
 )
 
 // drainFlags are those of kubectl drain. Each does what it does there, or is refused.
@@ -40,11 +40,11 @@ func (f *drainFlags) addTo(command *cobra.Command) {
 func (f *drainFlags) isDryRun() bool { return f.dryRun != "none" && f.dryRun != "false" }
 
 // request also tells the user where a flag does not quite do what it does in kubectl.
-func (f *drainFlags) request(command *cobra.Command) (control.Request, error) {
+func (f *drainFlags) request(command *cobra.Command) (api.Request, error) {
 	if err := f.refusal(); err != nil {
-		return control.Request{}, err
+		return api.Request{}, err
 	}
-	request := control.Request{Force: f.force, PodSelector: f.podSelector, TimeoutSeconds: int(math.Ceil(f.timeout.Seconds()))}
+	request := api.Request{Force: f.force, PodSelector: f.podSelector, TimeoutSeconds: int(math.Ceil(f.timeout.Seconds()))}
 	if f.timeout == 0 && command.Flags().Changed("timeout") {
 		request.TimeoutSeconds = int(config.MaxTimeout.Seconds())
 	}
@@ -52,7 +52,7 @@ func (f *drainFlags) request(command *cobra.Command) (control.Request, error) {
 		request.GracePeriodSeconds = max(f.gracePeriod, 1)
 	}
 	if err := request.Validate(); err != nil {
-		return control.Request{}, err
+		return api.Request{}, err
 	}
 	if f.gracePeriod == 0 {
 		tell(command, "Using a grace period of 1 s, as 0 would drop each pod from the API while it still runs.")

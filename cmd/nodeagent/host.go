@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodeagent/nodeagent/internal/agent"
+	"github.com/nodeagent/nodeagent/internal/agent/startup"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
 )
 
@@ -59,7 +59,7 @@ func newProbeCommand() *cobra.Command {
 			// Waiting here spares every new pod the Event of a failed probe.
 			ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
 			defer cancel()
-			return agent.AwaitStarted(ctx, args[0])
+			return startup.AwaitStarted(ctx, args[0])
 		},
 	}
 }

@@ -21,18 +21,19 @@ each pod and in what order, the risks, and how long a drain should take.`,
 		if err != nil {
 			return err
 		}
-		answer, err := agent.Ask(command.Context(), control.Question{Kind: control.AskPlan})
-		if err != nil {
-			return err
-		}
-		return t.printPlan(command, *answer.Plan)
+		return t.plan(command, agent, nil)
 	})
 }
 
-func (t *target) printPlan(command *cobra.Command, plan api.Plan) error {
-	if t.json {
-		return cli.JSON(command.OutOrStdout(), plan, true)
+// plan prints the plan for a request, or with nil for a drain with no flags.
+func (t *target) plan(command *cobra.Command, agent control.Agent, request *api.Request) error {
+	answer, err := agent.Ask(command.Context(), control.Question{Kind: control.AskPlan, Request: request})
+	switch {
+	case err != nil:
+		return err
+	case t.json:
+		return cli.JSON(command.OutOrStdout(), answer.Plan, true)
 	}
-	cli.Plan(command.OutOrStdout(), plan)
+	cli.Plan(command.OutOrStdout(), *answer.Plan)
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/nodeagent/nodeagent/internal/agent"
+	"github.com/nodeagent/nodeagent/internal/agent/startup"
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
 	"github.com/nodeagent/nodeagent/internal/kube"
@@ -71,7 +72,7 @@ func (f *agentFlags) add(command *cobra.Command) {
 
 func (f *agentFlags) options(cmd *cobra.Command) (options agent.Options, err error) {
 	options = f.given
-	options.Config, options.Source = agent.LoadSettings(f.configFile, !cmd.Flags().Changed("config"), options.StateDir)
+	options.Config, options.Source = startup.LoadSettings(f.configFile, !cmd.Flags().Changed("config"), options.StateDir)
 	if len(validation.IsDNS1123Subdomain(options.Node)) > 0 {
 		return options, fmt.Errorf("%.80q is not the name of a Node: set --node or NODE_NAME", options.Node)
 	}

@@ -1,43 +1,73 @@
 package agent
 
 import (
-	"cmp"
 	"context"
-	"time"
+	"log/slog"
 
-	corev1 "k8s.io/api/core/v1"
-
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/disconnect"
+	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
-	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/drain/turn"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/node"
+	"github.com/nodeagent/nodeagent/internal/plan"
 	"github.com/nodeagent/nodeagent/internal/pods"
 	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
-// drainParts are the real parts of one drain. They change nothing until a step asks them to.
-type drainParts struct {
-	balancers *lbderegister.Set
-	watcher   *traffic.Watcher
-	entrances *traffic.Node
-	mover     *pods.Mover
+func (a *agent) partsToDrain(ctx context.Context, notes *step.Notes, changed func()) drain.Parts {
+	if a.drainer.Snapshot().Drain.Outcome != api.Drained {
+		go a.lock.NoteKubelet(ctx, notes)
+	}
+	parts := a.newParts(ctx, notes, changed, lbderegister.NewSet, func() pods.Choices {
+		if !a.drainer.Snapshot().OnlyRequested() {
+			return pods.Choices{} // the other trigger wants every pod moved
+		}
+		return plan.ChoicesOf(a.requests.InForce())
+	}).Drain
+	parts.Turns = turn.New(ctx, turn.Options{
+		Leases:       a.Client.Leases,
+		Namespace:    a.Namespace,
+		Node:         a.Node,
+		CountNodes:   a.Client.Nodes.Count,
+		Limit:        a.Config.Turns.Limit,
+		ControlPlane: func() bool { return a.self.Has(node.IsControlPlane) },
+		Log:          a.Log,
+	})
+	return parts
 }
 
-func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(), newSet func(context.Context, lbderegister.Options) *lbderegister.Set) *drainParts {
+func (a *agent) partsToPlan(ctx context.Context, choices pods.Choices) plan.Parts {
+	notes, changed := &step.Notes{Log: slog.New(slog.DiscardHandler)}, new(step.Signal)
+	var balancers *lbderegister.DryRun
+	recording := func(ctx context.Context, options lbderegister.Options) *lbderegister.Set {
+		balancers = lbderegister.NewDryRun(ctx, options)
+		return balancers.Set
+	}
+	parts := a.newParts(ctx, notes, changed.Wake, recording, func() pods.Choices { return choices })
+	parts.Balancers, parts.Notes, parts.Changed = balancers, notes, changed
+	return parts
+}
+
+// newParts builds the parts of one drain. They change nothing until a step asks them to.
+func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
+	newSet func(context.Context, lbderegister.Options) *lbderegister.Set, choices func() pods.Choices,
+) plan.Parts {
 	var listed step.Signal
 	onListed := func() {
 		listed.Wake()
 		changed()
 	}
-	localPods := a.Client.Pods.Cache(ctx, kube.PodsOn(a.Node), onListed)
+	localPods := a.pods.Use(ctx, onListed)
 	services := kubeproxy.NewCatalog(ctx, a.Client, onListed).Services
 
 	balancers := newSet(ctx, lbderegister.Options{
-		Providers: a.providers.get,
+		Providers: a.cloud.Providers,
 		Subject: func(ctx context.Context) (lbderegister.Subject, error) {
-			return a.subject(ctx, localPods, services, &listed)
+			return drain.Subject(ctx, a.self.Get, localPods, services, &listed)
 		},
 		Label:       a.self,
 		LabelSettle: a.Config.Balancers.Settle,
@@ -52,7 +82,7 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 		Client:           a.Client,
 		Node:             a.Node,
 		Namespace:        a.Namespace,
-		KubeletStopsPods: a.kubeletStopsPods,
+		KubeletStopsPods: a.lock.KubeletStopsPods,
 		Pods:             localPods,
 		Services:         services,
 		Settings:         a.Config.Pods,
@@ -61,14 +91,21 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 		Balancers:        balancers,
 		Traffic:          watcher,
 		Entrances:        entrances,
-		HasVolumes:       a.hasVolumes,
-		Choices:          a.podChoices,
+		HasVolumes:       a.self.HasVolumes,
+		Choices:          choices,
 		Warn:             a.events.WarnPod,
 		Notes:            notes,
 		Log:              a.Log,
 		Changed:          changed,
 	})
-	return &drainParts{balancers: balancers, watcher: watcher, entrances: entrances, mover: mover}
+	forDrain := drain.Parts{
+		Node: a.self, Balancers: balancers, Entrances: entrances, PodLedger: mover, KubeletStopsPods: a.lock.KubeletStopsPods,
+		Details: &drain.Details{Balancers: balancers.Progress, Entrances: watcher.Verdicts, Pods: mover.Progress, IsLeaving: mover.IsLeaving},
+	}
+	if a.Config.Pods.Move {
+		forDrain.Pods = mover
+	}
+	return plan.Parts{Drain: forDrain, Mover: mover, Entrances: entrances}
 }
 
 func (a *agent) watchTraffic(ctx context.Context, notes *step.Notes, changed func()) *traffic.Watcher {
@@ -83,53 +120,4 @@ func (a *agent) watchTraffic(ctx context.Context, notes *step.Notes, changed fun
 		Notes:   notes,
 		Changed: changed,
 	})
-}
-
-func (a *agent) hasVolumes() bool {
-	self, err := a.self.Get()
-	return err == nil && len(self.Status.VolumesAttached) > 0
-}
-
-// subjectPatience is short because the node can leave its balancers without the API server.
-const subjectPatience = 5 * time.Second
-
-func (a *agent) subject(ctx context.Context, localPods *kube.Cache[corev1.Pod], listServices func() (kubeproxy.Services, error), listed *step.Signal) (lbderegister.Subject, error) {
-	ctx, cancel := context.WithTimeout(ctx, subjectPatience)
-	defer cancel()
-	for {
-		woken := listed.Next()
-		all, podsErr := localPods.Items()
-		services, servicesErr := listServices()
-		err := cmp.Or(podsErr, servicesErr)
-		if err == nil || !step.Pause(ctx, woken, subjectPatience) {
-			self, _ := a.self.Get()
-			return subjectOf(self, all, services), err
-		}
-	}
-}
-
-func subjectOf(self *corev1.Node, localPods []*corev1.Pod, services kubeproxy.Services) lbderegister.Subject {
-	var subject lbderegister.Subject
-	if self != nil {
-		subject.NodeAddrs = kube.NodeAddrs(self)
-	}
-	position := map[*kubeproxy.Service]int{}
-	for _, pod := range localPods {
-		if kube.IsFinished(pod) {
-			continue
-		}
-		if !pod.Spec.HostNetwork {
-			subject.PodAddrs = append(subject.PodAddrs, kube.PodAddrs(pod)...)
-		}
-		for _, service := range services.Selecting(pod.Namespace, pods.LabelsBefore(pod)) {
-			if _, seen := position[service]; !seen {
-				position[service] = len(subject.Services)
-				subject.Services = append(subject.Services, lbderegister.Service{Namespace: service.Namespace, Name: service.Name, Annotations: service.Annotations})
-			}
-			if selecting := &subject.Services[position[service]]; !pod.Spec.HostNetwork {
-				selecting.PodAddrs = append(selecting.PodAddrs, kube.PodAddrs(pod)...)
-			}
-		}
-	}
-	return subject
 }

@@ -13,7 +13,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodeagent/nodeagent/internal/config"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
 	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // plannedCluster is n1 with one pod of a Job, on an API server that only lists.
@@ -49,8 +51,8 @@ func (c plannedCluster) agent(t *testing.T) *agent {
 	settings := config.Default()
 	settings.Pods.Move = !c.keepPods
 	a := newAgent(Options{Config: settings, Client: client, Node: "n1", StateDir: t.TempDir(), RunDir: t.TempDir(), Log: slog.New(slog.DiscardHandler)})
-	a.connect(t.Context())
-	a.providers.set(nil)
+	a.build(t.Context(), journal.InMemory())
+	go a.cloud.Run(t.Context(), trigger.NopInbox{}, false)
 	return a
 }
 
@@ -64,7 +66,7 @@ func TestThePlanGoesByTheNodeAndTheSettings(t *testing.T) {
 		{plannedCluster{peerReady: "False"}, "leave 0 balancers, move 0 of 1 pod", "no other node can run the pods"},
 		{plannedCluster{labels: `"node-role.kubernetes.io/control-plane": ""`}, "do nothing, as this is a control-plane node", ""},
 	} {
-		plan, err := c.cluster.agent(t).plan(t.Context())
+		plan, err := c.cluster.agent(t).planner.ForRequest(t.Context(), nil)
 		risks := strings.Join(plan.AllRisks(), "; ")
 		if err != nil || !strings.HasPrefix(plan.Summary(), c.summary) || !strings.Contains(risks, c.risk) || (risks == "") != (c.risk == "") {
 			t.Errorf("%+v: would %s, with the risks %q: %v", c.cluster, plan.Summary(), risks, err)
@@ -79,7 +81,7 @@ func TestThePlanGoesByTheNodeAndTheSettings(t *testing.T) {
 
 func TestAPlanThatCannotSeeSaysWhatIsMissing(t *testing.T) {
 	for _, resource := range []string{"services", "pods"} {
-		if _, err := (plannedCluster{forbidden: resource}).agent(t).plan(t.Context()); err == nil || !strings.Contains(err.Error(), "no leave to list "+resource) {
+		if _, err := (plannedCluster{forbidden: resource}).agent(t).planner.ForRequest(t.Context(), nil); err == nil || !strings.Contains(err.Error(), "no leave to list "+resource) {
 			t.Errorf("without %s: got %v", resource, err)
 		}
 	}

@@ -4,16 +4,16 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/pods/hook"
 )
 
-func (a *agent) servePreStop(ctx context.Context, background *sync.WaitGroup) error {
+func (a *agent) servePreStop(ctx context.Context) error {
 	settings := a.Config.PreStop
 	if !settings.Enabled {
 		return nil
@@ -22,12 +22,13 @@ func (a *agent) servePreStop(ctx context.Context, background *sync.WaitGroup) er
 	if err != nil {
 		return fmt.Errorf("%w: choose another port with the setting preStop.port", err)
 	}
-	local := a.localPods()
+	changed := new(step.Signal)
+	local := a.pods.Use(ctx, changed.Wake)
 	hooks := hook.Start(ctx, hook.Options{
 		Settings:    settings,
 		StreamGrace: a.Config.Pods.StreamGrace,
 		Pods:        local.Items,
-		PodsChanged: &a.podsChanged,
+		PodsChanged: changed,
 		RereadPods: func(ctx context.Context, namespace string) error {
 			query := kube.PodsOn(a.Node)
 			query.Namespace, query.Cached = namespace, false // the watch may be what is behind
@@ -46,6 +47,6 @@ func (a *agent) servePreStop(ctx context.Context, background *sync.WaitGroup) er
 		Warn:         a.events.WarnPod,
 		Log:          a.Log,
 	})
-	background.Go(func() { hooks.Serve(listener) })
+	a.background.Go(func() { hooks.Serve(listener) })
 	return nil
 }

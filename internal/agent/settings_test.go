@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/agent/startup"
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/host"
 )
@@ -17,25 +18,25 @@ func withSettings(t *testing.T, options Options, text string) *agent {
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	options.Config, options.Source = LoadSettings(path, true, options.StateDir)
+	options.Config, options.Source = startup.LoadSettings(path, true, options.StateDir)
 	return newAgent(options)
 }
 
 func TestBadSettingsGiveWayToTheLastGoodOnes(t *testing.T) {
 	options := busless(t)
-	if a := withSettings(t, options, "timout: 1m"); !a.Source.UndoOnly || a.holdsShutdowns() {
+	if a := withSettings(t, options, "timout: 1m"); !a.Source.UndoOnly || a.lock.Wanted {
 		t.Errorf("with none kept: %+v, %+v", a.Source, a.Config.Triggers)
 	}
-	withSettings(t, options, "timeout: 77s").keepSettings()
-	if kept, err := os.Stat(filepath.Join(options.StateDir, lastGoodFile)); err != nil || kept.Mode().Perm() != 0o600 {
+	withSettings(t, options, "timeout: 77s").Source.Keep(options.StateDir, nil, options.Log)
+	if kept, err := os.Stat(filepath.Join(options.StateDir, "last-good-config.yaml")); err != nil || kept.Mode().Perm() != 0o600 {
 		t.Errorf("the copy: %v, %v", kept, err)
 	}
 	if a := withSettings(t, options, "timout: 1m"); a.Source.Problem == nil || a.Source.UndoOnly || a.Config.Timeout != 77*time.Second {
 		t.Errorf("got %+v and the timeout %s", a.Source, a.Config.Timeout)
 	}
 
-	options.Config, options.Source = LoadSettings(filepath.Join(t.TempDir(), "absent"), true, options.StateDir)
-	newAgent(options).keepSettings()
+	options.Config, options.Source = startup.LoadSettings(filepath.Join(t.TempDir(), "absent"), true, options.StateDir)
+	options.Source.Keep(options.StateDir, nil, options.Log)
 	if a := withSettings(t, options, "timout: 1m"); a.Source.UndoOnly || a.Config.Timeout != config.Default().Timeout {
 		t.Errorf("having no file is good too: got %+v and the timeout %s", a.Source, a.Config.Timeout)
 	}
@@ -43,7 +44,7 @@ func TestBadSettingsGiveWayToTheLastGoodOnes(t *testing.T) {
 
 func TestTheNodeIsToldKeysAndNoValues(t *testing.T) {
 	for _, text := range []string{"webhook: https://example.com/SECRET", "timeout: SECRET", "listen: SECRET", "https://example.com/SECRET: 1"} {
-		if said := withSettings(t, busless(t), text+"\ntimout: 1m").Source.warning(); strings.Contains(said, "SECRET") || !strings.Contains(said, `line 2: unknown key "timout"`) {
+		if said := withSettings(t, busless(t), text+"\ntimout: 1m").Source.Warning(); strings.Contains(said, "SECRET") || !strings.Contains(said, `line 2: unknown key "timout"`) {
 			t.Errorf("%s: %s", text, said)
 		}
 	}
@@ -56,7 +57,7 @@ func TestSystemdSeesOneFailedStartForEachWithBadSettings(t *testing.T) {
 		text  string
 		fails bool
 	}{{"a: b", true}, {"a: b", false}, {"a: b", true}, {"", false}, {"", false}, {"a: b", true}} {
-		if err := withSettings(t, options, c.text).failOneStart(); (err != nil) != c.fails {
+		if err := withSettings(t, options, c.text).process.FailOneStart(); (err != nil) != c.fails {
 			t.Errorf("start %d: %v", i, err)
 		}
 	}
@@ -79,7 +80,7 @@ func TestBadSettingsNeverPassTheProbe(t *testing.T) {
 		t.Cleanup(func() { <-ended })
 		awaitProbe(t, options.ProbeFile, "timout")
 		if holder, _ := host.Peek(options.RunDir); alone != (holder.Listen != "") || holder.Drains {
-			t.Errorf("alone: %t; on duty is %+v", alone, holder)
+			t.Errorf("alone: %t; the acting agent is %+v", alone, holder)
 		}
 	}
 }

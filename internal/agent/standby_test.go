@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/agent/startup"
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/host"
 )
@@ -31,7 +32,7 @@ func awaitProbe(t *testing.T, path, want string) {
 	t.Helper()
 	for end := time.Now().Add(20 * time.Second); ; {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
-		got := fmt.Sprint(AwaitStarted(ctx, path))
+		got := fmt.Sprint(startup.AwaitStarted(ctx, path))
 		cancel()
 		if strings.Contains(got, want) {
 			return
@@ -50,15 +51,15 @@ func TestAStandbyHoldsUpAnUpdateOnlyIfALockWouldBeLost(t *testing.T) {
 	}
 	options.Config.Listen = free.Addr().String()
 	_ = free.Close()
-	old, post := host.NewInstanceLock(options.RunDir), host.NewInstanceLock(options.RunDir)
+	old, process := host.NewInstanceLock(options.RunDir), newAgent(options).process
 	if err := old.Take(); err != nil {
 		t.Fatal(err)
 	}
 	old.Publish(host.Holder{Locked: true, Listen: "127.0.0.1:1"})
 	var background sync.WaitGroup
 	t.Cleanup(background.Wait)
-	onDuty := make(chan bool, 1)
-	background.Go(func() { onDuty <- newAgent(options).awaitDuty(t.Context(), t.Context(), post, &background) })
+	acts := make(chan bool, 1)
+	background.Go(func() { acts <- process.AwaitTurn(t.Context(), t.Context(), &background) })
 
 	awaitProbe(t, options.ProbeFile, "cannot reach the system bus")
 	old.Publish(host.Holder{Listen: "127.0.0.1:1"})
@@ -69,15 +70,15 @@ func TestAStandbyHoldsUpAnUpdateOnlyIfALockWouldBeLost(t *testing.T) {
 		t.Fatalf("nobody answers at the new address: %v", err)
 	}
 	_ = reply.Body.Close()
-	if reply.StatusCode != http.StatusOK || len(onDuty) > 0 {
-		t.Errorf("got %s; on duty: %t", reply.Status, len(onDuty) > 0)
+	if reply.StatusCode != http.StatusOK || len(acts) > 0 {
+		t.Errorf("got %s; acts: %t", reply.Status, len(acts) > 0)
 	}
 
 	old.Leave()
-	if !<-onDuty {
+	if !<-acts {
 		t.Error("it did not take over")
 	}
-	post.Leave()
+	process.Instance.Leave()
 	if free, err = new(net.ListenConfig).Listen(t.Context(), "tcp", options.Config.Listen); err != nil {
 		t.Fatalf("the address is not free for the real listener: %v", err)
 	}
@@ -89,9 +90,9 @@ func TestUninstallRefusesAndDestroysNothing(t *testing.T) {
 		"its name does not show": func(o *Options) string { o.StateDir = filepath.Dir(o.StateDir); return `{"version": 1}` },
 		"from a newer nodeagent": func(*Options) string { return `{"version": 99}` },
 		"an agent still runs": func(o *Options) string {
-			post := host.NewInstanceLock(o.RunDir)
-			t.Cleanup(post.Leave)
-			_ = post.Take() // the uninstall shows whether it worked
+			other := host.NewInstanceLock(o.RunDir)
+			t.Cleanup(other.Leave)
+			_ = other.Take() // the uninstall shows whether it worked
 			return `{"version": 1}`
 		},
 	} {

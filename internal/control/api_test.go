@@ -43,13 +43,13 @@ func (a *fakeAPI) locked(do func()) {
 	do()
 }
 
-func (a *fakeAPI) get() (node *corev1.Node, _ error) {
+func (a *fakeAPI) Live() (node *corev1.Node, _ error) {
 	a.locked(func() { node = a.node })
 	return node, nil
 }
 
 func (a *fakeAPI) annotations() map[string]string {
-	node, _ := a.get()
+	node, _ := a.Live()
 	return node.Annotations
 }
 
@@ -58,12 +58,13 @@ func (a *fakeAPI) writes() (count int) {
 	return count
 }
 
-func (a *fakeAPI) patch(changes Annotations) *corev1.Node {
+func (a *fakeAPI) patch(changes annotations) *corev1.Node {
 	defer a.changed.Wake()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.node = a.node.DeepCopy()
-	a.node.ResourceVersion = strconv.FormatUint(versionOf(a.node)+1, 10)
+	version, _ := strconv.ParseUint(a.node.ResourceVersion, 10, 64)
+	a.node.ResourceVersion = strconv.FormatUint(version+1, 10)
 	for key, value := range changes {
 		if delete(a.node.Annotations, key); value != nil {
 			a.node.Annotations[key] = *value
@@ -77,21 +78,11 @@ func (a *fakeAPI) patch(changes Annotations) *corev1.Node {
 	return a.node
 }
 
-func (a *fakeAPI) self() Self {
-	return Self{Get: a.get, Changed: a.changed.Next, Annotate: func(_ context.Context, changes Annotations) (*corev1.Node, error) {
-		var down bool
-		if a.locked(func() { down, a.agentWrites = a.down, a.agentWrites+1 }); down {
-			return nil, context.DeadlineExceeded
-		}
-		return a.patch(changes), nil
-	}}
-}
-
 func (a *fakeAPI) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err := request.Context().Err(); err != nil {
 		return nil, err
 	}
-	node, _ := a.get()
+	node, _ := a.Live()
 	if request.Method == http.MethodPatch {
 		var patch kube.Patch
 		if err := json.NewDecoder(request.Body).Decode(&patch); err != nil {
@@ -122,8 +113,18 @@ func (a *fakeAPI) status() (status api.Status) {
 	return status
 }
 
-func (a *fakeAPI) startBoard(t *testing.T, handle Handler) (stop func()) {
+func (a *fakeAPI) startResponder(t *testing.T, handle Handler) (stop func()) {
 	ctx, stop := context.WithCancel(t.Context())
-	go (&Board{Self: a.self(), Handle: handle, Status: a.status, Log: slog.New(slog.DiscardHandler)}).Run(ctx)
+	go (&responder{Self: a, Handle: handle, Status: a.status, Log: slog.New(slog.DiscardHandler)}).Run(ctx)
 	return stop
+}
+
+func (a *fakeAPI) NextChange() <-chan struct{} { return a.changed.Next() }
+
+func (a *fakeAPI) Annotate(_ context.Context, changes annotations) (*corev1.Node, error) {
+	var down bool
+	if a.locked(func() { down, a.agentWrites = a.down, a.agentWrites+1 }); down {
+		return nil, context.DeadlineExceeded
+	}
+	return a.patch(changes), nil
 }

@@ -48,7 +48,7 @@ func (c Cluster) WatchStatuses(ctx context.Context, interval time.Duration, visi
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	nodes, pods := c.Client.Nodes.Cache(ctx, kube.Query{}, func() {}), c.Client.Pods.Cache(ctx, kube.Query{Labels: agentLabel}, func() {})
-	// A mirror keeps its last word when the API server goes away, which would look like a quiet cluster.
+	// A cache keeps what it last saw when the API server goes away, which would look like a quiet cluster.
 	var probe step.Pace
 	probe.Due(10 * time.Second)
 	for err == nil && step.Pause(ctx, nil, interval) {
@@ -130,18 +130,9 @@ func agentPodsOf(all []*corev1.Pod, err error) agentPods {
 	return pods
 }
 
-func conditionOf(node *corev1.Node, kind corev1.NodeConditionType) corev1.NodeCondition {
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == kind {
-			return condition
-		}
-	}
-	return corev1.NodeCondition{}
-}
-
 func statusOf(node *corev1.Node, pod agentPod) api.Status {
 	status := api.Status{Node: node.Name, Protection: protectionOf(node, pod), State: api.InService}
-	draining := conditionOf(node, api.ConditionDraining)
+	draining := ownnode.Condition(node, api.ConditionDraining)
 	switch outcome := api.Outcome(strings.ToLower(draining.Reason)); {
 	case draining.Status == corev1.ConditionTrue:
 		status.State, status.Message = api.Draining, draining.Message
@@ -159,8 +150,8 @@ func statusOf(node *corev1.Node, pod agentPod) api.Status {
 
 // protectionOf does not believe a condition whose writer may have gone.
 func protectionOf(node *corev1.Node, pod agentPod) api.Protection {
-	condition := conditionOf(node, api.ConditionProtected)
-	claim, ready := ownnode.ProtectionOf(condition), conditionOf(node, corev1.NodeReady).Status
+	condition := ownnode.Condition(node, api.ConditionProtected)
+	claim, ready := ownnode.ProtectionOf(condition), ownnode.Condition(node, corev1.NodeReady).Status
 	switch age := time.Since(condition.LastHeartbeatTime.Time); {
 	case condition.Type == "" && pod.name == "":
 		return api.Protection{Reason: ReasonNoAgent, Message: "no agent has reported from this node"}

@@ -60,7 +60,7 @@ func (l *Local) Ask(ctx context.Context, question Question) (Answer, error) {
 }
 
 // SetRequest implements Agent.
-func (l *Local) SetRequest(ctx context.Context, request *Request) error {
+func (l *Local) SetRequest(ctx context.Context, request *api.Request) error {
 	_, err := l.Ask(ctx, Question{Kind: AskRequest, Request: request})
 	return err
 }

@@ -35,7 +35,7 @@ func TestTheSocket(t *testing.T) {
 	if info, err := os.Stat(path); err != nil || info.Mode().Perm() != 0o600 || local.Node() != "n1" {
 		t.Errorf("%s has the socket %v, %v", local.Node(), info, err)
 	}
-	if err := local.SetRequest(t.Context(), &Request{PodSelector: strings.Repeat("a", maxQuestion)}); err == nil {
+	if err := local.SetRequest(t.Context(), &api.Request{PodSelector: strings.Repeat("a", maxQuestion)}); err == nil {
 		t.Error("a question past the limit was taken")
 	}
 	if _, err := local.Ask(t.Context(), Question{Kind: AskPlan}); err == nil {

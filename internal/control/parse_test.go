@@ -11,10 +11,10 @@ import (
 )
 
 func TestParseRequest(t *testing.T) {
-	for value, want := range map[string]*Request{
+	for value, want := range map[string]*api.Request{
 		"": {}, " True\n": {}, "false": nil, `{"force":true,"podSelector":"a!=b"}`: {Force: true, PodSelector: "a!=b"},
 	} {
-		if got, err := ParseRequest(value); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := api.ParseRequest(value); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q: got %+v, %v", value, got, err)
 		}
 	}
@@ -22,7 +22,7 @@ func TestParseRequest(t *testing.T) {
 		"no", "10m", "null", "{", "{}{}", `{"timeout":1}`, `{"timeoutSeconds":-1}`, `{"timeoutSeconds":86401}`, `{"podSelector":"a b"}`,
 		`{"gracePeriodSeconds":-1}`, strings.Repeat(" ", 9000),
 	} {
-		if got, err := ParseRequest(value); err == nil {
+		if got, err := api.ParseRequest(value); err == nil {
 			t.Errorf("%.40q: got %+v, want an error", value, got)
 		}
 	}
@@ -33,11 +33,11 @@ const sampleRequest = `{"id":"a1","timeoutSeconds":600,"force":true,"gracePeriod
 // checkParsers holds for any text: nothing panics, and a request that is accepted reads back the same.
 func checkParsers(t *testing.T, value string) {
 	_, _ = unpack(value)
-	request, err := ParseRequest(value)
+	request, err := api.ParseRequest(value)
 	if err != nil || request == nil {
 		return
 	}
-	if again, err := ParseRequest(*request.Value()); err != nil || *again != *request || request.Selector() == nil {
+	if again, err := api.ParseRequest(*request.Value()); err != nil || *again != *request || request.Selector() == nil {
 		t.Errorf("%q reads back as %+v, %v", value, again, err)
 	}
 }
@@ -74,8 +74,8 @@ func TestAnyReportFitsOnTheNode(t *testing.T) {
 			drain.Notes = append(drain.Notes, text())
 		}
 		var stored api.Drain
-		value := LastDrainValue(drain)
-		if err := json.Unmarshal([]byte(value), &stored); err != nil || len(value) > maxLastDrain || len(stored.Steps) != 10 || stored.Outcome != drain.Outcome {
+		value := api.LastDrainValue(drain)
+		if err := json.Unmarshal([]byte(value), &stored); err != nil || len(value) > 8<<10 || len(stored.Steps) != 10 || stored.Outcome != drain.Outcome {
 			t.Fatalf("%d bytes, %d steps, %v", len(value), len(stored.Steps), err)
 		}
 		if kept := len(stored.Notes); kept < len(drain.Notes) && !strings.Contains(stored.Notes[kept-1], "more") {

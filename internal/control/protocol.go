@@ -18,7 +18,7 @@ const (
 	AskStatus Kind = "status"
 	AskPlan   Kind = "plan"
 	AskDoctor Kind = "doctor"
-	// AskConcerns asks which pods a Request would leave out, or would need consent for.
+	// AskConcerns asks which pods a Request would need consent for.
 	AskConcerns Kind = "concerns"
 	AskRelease  Kind = "release"
 	// AskRequest sets the drain request, or withdraws it if there is none. It is for the socket alone.
@@ -27,8 +27,8 @@ const (
 
 // Question is one call to an agent.
 type Question struct {
-	Kind    Kind     `json:"kind"`
-	Request *Request `json:"request,omitempty"`
+	Kind    Kind         `json:"kind"`
+	Request *api.Request `json:"request,omitempty"`
 	// Started names the drain to release, so that a question that is read late cuts no other short.
 	Started time.Time `json:"started,omitzero"`
 }
@@ -47,7 +47,6 @@ type Answer struct {
 type Concerns struct {
 	NoController []string `json:"noController,omitempty"`
 	EmptyDir     []string `json:"emptyDir,omitempty"`
-	NotSelected  []string `json:"notSelected,omitempty"`
 }
 
 // Handler is the agent's side of a question.
@@ -59,7 +58,7 @@ type Agent interface {
 	// Ask returns an answer that has the field of the question's kind.
 	Ask(ctx context.Context, question Question) (Answer, error)
 	// SetRequest asks for a drain. nil withdraws the request.
-	SetRequest(ctx context.Context, request *Request) error
+	SetRequest(ctx context.Context, request *api.Request) error
 	// Watch calls visit a few times a second until it returns false. Once the agent has been
 	// reached, losing it makes the status stale and is no error.
 	Watch(ctx context.Context, visit func(api.Status) bool) error

@@ -1,9 +1,12 @@
 package control
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // ReleaseFile is the way to cut a drain short on a node that has no nodeagent binary: touch it.
@@ -26,4 +29,18 @@ func (f *ReleaseFile) Take(started time.Time) bool {
 	_ = os.Remove(f.Path())
 	// A time to come is from before the clock was set back.
 	return f.judged.After(started) && !f.judged.After(time.Now())
+}
+
+// watchReleaseFile looks for the file only while a drain runs.
+func (s *Server) watchReleaseFile(ctx context.Context) {
+	file := ReleaseFile{RunDir: s.RunDir}
+	s.Drains.Changed().Follow(ctx, func() bool {
+		for now := s.Drains.Snapshot(); now.Active() && ctx.Err() == nil; now = s.Drains.Snapshot() {
+			if file.Take(now.Drain.Started) {
+				s.Drains.Release("somebody touched " + file.Path())
+			}
+			step.Pause(ctx, nil, 100*time.Millisecond)
+		}
+		return ctx.Err() == nil
+	})
 }

@@ -35,7 +35,7 @@ func (r Remote) get(ctx context.Context) (*corev1.Node, error) {
 	return node, explain(err, "get", r.Name)
 }
 
-func (r Remote) annotate(ctx context.Context, changes Annotations) (*corev1.Node, error) {
+func (r Remote) annotate(ctx context.Context, changes annotations) (*corev1.Node, error) {
 	node, err := r.Client.Nodes.Patch(ctx, "", r.Name, kube.Patch{Metadata: kube.MetadataPatch{Annotations: changes}})
 	return node, explain(err, "patch", r.Name)
 }
@@ -44,7 +44,7 @@ func (r Remote) annotate(ctx context.Context, changes Annotations) (*corev1.Node
 func (r Remote) remove(ctx context.Context, keys ...string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
-	changes := Annotations{}
+	changes := annotations{}
 	for _, key := range keys {
 		changes[key] = nil
 	}
@@ -58,7 +58,7 @@ func (r Remote) Ask(ctx context.Context, question Question) (Answer, error) {
 		return Answer{}, err
 	}
 	id := NewID()
-	node, err := r.annotate(ctx, Annotations{askPrefix + id: new(string(value))})
+	node, err := r.annotate(ctx, annotations{askPrefix + id: new(string(value))})
 	if err == nil || ctx.Err() != nil {
 		defer r.remove(ctx, askPrefix+id, answerPrefix+id)
 	}
@@ -84,8 +84,8 @@ func (r Remote) Ask(ctx context.Context, question Question) (Answer, error) {
 }
 
 // SetRequest implements Agent.
-func (r Remote) SetRequest(ctx context.Context, request *Request) error {
-	_, err := r.annotate(ctx, Annotations{DrainAnnotation: request.Value()})
+func (r Remote) SetRequest(ctx context.Context, request *api.Request) error {
+	_, err := r.annotate(ctx, annotations{api.DrainAnnotation: request.Value()})
 	return err
 }
 
@@ -149,7 +149,7 @@ type remoteWatch struct {
 
 func (w *remoteWatch) renew(ctx context.Context) (*corev1.Node, error) {
 	w.renewals++
-	node, err := w.annotate(ctx, Annotations{w.key: new(strconv.Itoa(w.renewals))})
+	node, err := w.annotate(ctx, annotations{w.key: new(strconv.Itoa(w.renewals))})
 	if err == nil {
 		if w.renewed = time.Now(); w.awaited.IsZero() {
 			w.awaited = w.renewed

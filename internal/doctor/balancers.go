@@ -21,15 +21,15 @@ type Balancers struct {
 	Client *kube.Client
 	// Search reads afresh those that the agent can speak to.
 	Search func(context.Context) ([]lbderegister.Group, error)
-	// Misnamed are warnings about balancers that are named somewhere, and cannot be reached.
-	Misnamed []string
+	// Misnamed returns warnings about balancers that are named somewhere, and cannot be reached. It may be nil.
+	Misnamed func() []string
 }
 
 // Check looks for balancers that lose requests however well a drain goes.
 func (b Balancers) Check(ctx context.Context) (checks []api.Check) {
 	groups, err := b.Search(ctx)
 	if err != nil {
-		checks = balancers.fail(fmt.Sprint("not every balancer could be found, so a drain relies on the label: ", err),
+		checks = balancers.Fail(fmt.Sprint("not every balancer could be found, so a drain relies on the label: ", err),
 			"mend what the check iam names, if anything; for HAProxy, see that each of haproxy.instances is its runtime API at level admin")
 	}
 	var faults []string
@@ -39,29 +39,32 @@ func (b Balancers) Check(ctx context.Context) (checks []api.Check) {
 	slices.Sort(faults)
 	faults = slices.Compact(faults)
 	for _, fault := range faults[:min(len(faults), listedFaults)] {
-		checks = append(checks, balancers.fail(splitWarning(fault))...)
+		checks = append(checks, balancers.Fail(splitWarning(fault))...)
 	}
 	if more := len(faults) - listedFaults; more > 0 {
-		checks = append(checks, balancers.fail(fmt.Sprintf("and %d more", more), "mend those above, and run this again")...)
+		checks = append(checks, balancers.Fail(fmt.Sprintf("and %d more", more), "mend those above, and run this again")...)
 	}
-	for _, warning := range b.Misnamed[:min(len(b.Misnamed), listedFaults)] {
-		checks = append(checks, balancers.warn(splitWarning(warning))...)
+	if b.Misnamed != nil {
+		misnamed := b.Misnamed()
+		for _, warning := range misnamed[:min(len(misnamed), listedFaults)] {
+			checks = append(checks, balancers.Warn(splitWarning(warning))...)
+		}
 	}
 	all, err := kubeproxy.ListServices(ctx, b.Client, "")
 	switch services := all.OnMetalLB(); {
 	case err != nil:
-		checks = append(checks, balancers.warn(fmt.Sprint("the Services cannot be listed to look for MetalLB: ", err), "mend what the check rbac names")...)
+		checks = append(checks, balancers.Warn(fmt.Sprint("the Services cannot be listed to look for MetalLB: ", err), "mend what the check rbac names")...)
 	case len(services) > 0:
-		checks = append(checks, balancers.warn(MetalLBRisk(services),
+		checks = append(checks, balancers.Warn(MetalLBRisk(services),
 			"with nodeSelectors in its advertisements, announce only from nodes that are drained at a quiet time; or put a balancer that drains in front")...)
 	}
 	switch {
 	case len(checks) > 0:
 		return checks
 	case len(groups) == 0:
-		return balancers.pass("the agent can speak to none that holds this node; one that follows the label cannot be checked")
+		return balancers.Pass("the agent can speak to none that holds this node; one that follows the label cannot be checked")
 	}
-	return balancers.pass("found " + step.Count(len(groups), "balancer") + ", and none cuts connections on a removal")
+	return balancers.Pass("found " + step.Count(len(groups), "balancer") + ", and none cuts connections on a removal")
 }
 
 // splitWarning parts a provider's warning, most of which end in their fix.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/nodeagent/nodeagent/internal/api"
 )
@@ -20,6 +21,8 @@ func Known(checks []api.Check) Checker {
 
 // Run makes the checks side by side, and keeps their order.
 func Run(ctx context.Context, node string, checkers ...Checker) api.Doctor {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
 	results := make([][]api.Check, len(checkers))
 	var all sync.WaitGroup
 	for i, checker := range checkers {
@@ -29,41 +32,65 @@ func Run(ctx context.Context, node string, checkers ...Checker) api.Doctor {
 	return api.Doctor{Node: node, Checks: slices.Concat(results...)}
 }
 
-// name is that of a check. Scripts depend on them.
-type name string
+// Name is that of a check. Scripts depend on them.
+type Name string
+
+// The checks that every cloud has.
+const (
+	Metadata Name = "metadata"
+	IAM      Name = "iam"
+)
 
 const (
-	settings  name = "settings"
-	lock      name = "lock"
-	delayCap  name = "delay-cap"
-	kubeletOn name = "kubelet"
-	table     name = "conntrack"
-	proxy     name = "proxy"
-	rbac      name = "rbac"
-	metadata  name = "metadata"
-	iam       name = "iam"
-	hook      name = "hook"
-	balancers name = "balancers"
-	records   name = "journal"
+	settings  Name = "settings"
+	lock      Name = "lock"
+	delayCap  Name = "delay-cap"
+	kubeletOn Name = "kubelet"
+	table     Name = "conntrack"
+	proxy     Name = "proxy"
+	rbac      Name = "rbac"
+	balancers Name = "balancers"
+	records   Name = "journal"
 )
 
 // check bounds the message, which may quote what a server has said.
-func (n name) check(result api.Result, message, fix string) []api.Check {
+func (n Name) check(result api.Result, message, fix string) []api.Check {
 	return []api.Check{{Name: string(n), Result: result, Message: fmt.Sprintf("%.800s", message), Fix: fix}}
 }
 
-func (n name) pass(message string) []api.Check { return n.check(api.CheckPassed, message, "") }
-func (n name) skip(message string) []api.Check { return n.check(api.CheckSkipped, message, "") }
+// Pass is a check that found nothing wrong.
+func (n Name) Pass(message string) []api.Check { return n.check(api.CheckPassed, message, "") }
 
-func (n name) warn(message, fix string) []api.Check {
+// Skip is a check that does not apply.
+func (n Name) Skip(message string) []api.Check { return n.check(api.CheckSkipped, message, "") }
+
+// Warn is a check that could not be made, or found that drains are slower.
+func (n Name) Warn(message, fix string) []api.Check {
 	return n.check(api.CheckWarned, message, fix)
 }
 
-func (n name) fail(message, fix string) []api.Check {
+// Fail is a check that found that a drain would lose requests, or would not happen.
+func (n Name) Fail(message, fix string) []api.Check {
 	return n.check(api.CheckFailed, message, fix)
 }
 
-// BadSettings is the check of an agent that could not use its settings file.
+// BadSettings is the check of an agent that could not use its settings file. With no problem there is none.
 func BadSettings(problem string) []api.Check {
-	return settings.fail(problem, "correct the file until `nodeagent config check` passes, then restart the agent's pods or its unit")
+	if problem == "" {
+		return nil
+	}
+	return settings.Fail(problem, "correct the file until `nodeagent config check` passes, then restart the agent's pods or its unit")
+}
+
+// NoCloud is for a node whose cloud's client could not be made.
+func NoCloud(err error) []api.Check {
+	return IAM.Fail(fmt.Sprint("the agent runs without the cloud's notices and balancers: ", err), "correct the agent's environment, and restart it")
+}
+
+// JudgeMetadata takes the error of a read of the path that a notice would come by.
+func JudgeMetadata(err error, fix string) []api.Check {
+	if err != nil {
+		return Metadata.Fail(fmt.Sprint("the cloud's notices cannot be seen: ", err), fix)
+	}
+	return Metadata.Pass("the metadata service answers, so the cloud's notices are seen")
 }

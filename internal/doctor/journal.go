@@ -26,25 +26,25 @@ func (j Journal) Check(context.Context) []api.Check {
 	const lost = ", so targets are not restored after a reboot: "
 	makeWritable := "make " + j.Dir + " on the node a writable directory, on a disk with free space"
 	if err := writable(j.Dir); err != nil {
-		return records.fail("the journal cannot be written"+lost+err.Error(), makeWritable)
+		return records.Fail("the journal cannot be written"+lost+err.Error(), makeWritable)
 	}
 	if j.LastErr != nil {
-		return records.fail(j.LastErr.Error(), makeWritable+", and restart the agent")
+		return records.Fail(j.LastErr.Error(), makeWritable+", and restart the agent")
 	}
 	record, err := journal.Read(j.Dir)
 	aside, _ := filepath.Glob(filepath.Join(j.Dir, "*.unread-*"))
 	switch {
 	case err != nil:
-		return records.fail("the journal cannot be read"+lost+err.Error(),
+		return records.Fail("the journal cannot be read"+lost+err.Error(),
 			"see that the node is in its load balancers, then remove journal.json from "+j.Dir)
 	case len(aside) > 0:
-		return records.warn("a journal that could not be read was set aside, and what it recorded was not undone",
+		return records.Warn("a journal that could not be read was set aside, and what it recorded was not undone",
 			"see that the node is in its load balancers, then remove "+aside[0])
 	case j.ObserveOnly && (record.Drain != nil || len(record.Removals) > 0):
-		return records.fail("an earlier drain has not been undone, and an agent that only observes leaves it so",
+		return records.Fail("an earlier drain has not been undone, and an agent that only observes leaves it so",
 			"turn observeOnly off until the node is back in service")
 	}
-	return records.pass(j.Dir + " can be read and written")
+	return records.Pass(j.Dir + " can be read and written")
 }
 
 // writable goes by the parent of a directory that the first write will make.

@@ -18,12 +18,12 @@ type RBAC struct {
 	Client          *kube.Client
 	Settings        config.Config
 	Node, Namespace string
-	// SharedRecord names the ConfigMap of AWS's balancers, on a node that uses it.
-	SharedRecord string
+	// More are the permissions that the node's cloud needs.
+	More []Access
 }
 
-// access is the ResourceAttributes of authorization.k8s.io/v1.
-type access struct {
+// Access is the ResourceAttributes of authorization.k8s.io/v1.
+type Access struct {
 	Verb        string `json:"verb"`
 	Group       string `json:"group"`
 	Resource    string `json:"resource"`
@@ -32,7 +32,7 @@ type access struct {
 	Name        string `json:"name,omitempty"`
 }
 
-func (a access) String() string {
+func (a Access) String() string {
 	text := a.Verb + " " + strings.TrimSuffix(a.Resource+"."+a.Group, ".")
 	if a.Subresource != "" {
 		text += "/" + a.Subresource
@@ -48,7 +48,7 @@ type accessReview struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
 	Spec       struct {
-		Access access `json:"resourceAttributes"`
+		Access Access `json:"resourceAttributes"`
 	} `json:"spec"`
 	Status struct {
 		Allowed bool `json:"allowed"`
@@ -56,8 +56,8 @@ type accessReview struct {
 }
 
 // needs lists what the settings in effect call for.
-func (r RBAC) needs() (all []access) {
-	need := func(applies bool, verbs string, on access) {
+func (r RBAC) needs() (all []Access) {
+	need := func(applies bool, verbs string, on Access) {
 		for on.Verb = range strings.FieldsSeq(verbs) {
 			if applies {
 				all = append(all, on)
@@ -66,41 +66,35 @@ func (r RBAC) needs() (all []access) {
 	}
 	drains, plansPods := !r.Settings.ObserveOnly, r.Settings.Pods.Move
 	movesPods := drains && plansPods
-	need(true, "list watch", access{Resource: "nodes"})
-	need(true, "get patch", access{Resource: "nodes", Name: r.Node})
-	need(true, "patch", access{Resource: "nodes", Subresource: "status", Name: r.Node})
-	need(true, "list watch", access{Resource: "pods"})
-	need(true, "list", access{Resource: "services"})
-	need(true, "create", access{Resource: "events"})
-	need(drains, "get list create update delete", access{Group: "coordination.k8s.io", Resource: "leases", Namespace: r.Namespace})
+	need(true, "list watch", Access{Resource: "nodes"})
+	need(true, "get patch", Access{Resource: "nodes", Name: r.Node})
+	need(true, "patch", Access{Resource: "nodes", Subresource: "status", Name: r.Node})
+	need(true, "list watch", Access{Resource: "pods"})
+	need(true, "list", Access{Resource: "services"})
+	need(true, "create", Access{Resource: "events"})
+	need(drains, "get list create update delete", Access{Group: "coordination.k8s.io", Resource: "leases", Namespace: r.Namespace})
 
 	for _, owner := range []string{"deployments", "replicasets", "statefulsets"} {
-		need(plansPods, "get", access{Group: "apps", Resource: owner})
+		need(plansPods, "get", Access{Group: "apps", Resource: owner})
 	}
-	need(plansPods, "get", access{Group: "batch", Resource: "jobs"})
+	need(plansPods, "get", Access{Group: "batch", Resource: "jobs"})
 	for _, resource := range []string{"validatingadmissionpolicies", "validatingadmissionpolicybindings"} {
-		need(plansPods, "get", access{Group: "admissionregistration.k8s.io", Resource: resource, Name: pods.ReadinessPolicy})
+		need(plansPods, "get", Access{Group: "admissionregistration.k8s.io", Resource: resource, Name: pods.ReadinessPolicy})
 	}
-	need(plansPods, "get", access{Resource: "persistentvolumeclaims"})
-	need(plansPods, "get", access{Resource: "persistentvolumes"})
-	need(plansPods, "list", access{Group: "policy", Resource: "poddisruptionbudgets"})
-	need(plansPods, "list", access{Group: "networking.k8s.io", Resource: "networkpolicies"})
+	need(plansPods, "get", Access{Resource: "persistentvolumeclaims"})
+	need(plansPods, "get", Access{Resource: "persistentvolumes"})
+	need(plansPods, "list", Access{Group: "policy", Resource: "poddisruptionbudgets"})
+	need(plansPods, "list", Access{Group: "networking.k8s.io", Resource: "networkpolicies"})
 	for group, resource := range pods.ForeignPolicies() {
-		need(plansPods, "list", access{Group: group, Resource: resource})
+		need(plansPods, "list", Access{Group: group, Resource: resource})
 	}
-	need(movesPods, "get patch delete", access{Resource: "pods"})
-	need(movesPods, "patch", access{Resource: "pods", Subresource: "status"})
-	need(movesPods, "create", access{Resource: "pods", Subresource: "eviction"})
-	need(movesPods, "create delete", access{Group: "policy", Resource: "poddisruptionbudgets"})
-	need(movesPods, "list", access{Resource: "events"})
-	need(movesPods, "get list", access{Group: "storage.k8s.io", Resource: "volumeattachments"})
-
-	onAWS, record := r.SharedRecord != "", access{Resource: "configmaps", Namespace: r.Namespace, Name: r.SharedRecord}
-	need(onAWS, "get", record)
-	need(onAWS && drains, "patch", record)
-	need(onAWS, "list", access{Group: "elbv2.k8s.aws", Resource: "targetgroupbindings"})
-	need(onAWS, "list", access{Group: "eks.amazonaws.com", Resource: "targetgroupbindings"})
-	return all
+	need(movesPods, "get patch delete", Access{Resource: "pods"})
+	need(movesPods, "patch", Access{Resource: "pods", Subresource: "status"})
+	need(movesPods, "create", Access{Resource: "pods", Subresource: "eviction"})
+	need(movesPods, "create delete", Access{Group: "policy", Resource: "poddisruptionbudgets"})
+	need(movesPods, "list", Access{Resource: "events"})
+	need(movesPods, "get list", Access{Group: "storage.k8s.io", Resource: "volumeattachments"})
+	return append(all, r.More...)
 }
 
 // Check asks the API server about each permission.
@@ -120,7 +114,7 @@ func (r RBAC) Check(ctx context.Context) []api.Check {
 		})
 	}
 	if err := all.Wait(); err != nil {
-		return rbac.fail(fmt.Sprint("the API server does not say what the agent may do: ", err),
+		return rbac.Fail(fmt.Sprint("the API server does not say what the agent may do: ", err),
 			"see that the node can reach the API server, and that the agent's service account or kubeconfig is valid")
 	}
 	var denied []string
@@ -130,8 +124,8 @@ func (r RBAC) Check(ctx context.Context) []api.Check {
 		}
 	}
 	if len(denied) > 0 {
-		return rbac.fail("the agent may not "+strings.Join(denied, ", "),
+		return rbac.Fail("the agent may not "+strings.Join(denied, ", "),
 			"apply this version's chart or deploy/daemonset.yaml again, or add that to the roles named nodeagent")
 	}
-	return rbac.pass(fmt.Sprintf("the agent has all %d permissions that its settings need", len(needs)))
+	return rbac.Pass(fmt.Sprintf("the agent has all %d permissions that its settings need", len(needs)))
 }

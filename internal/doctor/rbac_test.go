@@ -50,7 +50,7 @@ func agentWith(t *testing.T, rules []rbacv1.PolicyRule) RBAC {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return RBAC{Client: client, Settings: config.Default(), Node: "n1", Namespace: "kube-system", SharedRecord: "nodeagent-aws"}
+	return RBAC{Client: client, Settings: config.Default(), Node: "n1", Namespace: "kube-system", More: []Access{{Verb: "patch", Resource: "configmaps", Namespace: "kube-system", Name: "nodeagent-aws"}}}
 }
 
 func TestRBACGoesByTheSettings(t *testing.T) {

@@ -36,7 +36,7 @@ func (s Shutdown) Check(context.Context) []api.Check {
 		if s.UndoOnly {
 			off = "the agent has no settings to go by"
 		}
-		return slices.Concat(lock.skip(off), delayCap.skip(off), kubeletOn.skip(off))
+		return slices.Concat(lock.Skip(off), delayCap.Skip(off), kubeletOn.Skip(off))
 	}
 	return slices.Concat(s.lock(), s.delayCap(), s.kubelet())
 }
@@ -47,31 +47,31 @@ func (s Shutdown) heard() bool { return s.Status.Held || s.Settings.ObserveOnly 
 func (s Shutdown) lock() []api.Check {
 	switch {
 	case !s.heard():
-		return lock.fail(cmp.Or(s.Status.Problem, "the shutdown lock is not held"),
+		return lock.Fail(cmp.Or(s.Status.Problem, "the shutdown lock is not held"),
 			"on the node, see `systemctl status dbus systemd-logind` and start what is not running; the agent's pod needs /run/dbus, and to be privileged")
 	case s.Status.BypassedIn > 0 && s.Exempt == "":
-		return lock.fail(s.Status.Bypass(), inhibit.BypassFix)
+		return lock.Fail(s.Status.Bypass(), inhibit.BypassFix)
 	case s.Settings.ObserveOnly:
-		return lock.skip("logind answers, and no lock is taken as the setting observeOnly is on")
+		return lock.Skip("logind answers, and no lock is taken as the setting observeOnly is on")
 	case s.Exempt != "":
-		return lock.warn("a shutdown is let go at once, as "+s.Exempt, "set controlPlane: true to drain such nodes")
+		return lock.Warn("a shutdown is let go at once, as "+s.Exempt, "set controlPlane: true to drain such nodes")
 	}
-	return lock.pass("the agent holds logind's delay lock")
+	return lock.Pass("the agent holds logind's delay lock")
 }
 
 func (s Shutdown) delayCap() []api.Check {
 	switch message := fmt.Sprintf("logind holds a shutdown for up to %s, and a drain may take %s", s.Status.Cap, s.Timeout); {
 	case !s.heard():
-		return delayCap.skip("not known without logind")
+		return delayCap.Skip("not known without logind")
 	case s.Status.Cap >= s.Timeout:
-		return delayCap.pass(message)
+		return delayCap.Pass(message)
 	case s.Settings.ObserveOnly:
-		return delayCap.skip(message + "; the agent raises that once observeOnly is off")
+		return delayCap.Skip(message + "; the agent raises that once observeOnly is off")
 	default:
 		if s.Status.Problem != "" {
 			message += ": " + s.Status.Problem
 		}
-		return delayCap.fail(message, "find the last InhibitDelayMaxSec in `systemd-analyze cat-config systemd/logind.conf` and remove it, "+
+		return delayCap.Fail(message, "find the last InhibitDelayMaxSec in `systemd-analyze cat-config systemd/logind.conf` and remove it, "+
 			"see that "+inhibit.DefaultDropInDir+" can be written, and run `systemctl kill -s HUP systemd-logind`")
 	}
 }
@@ -79,9 +79,9 @@ func (s Shutdown) delayCap() []api.Check {
 func (s Shutdown) kubelet() []api.Check {
 	switch {
 	case s.Status.KubeletInhibits:
-		return kubeletOn.fail(host.KubeletProblem, host.KubeletFix(s.Node))
+		return kubeletOn.Fail(host.KubeletProblem, host.KubeletFix(s.Node))
 	case !s.heard():
-		return kubeletOn.skip("not known without logind")
+		return kubeletOn.Skip("not known without logind")
 	}
-	return kubeletOn.pass("kubelet holds no shutdown lock, so it leaves the pods to the agent")
+	return kubeletOn.Pass("kubelet holds no shutdown lock, so it leaves the pods to the agent")
 }

@@ -27,7 +27,7 @@ func (t Traffic) Conntrack(ctx context.Context) []api.Check {
 
 func (t Traffic) judgeTable(reading conntrack.Reading, err error, isOn func(setting string) bool) []api.Check {
 	if err != nil {
-		return table.fail(fmt.Sprint("the connection table cannot be read, so drains wait by the clock: ", err),
+		return table.Fail(fmt.Sprint("the connection table cannot be read, so drains wait by the clock: ", err),
 			"run the agent privileged and on the host's network, and `modprobe nf_conntrack_netlink` on the node")
 	}
 	read := fmt.Sprintf("read %d flows in %s", reading.Total, reading.Took.Round(100*time.Microsecond))
@@ -38,13 +38,13 @@ func (t Traffic) judgeTable(reading conntrack.Reading, err error, isOn func(sett
 		}
 	}
 	if len(off) == 0 {
-		return table.pass(read + ", with counters and timestamps on")
+		return table.Pass(read + ", with counters and timestamps on")
 	}
 	fix := "run `sysctl -w " + strings.Join(off, " ") + "` on the node"
 	if t.Settings.ObserveOnly {
-		return table.warn(read+", but without counters and timestamps a plan shows no rates; the agent turns them on once observeOnly is off", fix)
+		return table.Warn(read+", but without counters and timestamps a plan shows no rates; the agent turns them on once observeOnly is off", fix)
 	}
-	return table.fail(read+", but without counters and timestamps the agent cannot tell when requests have stopped",
+	return table.Fail(read+", but without counters and timestamps the agent cannot tell when requests have stopped",
 		fix+", and look in /etc/sysctl.d for what turns that off")
 }
 
@@ -52,8 +52,8 @@ func (t Traffic) judgeTable(reading conntrack.Reading, err error, isOn func(sett
 func (t Traffic) Proxy(ctx context.Context) []api.Check {
 	mode, err := kubeproxy.Mode(ctx, t.Settings.Traffic.KubeProxy)
 	if err != nil {
-		return proxy.fail(fmt.Sprint("the table is not trusted, so drains wait by the clock and end as incomplete: ", err),
+		return proxy.Fail(fmt.Sprint("the table is not trusted, so drains wait by the clock and end as incomplete: ", err),
 			"start kube-proxy, or set traffic.kubeProxy to its metrics address; with an eBPF data plane, set balancers.settle to the balancer's longest lag")
 	}
-	return proxy.pass("kube-proxy runs in " + mode + " mode, whose connections are in the table")
+	return proxy.Pass("kube-proxy runs in " + mode + " mode, whose connections are in the table")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/api"
@@ -19,16 +20,19 @@ type Options struct {
 	// Timeout is the longest that a drain for this trigger may take.
 	Timeout func(trigger.Source) time.Duration
 	// Exempt says why this node is not to be drained, or returns nothing.
-	Exempt  func() string
-	Journal *journal.Journal
-	Boot    string
+	Exempt func() string
+	// Lifted says which of the marks that a drain rests on has gone from the Node, or returns nothing.
+	Lifted func(api.Drain) string
+	// AfterReboot returns once a node that has booted can forward traffic, or when its ctx ends.
+	AfterReboot func(context.Context)
+	Journal     *journal.Journal
+	Boot        string
 	// Uptime is journal.Uptime.
-	Uptime   func() time.Duration
-	Observer Observer
-	Log      *slog.Logger
+	Uptime func() time.Duration
+	Log    *slog.Logger
 }
 
-// Observer hears of a drain's life. Only Ended may block, and only until its ctx ends.
+// Observer hears of the moments of a drain that must not be missed. Only Ended may block, and only until its ctx ends.
 type Observer interface {
 	// Planned is called at the start, and whenever the deadline changes.
 	Planned(drain api.Drain)
@@ -37,19 +41,23 @@ type Observer interface {
 	Undone()
 }
 
-// Drainer turns notices into one drain at a time. It is a trigger.Inbox.
+// Drainer turns notices into one drain at a time. It is a trigger.Renewer.
 type Drainer struct {
 	options Options
 	inbox   chan func(context.Context)
 	// exited is closed once Run has returned.
 	exited chan struct{}
-	view   view
+	// noticed is closed by the first notice.
+	noticed   chan struct{}
+	onNotice  sync.Once
+	published published
 
 	// The rest belongs to the goroutine in Run.
-	notices notices
-	state   journal.Drain
-	session *session
-	job     *job
+	observers []Observer
+	notices   notices
+	state     journal.Drain
+	session   *session
+	job       *job
 	// lastStopped is closed once no step of the latest job is running.
 	lastStopped <-chan struct{}
 	// failSafe releases the machine at the deadline even if that goroutine is stuck.
@@ -62,15 +70,15 @@ func New(options Options) *Drainer {
 	close(nothingRuns)
 	d := &Drainer{
 		options: options, inbox: make(chan func(context.Context), 256), exited: make(chan struct{}),
-		notices: notices{}, lastStopped: nothingRuns,
+		noticed: make(chan struct{}), notices: notices{}, lastStopped: nothingRuns,
 	}
-	d.view.recall(options.Journal.Record(), options.Boot)
+	d.published.snapshot = recalled(options.Journal.Record(), options.Boot)
 	return d
 }
 
 // Notify implements trigger.Inbox.
 func (d *Drainer) Notify(n trigger.Notice) {
-	d.post(func(ctx context.Context) { d.join(ctx, n) })
+	d.postNotice(func(ctx context.Context) { d.join(ctx, n) })
 }
 
 // Withdraw implements trigger.Inbox.
@@ -81,7 +89,7 @@ func (d *Drainer) Withdraw(source trigger.Source) {
 // Release ends the running drain's waiting now, and lets go of whatever holds the machine.
 // why completes "the drain was cut short, as ...". It reports whether a drain was running.
 func (d *Drainer) Release(why string) bool {
-	_, running := d.Current()
+	running := d.Snapshot().Active()
 	d.post(func(context.Context) {
 		if d.draining() {
 			d.session.notes.Add("the drain was cut short, as " + why)
@@ -92,15 +100,6 @@ func (d *Drainer) Release(why string) bool {
 	return running
 }
 
-// Current returns the running drain as it stands.
-func (d *Drainer) Current() (drain api.Drain, running bool) { return d.view.current() }
-
-// Standing says where the node stands.
-func (d *Drainer) Standing() Standing { return d.view.standing() }
-
-// Changed returns a channel that is closed when Current or Standing has changed in more than a step's detail.
-func (d *Drainer) Changed() <-chan struct{} { return d.view.changed.Next() }
-
 func (d *Drainer) post(handle func(context.Context)) {
 	select {
 	case d.inbox <- handle:
@@ -108,9 +107,18 @@ func (d *Drainer) post(handle func(context.Context)) {
 	}
 }
 
+// postNotice first checks the marks, as a notice must not rest on a drain that no longer stands.
+func (d *Drainer) postNotice(handle func(context.Context)) {
+	d.onNotice.Do(func() { close(d.noticed) })
+	d.Recheck("")
+	d.post(handle)
+}
+
 // Run owns the drain's state until ctx ends. Ending it undoes nothing: the next agent resumes.
-func (d *Drainer) Run(ctx context.Context) {
+func (d *Drainer) Run(ctx context.Context, observers ...Observer) {
 	defer close(d.exited)
+	d.observers = observers
+	d.awaitBoot(ctx)
 	d.resume(ctx)
 	for ctx.Err() == nil {
 		var ended <-chan []api.Step
@@ -137,29 +145,24 @@ func (d *Drainer) draining() bool { return d.job != nil && !d.job.undoing }
 
 // closing means that the running drain has stopped waiting, which more time would not take back.
 func (d *Drainer) closing() bool {
-	return d.draining() && step.Passed(d.session.budget.Load().CloseBy())
+	return d.draining() && step.Passed(d.session.deadlines().CloseBy())
 }
 
-func (d *Drainer) tentative() bool { return d.draining() && d.session.budget.Load().Tentative }
+func (d *Drainer) tentative() bool { return d.draining() && d.session.deadlines().Tentative }
 
-func (d *Drainer) queueing() bool {
-	return d.draining() && d.session.queued.Load() && d.session.turnAt.Load() == nil
-}
+func (d *Drainer) queueing() bool { return d.draining() && d.session.known().queueing() }
 
 // resume goes on with a drain of this boot. The triggers will say whether it is still wanted.
 func (d *Drainer) resume(ctx context.Context) {
 	earlier := d.options.Journal.Record().Drain
-	if earlier == nil || earlier.Boot != d.options.Boot || len(earlier.Notices) == 0 {
+	if !earlier.StandsIn(d.options.Boot) {
 		d.undo(ctx)
 		return
 	}
 	d.state = *earlier
 	// The journal's times count from when it was saved, as the clock may have been set since.
 	now := time.Now()
-	nowByJournal := now
-	if earlier.Uptime != 0 {
-		nowByJournal = earlier.Saved.Add(d.options.Uptime() - earlier.Uptime)
-	}
+	nowByJournal := earlier.Saved.Add(d.options.Uptime() - earlier.Uptime)
 	d.state.Started = now.Add(earlier.Started.Sub(nowByJournal))
 	for _, n := range earlier.Notices {
 		n.Deadline = now.Add(n.Deadline.Sub(nowByJournal))
@@ -180,7 +183,7 @@ func (d *Drainer) join(ctx context.Context, n trigger.Notice) {
 		// or with its time spent on waiting for a turn or for another tool.
 		d.finish(ctx, j, d.stopJob())
 	}
-	wasTentative := d.tentative()
+	wasTentative, leftPodsOut := d.tentative(), len(d.notices) == 1 && d.notices[trigger.Request].SomePods
 	isNew := d.notices.add(n, d.options.Timeout(n.Source))
 	switch {
 	case wasTentative && !n.Tentative:
@@ -195,6 +198,9 @@ func (d *Drainer) join(ctx context.Context, n trigger.Notice) {
 			d.options.Log.Info("another trigger joins the drain", "trigger", n.Source, "reason", n.Reason)
 		}
 		d.replan()
+		if isNew && leftPodsOut && !d.closing() {
+			d.drain(ctx) // this trigger wants every pod moved, and the pods' step may have ended
+		}
 	case d.state.Ended && (d.state.Final || !isNew):
 		if isNew {
 			d.options.Log.Info("releasing at once, as the node has been drained", "trigger", n.Source, "reason", n.Reason)
@@ -217,7 +223,7 @@ func (d *Drainer) withdraw(ctx context.Context, source trigger.Source) {
 	d.state.Final = d.state.Final && d.notices.anyForced()
 	if d.draining() && len(d.notices) > 0 {
 		d.notices.renewIfAllAnswered(d.options.Timeout)
-		if d.closing() && !step.Passed(d.notices.budget(d.state.Started).CloseBy()) {
+		if d.closing() && !step.Passed(d.notices.deadlines(d.state.Started).CloseBy()) {
 			d.drain(ctx)
 		} else {
 			d.replan()
@@ -236,11 +242,15 @@ func (d *Drainer) withdraw(ctx context.Context, source trigger.Source) {
 	}
 }
 
+func (d *Drainer) showNotices(s *Snapshot) {
+	s.Notices, s.Forced, s.NeedsUndo = d.notices.list(), d.notices.anyForced(), true
+}
+
 func (d *Drainer) save() {
 	state, now := d.state, time.Now()
 	// Counting from now writes each moment as today's clock would show it.
 	state.Saved, state.Uptime, state.Started = now, d.options.Uptime(), now.Add(state.Started.Sub(now))
-	d.view.setForced(d.notices.anyForced())
+	d.publish(d.showNotices)
 	state.Notices, state.Answered = nil, nil
 	for _, n := range d.notices.byDeadline() {
 		n.Release, n.Deadline = nil, now.Add(n.Deadline.Sub(now))

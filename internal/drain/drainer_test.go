@@ -163,7 +163,7 @@ func TestForcedNoticeAfterAFailedRequestDrainsAgain(t *testing.T) {
 
 func TestNoticeDuringAnUndo(t *testing.T) {
 	for name, f := range map[string]fault{
-		"that waits": {delay: forEver}, "whose write lands late": {deaf: 1500 * time.Millisecond}, "that is stuck": {deaf: forEver},
+		"that waits": {delay: forEver}, "whose write lands late": {ignoresCtx: 1500 * time.Millisecond}, "that is stuck": {ignoresCtx: forEver},
 	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, func(r *rig) {
@@ -183,7 +183,7 @@ func TestNoticeDuringAnUndo(t *testing.T) {
 
 func TestUndoWaitsForALateWriteOfTheDrain(t *testing.T) {
 	scenario(t, func(r *rig) {
-		r.fault("cordon", fault{deaf: 8 * time.Second})
+		r.fault("cordon", fault{ignoresCtx: 8 * time.Second})
 		r.notify(shutdown)
 		r.until(1)
 		r.withdraw(shutdown)

@@ -35,12 +35,12 @@ type job struct {
 func (d *Drainer) openSession(ctx context.Context) {
 	d.closeSession()
 	ctx, end := context.WithCancel(ctx)
-	s := newSession(d.options.Log, end)
-	s.Parts = d.options.NewParts(ctx, s.notes, s.wake.Wake)
-	if s.labelOnly = s.Pods == nil; s.labelOnly {
-		s.Pods = podsStay{}
+	notes, wake := &step.Notes{Log: d.options.Log}, new(step.Signal)
+	d.session = newSession(d.options.NewParts(ctx, notes, wake.Wake), notes, wake)
+	d.session.end = end
+	if details := d.session.Details; details != nil {
+		d.publish(func(s *Snapshot) { s.IsLeaving = details.IsLeaving })
 	}
-	d.session = s
 }
 
 func (d *Drainer) closeSession() {
@@ -83,7 +83,7 @@ func (d *Drainer) drain(ctx context.Context) {
 	d.openSession(ctx)
 	j := &job{report: api.Drain{Started: d.state.Started}}
 	d.job = j
-	go d.session.askForPeers(ctx) // the first steps need them, and the journal takes as long
+	go d.session.peerCache.refresh(ctx) // the first steps need them, and the journal takes as long
 	d.replan()
 	d.options.Log.Info("draining the node", "trigger", j.report.Trigger, "reason", j.report.Reason,
 		"within", time.Until(j.report.Deadline).Round(time.Second).String())
@@ -96,24 +96,34 @@ func (d *Drainer) drain(ctx context.Context) {
 	} else if d.closing() {
 		d.session.notes.Add("not draining, as no time is left before the deadline")
 	} else if d.session.labelOnly {
-		d.session.notes.Add("the pods stay, as the setting pods.move is off")
+		d.session.notes.Add("the pods stay, as " + podsMoveOff)
 		r.entries = withoutPods(r.entries)
 	}
 	d.start(ctx, j, r, min(stuckAfter, time.Until(j.report.Deadline)/10))
+	go d.sampleProgress(r.session, j.stopped)
 }
 
 // replan passes the notices' deadline on to the steps.
 func (d *Drainer) replan() {
-	budget, list := d.notices.budget(d.state.Started), d.notices.list()
-	budget.DrainedAt = d.state.DrainedAt
+	deadlines, list := d.notices.deadlines(d.state.Started), d.notices.list()
+	deadlines.DrainedAt = d.state.DrainedAt
 	d.stopFailSafe()
-	d.failSafe = time.AfterFunc(time.Until(budget.Deadline), func() { release(list) })
-	d.session.setBudget(budget)
-	d.view.setForced(budget.Forced)
-	if r := &d.job.report; !r.Deadline.Equal(budget.Deadline) || r.Trigger != list[0].Source {
-		r.Trigger, r.Reason, r.Deadline = list[0].Source, list[0].Reason, budget.Deadline
-		d.view.setPlan(*r, d.session.notes)
-		d.options.Observer.Planned(*r)
+	d.failSafe = time.AfterFunc(time.Until(deadlines.Deadline), func() { release(list) })
+	d.session.setDeadlines(deadlines)
+	d.publish(d.showNotices)
+	if r := &d.job.report; !r.Deadline.Equal(deadlines.Deadline) || r.Trigger != list[0].Source {
+		r.Trigger, r.Reason, r.Deadline = list[0].Source, list[0].Reason, deadlines.Deadline
+		exempt := d.options.Exempt() != ""
+		d.publish(func(s *Snapshot) {
+			steps := s.Drain.Steps
+			if s.Drain = *r; d.published.notes == d.session.notes {
+				s.Drain.Steps = steps
+			}
+			s.Running, s.Resuming, s.OutOfService, d.published.notes = true, false, !exempt, d.session.notes
+		})
+		for _, o := range d.observers {
+			o.Planned(*r)
+		}
 	}
 	d.save() // last, as a slow disk must not keep the deadline from anybody
 }
@@ -124,36 +134,12 @@ func (d *Drainer) stopFailSafe() {
 	}
 }
 
-func (d *Drainer) undo(ctx context.Context) {
-	d.stopFailSafe()
-	d.view.end(api.Drain{})
-	d.view.setForced(false)
-	d.state.Ended, d.state.Final, d.state.DrainedAt, d.state.Problems = false, false, time.Time{}, nil
-	if d.session == nil {
-		d.openSession(ctx)
-	}
-	now := time.Now()
-	d.session.setBudget(step.Deadlines{Start: now, Deadline: now.Add(settleTimeout)})
-	r := &runner{session: d.session, entries: d.session.comeBack(), log: d.options.Log, endless: true, longestBackOff: time.Minute}
-	if record := d.options.Journal.Record(); record.Drain != nil || len(record.Removals) > 0 {
-		d.options.Log.Info("putting the node back in service")
-	} else {
-		r.log = slog.New(slog.DiscardHandler) // an ordinary start, with nothing known to undo
-	}
-	d.start(ctx, &job{undoing: true}, r, settleTimeout)
-}
-
 func (d *Drainer) finish(ctx context.Context, j *job, steps []api.Step) {
 	if j.undoing {
-		d.closeSession()
-		if d.options.Journal.Record().Drain != nil {
-			d.options.Journal.Update(func(r *journal.Record) { r.Drain = nil })
-			d.options.Log.Info("the node is back in service")
-			d.options.Observer.Undone()
-		}
+		d.finishUndo()
 		return
 	}
-	forced := d.session.budget.Load().Forced
+	forced := d.session.deadlines().Forced
 	entries := d.closeLedger(steps)
 	j.report.Steps, j.report.Outcome, j.report.Ledger = steps, outcome(steps, entries, forced), entries[:min(len(entries), reportedEntries)]
 	// A drain with no time for its first step or its last is no reason to refuse the next trigger one.
@@ -172,7 +158,7 @@ func (d *Drainer) finish(ctx context.Context, j *job, steps []api.Step) {
 func (d *Drainer) conclude(ctx context.Context, result api.Drain) {
 	result.Ended, result.Notes = time.Now(), append(d.logProblems(result.Ledger), d.session.notes.Lines()...)
 	d.options.Journal.Update(func(r *journal.Record) { r.Last = &result })
-	d.view.end(result)
+	d.publishEnd(result)
 	level := slog.LevelInfo
 	if result.Outcome == api.Incomplete || result.Outcome == api.Failed {
 		level = slog.LevelWarn
@@ -180,9 +166,10 @@ func (d *Drainer) conclude(ctx context.Context, result api.Drain) {
 	d.options.Log.Log(ctx, level, "the drain has ended: "+result.Summary(), "outcome", result.Outcome)
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
-	var passing sync.WaitGroup
-	turns := d.session.Turns
-	passing.Go(func() { turns.Pass(ctx) })
-	d.options.Observer.Ended(ctx, result)
-	passing.Wait()
+	var all sync.WaitGroup
+	defer all.Wait()
+	all.Go(func() { d.session.Turns.Pass(ctx) })
+	for _, o := range d.observers {
+		all.Go(func() { o.Ended(ctx, result) })
+	}
 }

@@ -57,22 +57,22 @@ func (all notices) byDeadline() []held {
 	})
 }
 
-// budget needs at least one notice.
-func (all notices) budget(start time.Time) step.Deadlines {
-	budget := step.Deadlines{Start: start, Deadline: all.byDeadline()[0].Deadline, Tainted: true, Tentative: true}
+// deadlines needs at least one notice.
+func (all notices) deadlines(start time.Time) step.Deadlines {
+	deadlines := step.Deadlines{Start: start, Deadline: all.byDeadline()[0].Deadline, Tainted: true, Tentative: true}
 	for _, n := range all {
-		budget.Tainted, budget.Tentative = budget.Tainted && n.Source == trigger.Taint, budget.Tentative && n.Tentative
-		budget.Held = budget.Held || n.Source == trigger.Shutdown || n.Source == trigger.LifecycleHook
-		budget.Forced = budget.Forced || n.Forced
+		deadlines.Tainted, deadlines.Tentative = deadlines.Tainted && n.Source == trigger.Taint, deadlines.Tentative && n.Tentative
+		deadlines.Held = deadlines.Held || n.Source == trigger.Shutdown || n.Source == trigger.LifecycleHook
+		deadlines.Forced = deadlines.Forced || n.Forced
 		// A request's --force was given for the pods that it selects, and another trigger moves them all.
-		budget.Permanent = budget.Permanent || n.Permanent && (n.Source != trigger.Request || len(all) == 1)
-		budget.Replaced = budget.Replaced || n.Replaced
-		budget.ExternalEvictor = budget.ExternalEvictor || n.Source == trigger.Cordon || n.Source == trigger.Taint || n.Source == trigger.LifecycleHook
+		deadlines.Permanent = deadlines.Permanent || n.Permanent && (n.Source != trigger.Request || len(all) == 1)
+		deadlines.Replaced = deadlines.Replaced || n.Replaced
+		deadlines.ExternalEvictor = deadlines.ExternalEvictor || n.Source == trigger.Cordon || n.Source == trigger.Taint || n.Source == trigger.LifecycleHook
 	}
-	if budget.Deadline.Before(start) {
-		budget.Deadline = start
+	if deadlines.Deadline.Before(start) {
+		deadlines.Deadline = start
 	}
-	return budget
+	return deadlines
 }
 
 func (all notices) list() []trigger.Notice {

@@ -32,7 +32,7 @@ func (d *Drainer) closeLedger(steps []api.Step) []ledger.Entry {
 		return nil
 	}
 	s := d.session
-	entries := slices.Concat(merged(d.state.Problems, s.PodLedger.Ledger(s.currentBudget())), s.Entrances.Ledger(s.Balancers.NodeRemovals()))
+	entries := slices.Concat(merged(d.state.Problems, s.PodLedger.Ledger(s.deadlines())), s.Entrances.Ledger(s.Balancers.NodeRemovals()))
 	ledger.Sort(entries)
 	return entries
 }
@@ -55,7 +55,7 @@ func merged(earlier, later []ledger.Entry) []ledger.Entry {
 func (d *Drainer) onProgress(s *session) func([]api.Step) {
 	known := 0
 	return func(steps []api.Step) {
-		d.view.setSteps(steps)
+		d.publish(func(s *Snapshot) { s.Drain.Steps = steps })
 		stopped := slices.DeleteFunc(slices.Clone(s.PodLedger.Stopped()), ledger.Entry.Clean)
 		if len(stopped) <= known {
 			return

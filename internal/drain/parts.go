@@ -19,6 +19,10 @@ type Parts struct {
 	Entrances Entrances
 	// PodLedger is there even where Pods is not.
 	PodLedger PodLedger
+	// KubeletStopsPods is true in a shutdown that kubelet answers too.
+	KubeletStopsPods func() bool
+	// Details may be nil.
+	Details *Details
 }
 
 // Node is the Node object and the other nodes.
@@ -26,6 +30,8 @@ type Node interface {
 	Cordon(ctx context.Context) error
 	Uncordon(ctx context.Context) error
 	Peers(ctx context.Context) (Peers, error)
+	// HasLeftBalancers reports whether the agent's exclusion label is set.
+	HasLeftBalancers() bool
 }
 
 // Peers says what the cluster's other nodes can take over.
@@ -44,8 +50,6 @@ type Peers struct {
 type Turns interface {
 	// Take returns nothing once this node has a turn, and until then the nodes that have one.
 	Take(ctx context.Context) (holders []string, err error)
-	// WhyNotWait says why waiting for a turn would gain nothing, if so.
-	WhyNotWait() string
 	Pass(ctx context.Context)
 }
 
@@ -54,10 +58,10 @@ type Balancers interface {
 	NodePorts() []uint16
 	NodeRemovals() lbderegister.NodeRemovals
 	Recheck(port uint16)
-	Check(budget step.Deadlines, outlook lbderegister.PeerCapacity) step.Answer
-	SetLabel(ctx context.Context, budget step.Deadlines) step.Answer
-	Deregister(budget step.Deadlines, outlook lbderegister.PeerCapacity) step.Answer
-	RemoveLabel(ctx context.Context, budget step.Deadlines) step.Answer
+	Check(deadlines step.Deadlines, capacity lbderegister.PeerCapacity) step.Answer
+	SetLabel(ctx context.Context, deadlines step.Deadlines) step.Answer
+	Deregister(deadlines step.Deadlines, capacity lbderegister.PeerCapacity) step.Answer
+	RemoveLabel(ctx context.Context, deadlines step.Deadlines) step.Answer
 	Restore(ctx context.Context, serving []lbderegister.Pod) step.Answer
 }
 
@@ -65,10 +69,10 @@ type Balancers interface {
 type Pods interface {
 	AwaitSuccessors(targeted []uint16) (waiting string)
 	NoEndpointElsewhere() []uint16
-	Move(ctx context.Context, budget step.Deadlines, removals lbderegister.NodeRemovals) step.Answer
-	AwaitVolumes(ctx context.Context, budget step.Deadlines) step.Answer
-	Settle(ctx context.Context, budget step.Deadlines, removals lbderegister.NodeRemovals) step.Answer
-	GiveBack(ctx context.Context, budget step.Deadlines) step.Answer
+	Move(ctx context.Context, deadlines step.Deadlines, removals lbderegister.NodeRemovals) step.Answer
+	AwaitVolumes(ctx context.Context, deadlines step.Deadlines) step.Answer
+	Settle(ctx context.Context, deadlines step.Deadlines, removals lbderegister.NodeRemovals) step.Answer
+	GiveBack(ctx context.Context, deadlines step.Deadlines) step.Answer
 	ConfirmEndpoints(ctx context.Context)
 	KeepMarks()
 	Serving() []lbderegister.Pod
@@ -76,15 +80,15 @@ type Pods interface {
 
 // PodLedger has an entry for each pod. Neither method blocks.
 type PodLedger interface {
-	Ledger(budget step.Deadlines) []ledger.Entry
+	Ledger(deadlines step.Deadlines) []ledger.Entry
 	// Stopped returns the entries of the pods that are no longer there to be seen.
 	Stopped() []ledger.Entry
 }
 
 // Entrances are the node's own addresses and ports by which clients come in.
 type Entrances interface {
-	Drain(ctx context.Context, budget step.Deadlines, removals lbderegister.NodeRemovals) step.Answer
-	Close(ctx context.Context, budget step.Deadlines, removals lbderegister.NodeRemovals) step.Answer
+	Drain(ctx context.Context, deadlines step.Deadlines, removals lbderegister.NodeRemovals) step.Answer
+	Close(ctx context.Context, deadlines step.Deadlines, removals lbderegister.NodeRemovals) step.Answer
 	Ledger(removals lbderegister.NodeRemovals) []ledger.Entry
 	PortsStillUsed() []uint16
 }

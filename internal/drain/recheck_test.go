@@ -9,7 +9,8 @@ import (
 )
 
 func (r *rig) lift() {
-	r.drainer.Recheck(func(api.Drain) string { return "somebody has uncordoned the node" })
+	r.with(func() { r.lifted = "somebody has uncordoned the node" })
+	r.drainer.Recheck("")
 	synctest.Wait()
 }
 
@@ -21,6 +22,12 @@ func TestAPowerOffDoesNotRelyOnADrainWhoseMarkWasLifted(t *testing.T) {
 		r.lift()
 		if state := r.journal.Record().Drain; !state.DrainedAt.IsZero() || r.cordoned {
 			r.t.Errorf("the journal has %+v; cordoned again: %t", state, r.cordoned)
+		}
+		r.wantStanding(false, true, api.Incomplete)
+		r.crash()
+		r.start()
+		if r.wantStanding(false, true, api.Incomplete); r.drainer.Snapshot().Last.Outcome != api.Drained {
+			r.t.Error("the report has changed")
 		}
 		r.notify(shutdown)
 		r.until(200)

@@ -10,7 +10,7 @@ import (
 // last has ended, with no undo between. Renew returns once the notice has been taken in.
 func (d *Drainer) Renew(ctx context.Context, n trigger.Notice) {
 	taken := make(chan struct{})
-	d.post(func(ctx context.Context) {
+	d.postNotice(func(ctx context.Context) {
 		defer close(taken)
 		_, repeat := d.notices[n.Source]
 		delete(d.notices, n.Source)
@@ -25,13 +25,4 @@ func (d *Drainer) Renew(ctx context.Context, n trigger.Notice) {
 	case <-taken:
 	case <-ctx.Done():
 	}
-}
-
-// Rerun starts the running drain's steps again, for when one that has ended has more to do.
-func (d *Drainer) Rerun() {
-	d.post(func(ctx context.Context) {
-		if d.draining() && !d.closing() {
-			d.drain(ctx)
-		}
-	})
 }

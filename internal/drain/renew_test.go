@@ -20,8 +20,8 @@ func TestRenewLengthensADrainAndRetriesWithNoUndo(t *testing.T) {
 			r.renew(20 * time.Second)
 			r.until(when)
 			r.renew(2 * time.Minute)
-			if drain, running := r.drainer.Current(); !running || !drain.Deadline.Equal(r.at(when+120)) {
-				r.t.Errorf("on return, running is %t with the deadline %s", running, drain.Deadline)
+			if s := r.drainer.Snapshot(); !s.Active() || !s.Drain.Deadline.Equal(r.at(when+120)) {
+				r.t.Errorf("on return, running is %t with the deadline %s", s.Running, s.Drain.Deadline)
 			}
 			r.until(200)
 			if r.wantOutcomes(want...); r.calls["undone"] > 0 {
@@ -64,21 +64,21 @@ func TestForceOfARequestIsNotLentToAnotherTrigger(t *testing.T) {
 	for _, other := range []trigger.Notice{shutdown, cordon} {
 		all := notices{}
 		all.add(trigger.Notice{Source: trigger.Request, Permanent: true}, time.Minute)
-		alone := all.budget(time.Now()).Permanent
+		alone := all.deadlines(time.Now()).Permanent
 		all.add(other, time.Minute)
-		if joined := all.budget(time.Now()).Permanent; !alone || joined {
+		if joined := all.deadlines(time.Now()).Permanent; !alone || joined {
 			t.Errorf("for good alone: %t; with %s: %t", alone, other.Source, joined)
 		}
 	}
 }
 
-func TestRerunRepeatsAStepThatHasEnded(t *testing.T) {
+func TestATriggerThatJoinsARequestForSomePodsMovesTheRest(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.lag = 30 * time.Second
-		r.notify(shutdown)
+		r.notify(trigger.Notice{Source: trigger.Request, SomePods: true})
 		r.until(10)
 		r.with(func() { r.moved = false })
-		r.drainer.Rerun()
+		r.notify(shutdown)
 		r.wantReleased(shutdown, 30, 31)
 		if r.wantOutcomes(api.Drained); !r.moved {
 			r.t.Error("the pods were not moved again")

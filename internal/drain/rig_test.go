@@ -27,6 +27,10 @@ type rig struct {
 	observer               Observer
 	reportHangs, labelOnly bool
 
+	// lifted is what the next look at the Node's marks finds.
+	lifted     string
+	proxyTakes time.Duration
+
 	drainer *Drainer
 	// crash ends the agent, if one runs.
 	crash func()
@@ -63,15 +67,25 @@ func (r *rig) start() {
 	r.drainer = New(Options{
 		NewParts: func(context.Context, *step.Notes, func()) Parts {
 			p := &fakeParts{world: r.world, process: ctx}
-			if r.labelOnly {
-				return Parts{Node: p, Turns: p, Balancers: p, Entrances: p, PodLedger: podLedger{p}}
+			parts := Parts{Node: p, Turns: p, Balancers: p, Entrances: p, PodLedger: podLedger{p}, KubeletStopsPods: func() bool { return false }}
+			if !r.labelOnly {
+				parts.Pods = p
 			}
-			return Parts{Node: p, Turns: p, Balancers: p, Pods: p, Entrances: p, PodLedger: podLedger{p}}
+			return parts
+		},
+		Lifted: func(api.Drain) (why string) {
+			r.with(func() { why, r.lifted = r.lifted, "" })
+			return why
+		},
+		AfterReboot: func(ctx context.Context) {
+			if r.proxyTakes > 0 {
+				step.Pause(ctx, nil, r.proxyTakes)
+			}
 		},
 		Timeout: func(trigger.Source) time.Duration { return r.timeout },
 		Exempt:  func() string { return r.exempt },
 		Uptime:  func() time.Duration { return time.Hour + time.Since(r.began) },
-		Journal: r.journal, Boot: r.boot, Observer: r.observer, Log: slog.New(slog.DiscardHandler),
+		Journal: r.journal, Boot: r.boot, Log: slog.New(slog.DiscardHandler),
 	})
 	drainer := r.drainer
 	r.crash = func() {
@@ -79,7 +93,7 @@ func (r *rig) start() {
 		<-drainer.exited
 		synctest.Wait()
 	}
-	go drainer.Run(ctx)
+	go drainer.Run(ctx, r.observer)
 	synctest.Wait()
 }
 

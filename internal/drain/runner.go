@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/api"
@@ -19,6 +20,9 @@ type entry struct {
 	name  string
 	do    step.Func
 	after []string
+	// then takes the place of do, in a step that is still waiting, once the steps in thenAfter have ended.
+	then      step.Func
+	thenAfter []string
 	// closing steps run until the deadline itself. The others stop in time to let them.
 	closing bool
 }
@@ -28,7 +32,7 @@ type runner struct {
 	session *session
 	entries []entry
 	log     *slog.Logger
-	// endless means that the budget's deadline stops nothing.
+	// endless means that the deadline stops nothing.
 	endless        bool
 	longestBackOff time.Duration
 	// progressed, if set, gets a copy of the steps whenever one may have changed.
@@ -36,6 +40,8 @@ type runner struct {
 
 	steps   []api.Step
 	answers chan answered
+	// current has the function that each step runs next.
+	current []atomic.Pointer[step.Func]
 }
 
 type answered struct {
@@ -46,7 +52,7 @@ type answered struct {
 // run returns when every step has ended, at the deadline, or when ctx ends. It waits for no step
 // that is stuck. awaitSteps does.
 func (r *runner) run(ctx context.Context) (steps []api.Step, awaitSteps func()) {
-	r.answers = make(chan answered)
+	r.answers, r.current = make(chan answered), make([]atomic.Pointer[step.Func], len(r.entries))
 	for _, e := range r.entries {
 		r.steps = append(r.steps, api.Step{Name: e.name, State: step.StatePending})
 	}
@@ -58,24 +64,28 @@ func (r *runner) run(ctx context.Context) (steps []api.Step, awaitSteps func()) 
 
 	for slices.ContainsFunc(r.steps, isOpen) && ctx.Err() == nil {
 		woken := r.session.wake.Next()
-		budget, next := r.session.budget.Load(), time.Hour
+		deadlines, next := r.session.deadlines(), time.Hour
 		switch {
 		case r.endless:
-		case step.Passed(budget.Deadline):
+		case step.Passed(deadlines.Deadline):
 			r.timeOut(func(entry) bool { return true })
 			continue
-		case step.Passed(budget.CloseBy()):
+		case step.Passed(deadlines.CloseBy()):
 			if waitingCtx.Err() == nil {
 				stopWaiting()
 				r.session.wake.Wake() // a closing step has too little time to sleep through a tick
 			}
 			r.timeOut(func(e entry) bool { return !e.closing })
-			next = time.Until(budget.Deadline)
+			next = time.Until(deadlines.Deadline)
 		default:
-			next = time.Until(budget.CloseBy())
+			next = time.Until(deadlines.CloseBy())
 		}
 		for i, e := range r.entries {
-			if r.steps[i].State == step.StatePending && r.mayStart(e) {
+			if then := &r.entries[i].then; *then != nil && r.haveEnded(e.thenAfter) && r.current[i].Swap(then) != then {
+				r.session.wake.Wake()
+			}
+			if r.steps[i].State == step.StatePending && r.haveEnded(e.after) {
+				r.current[i].CompareAndSwap(nil, &r.entries[i].do)
 				r.steps[i].State, r.steps[i].Started = step.StateWaiting, time.Now()
 				stepCtx := waitingCtx
 				if e.closing {
@@ -102,16 +112,16 @@ func (r *runner) run(ctx context.Context) (steps []api.Step, awaitSteps func()) 
 
 func isOpen(s api.Step) bool { return s.State == step.StatePending || s.State == step.StateWaiting }
 
-func (r *runner) mayStart(e entry) bool {
-	return !slices.ContainsFunc(r.steps, func(s api.Step) bool { return isOpen(s) && slices.Contains(e.after, s.Name) })
+func (r *runner) haveEnded(names []string) bool {
+	return !slices.ContainsFunc(r.steps, func(s api.Step) bool { return isOpen(s) && slices.Contains(names, s.Name) })
 }
 
 // repeat runs a step until it has nothing more to wait for.
 func (r *runner) repeat(ctx context.Context, index int) {
-	backOff := tick
+	backOff := step.Backoff{First: tick, Longest: r.longestBackOff}
 	for {
 		woken := r.session.wake.Next()
-		answer := r.entries[index].do(ctx, r.session.currentBudget())
+		answer := (*r.current[index].Load())(ctx, r.session.deadlines())
 		if ctx.Err() != nil {
 			return
 		}
@@ -122,7 +132,7 @@ func (r *runner) repeat(ctx context.Context, index int) {
 		}
 		pause := tick
 		if answer.BackOff {
-			woken, pause, backOff = nil, backOff, min(2*backOff, r.longestBackOff)
+			woken, pause = nil, backOff.Next()
 		}
 		if !answer.IsWaiting() || !step.Pause(ctx, woken, pause) {
 			return

@@ -18,7 +18,8 @@ func (s *session) leave() []entry {
 		{name: "check", do: s.check, after: []string{"turn"}},
 		{name: "label", do: s.Balancers.SetLabel, after: []string{"check"}},
 		{name: "deregister", do: s.deregister, after: []string{"check"}},
-		{name: "pods", do: s.movePods, after: []string{"cordon", "turn"}},
+		// A pod that the node's own entrances lead to stops last, once the balancers have stopped sending there.
+		{name: "pods", do: s.movePods, after: []string{"cordon", "turn"}, then: s.moveLastPods, thenAfter: []string{"deregister", "traffic"}},
 		{name: "volumes", do: s.Pods.AwaitVolumes, after: []string{"pods"}},
 		{name: "traffic", do: s.awaitTraffic},
 		{name: "tidy", do: s.Pods.GiveBack, after: []string{"pods"}, closing: true},
@@ -37,6 +38,7 @@ func (s *session) comeBack() []entry {
 }
 
 const (
+	podsMoveOff   = "the setting pods.move is off"
 	nowhereToRun  = "no other node can run the pods"
 	nowhereToSend = "no other node can take the traffic"
 	// uncordonPatience is short because what refuses the write may be on a node that has gone off.
@@ -44,15 +46,15 @@ const (
 )
 
 // cordon leaves a last node alone: the cluster must be able to boot again by itself.
-func (s *session) cordon(ctx context.Context, budget step.Deadlines) step.Answer {
-	if !s.peers(ctx, budget).Pods {
-		s.lastNode.Store(true)
+func (s *session) cordon(ctx context.Context, deadlines step.Deadlines) step.Answer {
+	if !s.peers(ctx, deadlines).Pods {
+		s.learn(func(f *facts) { f.Alone = true })
 		return step.Done("not cordoned, as " + nowhereToRun)
 	}
 	switch err := s.Node.Cordon(ctx); {
 	case err == nil:
 		return step.Done("")
-	case budget.Forced && step.Passed(budget.PeerBy()) && s.apiAnswers.Load():
+	case deadlines.Forced && step.Passed(deadlines.PeerBy()) && s.peerCache.apiAnswers.Load():
 		// Only this write is refused, and the pods must still stop cleanly.
 		return step.Failed(err)
 	default:
@@ -61,17 +63,17 @@ func (s *session) cordon(ctx context.Context, budget step.Deadlines) step.Answer
 }
 
 // check waits until the node's traffic has somewhere else to go.
-func (s *session) check(ctx context.Context, budget step.Deadlines) step.Answer {
-	if budget.Tentative {
+func (s *session) check(ctx context.Context, deadlines step.Deadlines) step.Answer {
+	if deadlines.Tentative {
 		return step.Waiting("the Node to be deleted, as its new node may not be there yet")
 	}
-	outlook := s.outlook(ctx, budget)
-	answer := s.Balancers.Check(budget, outlook)
-	if outlook.Alone && !answer.IsWaiting() {
+	capacity := s.capacity(ctx, deadlines)
+	answer := s.Balancers.Check(deadlines, capacity)
+	if capacity.Alone && !answer.IsWaiting() {
 		s.notes.Add("the node stays in its balancers, as " + nowhereToSend)
 	}
-	s.hadPeers.Store(!outlook.Alone && !answer.IsWaiting())
-	if answer.IsWaiting() || step.Passed(budget.PeerBy()) || !s.peers(ctx, budget).Pods {
+	s.learn(func(f *facts) { f.hadPeers = !capacity.Alone && !answer.IsWaiting() })
+	if answer.IsWaiting() || step.Passed(deadlines.PeerBy()) || !s.peers(ctx, deadlines).Pods {
 		return answer
 	}
 	if waiting := s.Pods.AwaitSuccessors(s.Balancers.NodePorts()); waiting != "" {
@@ -80,38 +82,41 @@ func (s *session) check(ctx context.Context, budget step.Deadlines) step.Answer 
 	return answer
 }
 
-func (s *session) deregister(ctx context.Context, budget step.Deadlines) step.Answer {
-	answer := s.Balancers.Deregister(budget, s.outlook(ctx, budget))
-	s.deregistered.Store(!answer.IsWaiting())
-	return answer
+func (s *session) deregister(ctx context.Context, deadlines step.Deadlines) step.Answer {
+	return s.Balancers.Deregister(deadlines, s.capacity(ctx, deadlines))
 }
 
 // movePods moves those that can leave. Then, if the machine goes, those that stay leave their Services.
-func (s *session) movePods(ctx context.Context, budget step.Deadlines) step.Answer {
+func (s *session) movePods(ctx context.Context, deadlines step.Deadlines) step.Answer {
 	// Without a cordon the pods would come straight back, even if a peer has turned up since.
-	if s.lastNode.Load() || !s.peers(ctx, budget).Pods {
-		if answer := s.stayAsLastNode(ctx, budget); answer.State != step.StateDone {
+	if deadlines.Alone || !s.peers(ctx, deadlines).Pods {
+		if answer := s.stayAsLastNode(ctx, deadlines); answer.State != step.StateDone {
 			return answer
 		}
 	}
-	// A balancer that was found late can have added an entrance.
-	if !s.entrancesDrained.Load() && s.trafficDone.Load() && s.deregistered.Load() {
-		s.entrancesDrained.Store(s.drainEntrances(ctx, budget).State == step.StateDone)
-	}
 	// Asking for peers takes time, in which a forced notice may have been withdrawn.
-	budget = s.currentBudget()
-	answer := s.Pods.Move(ctx, budget, s.Balancers.NodeRemovals())
+	deadlines = s.deadlines()
+	answer := s.Pods.Move(ctx, deadlines, s.Balancers.NodeRemovals())
 	if answer.State == step.StateDone {
-		if s.podsDone.Store(&budget); budget.Alone {
+		s.learn(func(f *facts) { f.podsDone = &deadlines })
+		if deadlines.Alone {
 			answer.Text = "not moved, as " + nowhereToRun
 		}
 	}
 	return answer
 }
 
+// moveLastPods looks at the entrances once more first, as a balancer that was found late can have added one.
+func (s *session) moveLastPods(ctx context.Context, deadlines step.Deadlines) step.Answer {
+	if !deadlines.EntrancesDrained && s.drainEntrances(ctx, deadlines).State == step.StateDone {
+		s.learn(func(f *facts) { f.EntrancesDrained = true })
+	}
+	return s.movePods(ctx, deadlines)
+}
+
 // stayAsLastNode takes the cordon back, as the other nodes may have started to leave since it was set.
-func (s *session) stayAsLastNode(ctx context.Context, budget step.Deadlines) step.Answer {
-	s.lastNode.Store(true)
+func (s *session) stayAsLastNode(ctx context.Context, deadlines step.Deadlines) step.Answer {
+	s.learn(func(f *facts) { f.Alone = true })
 	s.notes.Add("the pods stay, as " + nowhereToRun)
 	if s.uncordoned {
 		return step.Done("")
@@ -123,7 +128,7 @@ func (s *session) stayAsLastNode(ctx context.Context, budget step.Deadlines) ste
 	case err == nil:
 		s.uncordoned = true
 		return step.Done("")
-	case budget.Forced && step.Passed(s.uncordonBy):
+	case deadlines.Forced && step.Passed(s.uncordonBy):
 		return step.Failed(fmt.Errorf("take the cordon back: %w", err))
 	default:
 		return step.WaitingForAPI(err)
@@ -131,35 +136,30 @@ func (s *session) stayAsLastNode(ctx context.Context, budget step.Deadlines) ste
 }
 
 // awaitTraffic stops waiting for the label to work if every other node has started to leave since.
-func (s *session) awaitTraffic(ctx context.Context, budget step.Deadlines) step.Answer {
-	if budget.Forced && s.hadPeers.Load() {
-		if outlook := s.outlook(ctx, budget); outlook.Alone {
-			s.Balancers.Check(budget, outlook)
+func (s *session) awaitTraffic(ctx context.Context, deadlines step.Deadlines) step.Answer {
+	if deadlines.Forced && s.known().hadPeers {
+		if capacity := s.capacity(ctx, deadlines); capacity.Alone {
+			s.Balancers.Check(deadlines, capacity)
 			s.notes.Add("not waiting for the label to work, as " + nowhereToSend)
 		}
 	}
-	answer := s.drainEntrances(ctx, budget)
-	if answer.State == step.StateDone {
-		s.trafficDone.Store(true)
-		s.wake.Wake() // for the pods that stop last
-	}
-	return answer
+	return s.drainEntrances(ctx, deadlines)
 }
 
 // close looks again: a balancer found late can have added an entrance, and a shutdown that has joined
 // a requested drain takes the pods that stay along.
-func (s *session) close(ctx context.Context, budget step.Deadlines) step.Answer {
-	if !step.Passed(budget.CloseBy()) {
-		s.lastLook = s.drainEntrances(ctx, budget)
-		if done := s.podsDone.Load(); !s.lastLook.IsWaiting() && done != nil && !done.SameKind(budget) {
-			s.lastLook = s.movePods(ctx, budget)
+func (s *session) close(ctx context.Context, deadlines step.Deadlines) step.Answer {
+	if !step.Passed(deadlines.CloseBy()) {
+		s.lastLook = s.drainEntrances(ctx, deadlines)
+		if done := s.known().podsDone; !s.lastLook.IsWaiting() && done != nil && !done.SameKind(deadlines) {
+			s.lastLook = s.moveLastPods(ctx, deadlines)
 		}
 		if s.lastLook.IsWaiting() {
 			return s.lastLook
 		}
 		s.Pods.ConfirmEndpoints(ctx)
 	}
-	answer := s.Entrances.Close(ctx, budget, s.Balancers.NodeRemovals())
+	answer := s.Entrances.Close(ctx, deadlines, s.Balancers.NodeRemovals())
 	if answer.State == step.StateDone && s.lastLook.IsWaiting() {
 		return step.Failed(fmt.Errorf("%s, while still waiting for %s", answer.Text, s.lastLook.Text))
 	}

@@ -23,7 +23,7 @@ func TestReleasedAsSoonAsTheTrafficHasLeft(t *testing.T) {
 }
 
 func TestOneBadStepStopsNoOther(t *testing.T) {
-	kinds := map[string]fault{"fails": {fails: true}, "hangs": {delay: forEver}, "ignores its context": {deaf: forEver}}
+	kinds := map[string]fault{"fails": {fails: true}, "hangs": {delay: forEver}, "ignores its context": {ignoresCtx: forEver}}
 	for _, call := range []string{"label", "move", "volumes", "traffic", "giveBack", "close"} {
 		for kind, f := range kinds {
 			t.Run(call+" "+kind, func(t *testing.T) {

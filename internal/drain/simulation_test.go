@@ -100,12 +100,12 @@ func (s *simulation) setUp() {
 	}
 	s.say("timeout %s, lag %s, alone %t, blocked %t, late port %t", s.timeout, s.lag, s.alone, s.budgetBlocks, s.latePort)
 	for range s.random.IntN(4) {
-		kinds := []fault{{fails: true}, {delay: s.upTo(20)}, {deaf: s.upTo(20), fails: true}, {deaf: time.Millisecond}}
+		kinds := []fault{{fails: true}, {delay: s.upTo(20)}, {ignoresCtx: s.upTo(20), fails: true}, {ignoresCtx: time.Millisecond}}
 		call, f := calls[s.random.IntN(len(calls))], kinds[s.random.IntN(len(kinds))]
 		f.from = s.began.Add(s.upTo(5))
 		f.until = f.from.Add(s.upTo(30))
 		s.faults[call] = f
-		s.say("%s from %s to %s: delay %s, deaf %s, fails %t", call, f.from.Sub(s.began), f.until.Sub(s.began), f.delay, f.deaf, f.fails)
+		s.say("%s from %s to %s: delay %s, ignoresCtx %s, fails %t", call, f.from.Sub(s.began), f.until.Sub(s.began), f.delay, f.ignoresCtx, f.fails)
 	}
 	s.observer = s
 	s.mayForce = func() (forced bool) { // promise 3

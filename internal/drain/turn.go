@@ -11,11 +11,12 @@ import (
 )
 
 // takeTurn waits while too many other nodes are leaving. A forced drain waits only while it can afford to.
-func (s *session) takeTurn(ctx context.Context, budget step.Deadlines) step.Answer {
-	if peers := s.peers(ctx, budget); !peers.Pods && !peers.Traffic {
+func (s *session) takeTurn(ctx context.Context, deadlines step.Deadlines) step.Answer {
+	if peers := s.peers(ctx, deadlines); !peers.Pods && !peers.Traffic {
 		return step.Done("none needed, as no other node stays")
 	}
-	if budget.Forced && !s.apiAnswers.Load() && !s.queued.Load() {
+	queued := s.known().queued
+	if deadlines.Forced && !s.peerCache.apiAnswers.Load() && !queued {
 		return s.outOfTurn("the API server does not answer")
 	}
 	callCtx, cancel := context.WithTimeout(ctx, peersTimeout)
@@ -25,18 +26,20 @@ func (s *session) takeTurn(ctx context.Context, budget step.Deadlines) step.Answ
 		s.endQueueing()
 		return step.Done("")
 	}
-	switch why := s.Turns.WhyNotWait(); {
-	case why != "":
-		return s.outOfTurn(why)
-	case apierrors.IsForbidden(err), err != nil && budget.Forced && !s.queued.Load():
+	switch {
+	case s.KubeletStopsPods():
+		return s.outOfTurn("kubelet is stopping the pods")
+	case s.Node.HasLeftBalancers():
+		return s.outOfTurn("the node has left its balancers already")
+	case apierrors.IsForbidden(err), err != nil && deadlines.Forced && !queued:
 		return s.outOfTurn(fmt.Sprint("none can be taken: ", err))
-	case budget.Forced && step.Passed(budget.TurnBy()):
+	case deadlines.Forced && step.Passed(deadlines.TurnBy()):
 		s.notes.Add("leaving out of turn, as the deadline allows no more waiting")
 		return s.outOfTurn("the deadline allows no more waiting")
 	case err != nil:
 		return step.WaitingForAPI(err)
 	}
-	s.queued.Store(true)
+	s.learn(func(f *facts) { f.queued = true })
 	return step.Waiting("its turn, after " + step.List(holders))
 }
 
@@ -47,8 +50,8 @@ func (s *session) outOfTurn(why string) step.Answer {
 
 // endQueueing has the later steps start afresh: other nodes have left meanwhile, and time has passed.
 func (s *session) endQueueing() {
-	if s.queued.Load() {
-		s.peersStale.Store(true)
-		s.turnAt.Store(new(time.Now()))
+	if s.known().queued {
+		s.peerCache.stale.Store(true)
+		s.learn(func(f *facts) { f.TurnAt = time.Now() })
 	}
 }

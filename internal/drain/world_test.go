@@ -46,9 +46,9 @@ type marks struct{ cordoned, labeled, removed, detached bool }
 // fault is how one call misbehaves between two moments. A zero until means for ever.
 type fault struct {
 	from, until time.Time
-	// delay ends with the call's context. deaf does not, and the call still takes effect.
-	delay, deaf time.Duration
-	fails       bool
+	// delay ends with the call's context. ignoresCtx does not, and the call still takes effect.
+	delay, ignoresCtx time.Duration
+	fails             bool
 }
 
 var errRefused = errors.New("refused")
@@ -85,7 +85,7 @@ func (p *fakeParts) call(ctx context.Context, name string, effect func()) error 
 	if ctx.Err() != nil || f.delay > 0 && !step.Pause(ctx, nil, f.delay) {
 		return ctx.Err()
 	}
-	if f.deaf > 0 && !step.Pause(p.process, nil, f.deaf) || f.fails {
+	if f.ignoresCtx > 0 && !step.Pause(p.process, nil, f.ignoresCtx) || f.fails {
 		return errRefused
 	}
 	p.with(effect)
@@ -130,7 +130,7 @@ func (p *fakeParts) Take(ctx context.Context) (holders []string, err error) {
 	return holders, err
 }
 
-func (p *fakeParts) WhyNotWait() string       { return "" }
+func (p *fakeParts) HasLeftBalancers() bool   { return false }
 func (p *fakeParts) Pass(ctx context.Context) { _ = p.call(ctx, "pass", func() { p.hasTurn = false }) }
 
 func (p *fakeParts) NodePorts() []uint16             { return nil }
@@ -138,13 +138,13 @@ func (p *fakeParts) AwaitSuccessors([]uint16) string { return "" }
 func (p *fakeParts) NoEndpointElsewhere() []uint16   { return nil }
 func (p *fakeParts) Serving() []lbderegister.Pod     { return nil }
 
-func (p *fakeParts) Check(budget step.Deadlines, outlook lbderegister.PeerCapacity) step.Answer {
+func (p *fakeParts) Check(deadlines step.Deadlines, capacity lbderegister.PeerCapacity) step.Answer {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.alone && !outlook.Alone && !step.Passed(budget.PeerBy()) {
+	if p.alone && !capacity.Alone && !step.Passed(deadlines.PeerBy()) {
 		return step.Waiting("another healthy target")
 	}
-	p.checked, p.stays = true, outlook.Alone
+	p.checked, p.stays = true, capacity.Alone
 	return step.Done("")
 }
 
@@ -186,23 +186,23 @@ func (p *fakeParts) Restore(ctx context.Context, _ []lbderegister.Pod) step.Answ
 	return p.set(ctx, "restore", &p.removed, false)
 }
 
-func (p *fakeParts) Move(ctx context.Context, budget step.Deadlines, _ lbderegister.NodeRemovals) step.Answer {
-	if budget.Forced && ctx.Err() == nil && !p.mayForce() {
+func (p *fakeParts) Move(ctx context.Context, deadlines step.Deadlines, _ lbderegister.NodeRemovals) step.Answer {
+	if deadlines.Forced && ctx.Err() == nil && !p.mayForce() {
 		p.broke("the pods were forced out with no forced notice")
 	}
 	return p.answer(ctx, "move", func() string {
-		if budget.Alone || p.moved && (p.budgetBlocks || p.direct) {
+		if deadlines.Alone || p.moved && (p.budgetBlocks || p.direct) {
 			return ""
 		}
 		if p.moveBegan.IsZero() {
 			p.moveBegan, p.detached = time.Now(), true
 		}
 		// Like the real ones, this pod goes by what the drain tells it, and not by the world.
-		mustStop := budget.Forced && step.Passed(budget.StopBy(5*time.Second))
-		if !mustStop && (p.budgetBlocks || time.Since(p.moveBegan) < p.moveTakes || p.direct && !budget.EntrancesDrained) {
+		mustStop := deadlines.Forced && step.Passed(deadlines.StopBy(5*time.Second))
+		if !mustStop && (p.budgetBlocks || time.Since(p.moveBegan) < p.moveTakes || p.direct && !deadlines.EntrancesDrained) {
 			return "a pod"
 		}
-		facts := ledger.Pod{Name: "default/web", Traffic: ledger.Traffic{Quiet: !p.direct || budget.EntrancesDrained}}
+		facts := ledger.Pod{Name: "default/web", Traffic: ledger.Traffic{Quiet: !p.direct || deadlines.EntrancesDrained}}
 		if p.overridden = p.budgetBlocks; p.overridden {
 			facts.Overrode = "a budget"
 		}
@@ -225,8 +225,8 @@ func (l podLedger) Stopped() (entries []ledger.Entry) {
 	return entries
 }
 
-func (l podLedger) Ledger(budget step.Deadlines) []ledger.Entry {
-	if budget.Alone {
+func (l podLedger) Ledger(deadlines step.Deadlines) []ledger.Entry {
+	if deadlines.Alone {
 		return []ledger.Entry{ledger.Pod{Name: "default/web", NotMoved: "it is alone"}.Entry()}
 	}
 	return l.Stopped()
@@ -252,8 +252,8 @@ func (p *fakeParts) GiveBack(ctx context.Context, _ step.Deadlines) step.Answer 
 	return p.set(ctx, "giveBack", &p.detached, false)
 }
 
-func (p *fakeParts) Drain(ctx context.Context, budget step.Deadlines, _ lbderegister.NodeRemovals) step.Answer {
-	p.with(func() { p.drainedBefore = !budget.DrainedAt.IsZero() })
+func (p *fakeParts) Drain(ctx context.Context, deadlines step.Deadlines, _ lbderegister.NodeRemovals) step.Answer {
+	p.with(func() { p.drainedBefore = !deadlines.DrainedAt.IsZero() })
 	return p.answer(ctx, "traffic", func() string {
 		if p.stays || p.latePort && !p.asked || p.trafficLeft() {
 			return ""
@@ -262,9 +262,9 @@ func (p *fakeParts) Drain(ctx context.Context, budget step.Deadlines, _ lbderegi
 	})
 }
 
-func (p *fakeParts) Close(ctx context.Context, budget step.Deadlines, _ lbderegister.NodeRemovals) step.Answer {
+func (p *fakeParts) Close(ctx context.Context, deadlines step.Deadlines, _ lbderegister.NodeRemovals) step.Answer {
 	err := p.call(ctx, "close", func() {
-		if !p.stays && !p.trafficLeft() && !step.Passed(budget.CloseBy()) && p.faults["close"].deaf == 0 {
+		if !p.stays && !p.trafficLeft() && !step.Passed(deadlines.CloseBy()) && p.faults["close"].ignoresCtx == 0 {
 			p.broke("flows were closed before the traffic had left")
 		}
 	})

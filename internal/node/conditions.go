@@ -62,7 +62,7 @@ func (s *Self) SetConditions(ctx context.Context, wanted ...corev1.NodeCondition
 		for _, written := range patch.Status.Conditions {
 			s.judged[written.Type] = judged{NodeCondition: written}
 		}
-		s.mirror.Refresh(node)
+		s.cache.Refresh(node)
 	}
 	return unlessDeleted(err)
 }
@@ -76,11 +76,8 @@ func isLeaving(node *corev1.Node) bool {
 const maxMessage = 1000
 
 func condition(kind corev1.NodeConditionType, holds bool, reason, message string) corev1.NodeCondition {
-	if len(message) > maxMessage {
-		message = message[:maxMessage] + "..."
-	}
 	// The API server would replace a broken character, and the Node would then never look up to date.
-	c := corev1.NodeCondition{Type: kind, Status: corev1.ConditionFalse, Reason: reason, Message: strings.ToValidUTF8(message, "")}
+	c := corev1.NodeCondition{Type: kind, Status: corev1.ConditionFalse, Reason: reason, Message: strings.ToValidUTF8(api.Clip(message, maxMessage), "")}
 	if holds {
 		c.Status = corev1.ConditionTrue
 	}
@@ -117,7 +114,7 @@ func ProtectionOf(c corev1.NodeCondition) api.Protection {
 func IsRenewed(c corev1.NodeCondition) bool { return strings.HasPrefix(c.Message, whileRenewed) }
 
 // DrainConditions are DrainInProgress and Drained.
-func DrainConditions(s drain.Standing) (progress, drained corev1.NodeCondition) {
+func DrainConditions(s drain.Snapshot) (progress, drained corev1.NodeCondition) {
 	if !s.Running && s.Drain.Outcome == "" {
 		const message = "no drain is asked for"
 		return condition(api.ConditionDraining, false, api.ReasonInService, message),

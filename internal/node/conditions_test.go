@@ -15,7 +15,7 @@ import (
 
 func TestConditionsSayWhereTheNodeStands(t *testing.T) {
 	waiting := api.Drain{Steps: []api.Step{{Name: "pods", State: step.StateWaiting, Text: strings.Repeat("é", 2000)}}}
-	for want, standing := range map[string]drain.Standing{
+	for want, snapshot := range map[string]drain.Snapshot{
 		"False InService, False InService":          {},
 		"True Requested, False Requested":           {Running: true, Drain: waiting},
 		"True MachineLeaving, False MachineLeaving": {Running: true, Forced: true, Drain: waiting},
@@ -23,12 +23,12 @@ func TestConditionsSayWhereTheNodeStands(t *testing.T) {
 		"False Failed, False Requested":             {Drain: api.Drain{Outcome: api.Failed}},
 		"False Incomplete, False MachineLeaving":    {Forced: true, Drain: api.Drain{Outcome: api.Incomplete}},
 	} {
-		progress, drained := DrainConditions(standing)
+		progress, drained := DrainConditions(snapshot)
 		if got := string(progress.Status) + " " + progress.Reason + ", " + string(drained.Status) + " " + drained.Reason; got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 		if len(progress.Message) > maxMessage+3 || !utf8.ValidString(progress.Message) ||
-			standing.Running != strings.Contains(progress.Message, "pods: waiting for é") {
+			snapshot.Running != strings.Contains(progress.Message, "pods: waiting for é") {
 			t.Errorf("%s: the message is %q", want, progress.Message)
 		}
 	}
@@ -36,7 +36,7 @@ func TestConditionsSayWhereTheNodeStands(t *testing.T) {
 
 func TestOnlyANodeWhoseMachineGoesIsNoPeer(t *testing.T) {
 	for _, forced := range []bool{false, true} {
-		_, drained := DrainConditions(drain.Standing{Running: true, Forced: forced})
+		_, drained := DrainConditions(drain.Snapshot{Running: true, Forced: forced})
 		other := readyNode("n2", func(n *corev1.Node) { n.Status.Conditions = append(n.Status.Conditions, drained) })
 		api := &nodeAPI{own: readyNode("n1"), others: []*corev1.Node{other}}
 		if peers, err := api.start(t).Peers(t.Context()); err != nil || peers.Traffic == forced || peers.Pods == forced {

@@ -14,6 +14,7 @@ import (
 // Events writes Kubernetes Events in the background, so that none can delay a drain.
 type Events struct {
 	node  string
+	log   *slog.Logger
 	queue chan *corev1.Event
 	// flush is taken only while the queue is empty and no write is in flight.
 	flush chan struct{}
@@ -21,7 +22,7 @@ type Events struct {
 
 // StartEvents writes Events until ctx ends. When the API server cannot keep up, they are dropped.
 func StartEvents(ctx context.Context, client *kube.Client, node string, log *slog.Logger) *Events {
-	e := &Events{node: node, queue: make(chan *corev1.Event, 128), flush: make(chan struct{})}
+	e := &Events{node: node, log: log, queue: make(chan *corev1.Event, 128), flush: make(chan struct{})}
 	go func() {
 		for {
 			flush := e.flush
@@ -57,6 +58,12 @@ func (e *Events) Flush(ctx context.Context) {
 func (e *Events) OnNode(kind, reason, message string) {
 	// kubelet too gives the Node's name as its UID, and kubectl looks for that.
 	e.add(metav1.NamespaceDefault, corev1.ObjectReference{Kind: "Node", Name: e.node, UID: types.UID(e.node)}, kind, reason, message)
+}
+
+// Warn logs the message, and records it as a warning on the Node.
+func (e *Events) Warn(reason, message string) {
+	e.log.Warn(message)
+	e.OnNode(corev1.EventTypeWarning, reason, message)
 }
 
 // WarnPod records a warning on a pod.

@@ -3,10 +3,12 @@ package node
 import (
 	"context"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 )
@@ -35,9 +37,7 @@ func (s *Self) Lifted(drain api.Drain) string {
 
 // LiftedOwn says which of the agent's own marks has gone and left its annotation, or returns nothing.
 func LiftedOwn(node *corev1.Node) string {
-	_, cordoned := node.Annotations[CordonedAnnotation]
-	_, excluded := node.Annotations[ExcludedAnnotation]
-	switch {
+	switch cordoned, excluded := Marks(node); {
 	case cordoned && !node.Spec.Unschedulable:
 		return cordonLifted
 	case excluded && !IsExcluded(node):
@@ -62,4 +62,35 @@ func (s *Self) Disown(ctx context.Context) (lifted string, err error) {
 		}
 	})
 	return lifted, err
+}
+
+// withdrawalFirst lets an uncordon that withdraws the trigger cancel the drain, and not fail it.
+const withdrawalFirst = 500 * time.Millisecond
+
+// FollowMarks tells the drain when somebody lifts the cordon or the label. With no mark on the Node it makes no call.
+func (s *Self) FollowMarks(ctx context.Context, drains *drain.Drainer) {
+	// What happened while no agent ran shows only in a fresh read.
+	for unread := true; ctx.Err() == nil; {
+		nodeChanged, drainChanged := s.Changed.Next(), drains.Changed().Next()
+		var retry <-chan time.Time
+		if node, err := s.Live(); err == nil {
+			cordoned, excluded := Marks(node)
+			lifted, disowned := s.Lifted(drains.Snapshot().Drain), ""
+			if LiftedOwn(node) != "" || unread && (cordoned || excluded) {
+				disowned, err = s.Disown(ctx)
+			}
+			if unread = err != nil; unread {
+				nodeChanged, retry = nil, time.After(5*time.Second)
+			}
+			if lifted+disowned != "" && step.Pause(ctx, nil, withdrawalFirst) {
+				drains.Recheck(disowned)
+			}
+		}
+		select {
+		case <-nodeChanged:
+		case <-drainChanged:
+		case <-retry:
+		case <-ctx.Done():
+		}
+	}
 }

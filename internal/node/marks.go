@@ -72,6 +72,18 @@ func (s *Self) Include(ctx context.Context) error {
 	})
 }
 
+// Marks says which of the agent's own annotations a Node has.
+func Marks(node *corev1.Node) (cordoned, excluded bool) {
+	_, cordoned = node.Annotations[CordonedAnnotation]
+	_, excluded = node.Annotations[ExcludedAnnotation]
+	return cordoned, excluded
+}
+
+// HasLeftBalancers reports whether the agent's own exclusion label is set.
+func (s *Self) HasLeftBalancers() bool {
+	return s.Has(func(node *corev1.Node) bool { _, excluded := Marks(node); return excluded })
+}
+
 // IsExcluded reports whether every controller takes the Node's label as an exclusion.
 func IsExcluded(node *corev1.Node) bool {
 	value, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]
@@ -92,7 +104,7 @@ func (s *Self) mark(ctx context.Context, decide func(*corev1.Node, *kube.Patch))
 		if patch, needed := patchFor(seen, decide); needed {
 			node, err := s.client.MarkNode(ctx, seen, patch)
 			if err == nil {
-				s.mirror.Refresh(node)
+				s.cache.Refresh(node)
 			}
 			if !apierrors.IsInvalid(err) {
 				return unlessDeleted(err)
@@ -130,7 +142,7 @@ func (s *Self) change(ctx context.Context, decide func(*corev1.Node, *kube.Patch
 			node, err = s.client.Nodes.Patch(ctx, "", s.Name, patch)
 		}
 		if err == nil {
-			s.mirror.Refresh(node)
+			s.cache.Refresh(node)
 		}
 		if !apierrors.IsConflict(err) || attempt == attempts {
 			return unlessDeleted(err)

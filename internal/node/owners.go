@@ -11,7 +11,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/api"
 )
 
-// The API server notes in managedFields who last wrote each field. The mirror drops that, so these
+// The API server notes in managedFields who last wrote each field. The cache drops that, so these
 // need a Node that has been read afresh.
 
 // fieldManager is the agent's name there, which the API server takes from its User-Agent.

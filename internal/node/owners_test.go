@@ -80,7 +80,7 @@ func TestOnlyAMarkThatTheDrainRestsOnCanBeLifted(t *testing.T) {
 
 func TestAnotherToolsConditionIsNotReset(t *testing.T) {
 	const fields = `{"f:status":{"f:conditions":{"k:{\"type\":\"Drained\"}":{".":{},"f:status":{}}}}}`
-	_, idle := DrainConditions(drain.Standing{})
+	_, idle := DrainConditions(drain.Snapshot{})
 	for _, c := range []struct {
 		manager, reason string
 		reset           bool

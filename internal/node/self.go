@@ -20,7 +20,7 @@ type Self struct {
 	Changed step.Signal
 
 	client *kube.Client
-	mirror *kube.Cache[corev1.Node]
+	cache  *kube.Cache[corev1.Node]
 	// last outlives the Node's deletion.
 	last atomic.Pointer[corev1.Node]
 	// uncordoned means that the agent has itself taken back the cordon that it last asked for.
@@ -31,7 +31,7 @@ type Self struct {
 // Watch follows the Node until ctx ends.
 func Watch(ctx context.Context, client *kube.Client, name string) *Self {
 	s := &Self{Name: name, client: client, judged: map[corev1.NodeConditionType]judged{}}
-	s.mirror = client.Nodes.Cache(ctx, kube.Query{Fields: "metadata.name=" + name}, s.Changed.Wake)
+	s.cache = client.Nodes.Cache(ctx, kube.Query{Fields: "metadata.name=" + name}, s.Changed.Wake)
 	return s
 }
 
@@ -52,7 +52,7 @@ func (s *Self) Get() (*corev1.Node, error) {
 
 // Live is Get for those who write to the Node or wait for it. It fails once the Node has been deleted.
 func (s *Self) Live() (*corev1.Node, error) {
-	nodes, err := s.mirror.Items()
+	nodes, err := s.cache.Items()
 	if err != nil {
 		return nil, err
 	}
@@ -65,17 +65,10 @@ func (s *Self) Live() (*corev1.Node, error) {
 
 // Follow calls visit with the Node now and after each change, until it returns false or ctx ends.
 func (s *Self) Follow(ctx context.Context, visit func(*corev1.Node) bool) {
-	for {
-		changed := s.Changed.Next()
-		if node, err := s.Get(); err == nil && !visit(node) {
-			return
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return
-		}
-	}
+	s.Changed.Follow(ctx, func() bool {
+		node, err := s.Get()
+		return err != nil || visit(node)
+	})
 }
 
 // Await returns as soon as the Node is known, or known not to exist.
@@ -86,6 +79,40 @@ func (s *Self) Await(ctx context.Context) (*corev1.Node, error) {
 			return node, err
 		}
 	}
+}
+
+// AwaitBriefly is Await for a start that must go on without the API server.
+func (s *Self) AwaitBriefly(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	_, err := s.Await(ctx)
+	return err
+}
+
+// Annotated is what those who talk through the Node's annotations need of Self.
+type Annotated interface {
+	Live() (*corev1.Node, error)
+	NextChange() <-chan struct{}
+	Annotate(ctx context.Context, changes map[string]*string) (*corev1.Node, error)
+}
+
+// NextChange returns a channel that is closed when the Node has changed.
+func (s *Self) NextChange() <-chan struct{} { return s.Changed.Next() }
+
+// Annotate changes the Node's annotations. A nil value removes its key.
+func (s *Self) Annotate(ctx context.Context, changes map[string]*string) (*corev1.Node, error) {
+	return s.client.Nodes.Patch(ctx, "", s.Name, kube.Patch{Metadata: kube.MetadataPatch{Annotations: changes}})
+}
+
+// Has reports whether the Node, as last seen, passes the test.
+func (s *Self) Has(test func(*corev1.Node) bool) bool {
+	node, err := s.Get()
+	return err == nil && test(node)
+}
+
+// HasVolumes reports whether the Node lists any attached volume.
+func (s *Self) HasVolumes() bool {
+	return s.Has(func(node *corev1.Node) bool { return len(node.Status.VolumesAttached) > 0 })
 }
 
 // IsControlPlane reports whether a Node runs the control plane.

@@ -10,9 +10,9 @@ import (
 // overhead is for the calls to the API server and the balancers, and the reading that confirms.
 const overhead = time.Second
 
-func (f *findings) peerWait() time.Duration { return f.Budget.PeerBy().Sub(f.Budget.Start) }
+func (f *findings) peerWait() time.Duration { return f.Deadlines.PeerBy().Sub(f.Deadlines.Start) }
 
-func (f *findings) timeout() time.Duration { return f.Budget.Deadline.Sub(f.Budget.Start) }
+func (f *findings) timeout() time.Duration { return f.Deadlines.Deadline.Sub(f.Deadlines.Start) }
 
 // duration estimates the drain, given how long each gate takes, and names its longest wait.
 func (f *findings) duration(quiet func(traffic.Entrance) time.Duration) (total time.Duration, slowest string) {

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
@@ -23,13 +24,13 @@ func TestDuration(t *testing.T) {
 		{func(f *findings) { f.samples["web"] = traffic.Sample{Quiet: settle, Unproven: true} }, 121 * time.Second, 121 * time.Second, "no traffic to judge by"},
 		{func(f *findings) { f.balancers.Waiting = "a peer" }, 126 * time.Second, 241 * time.Second, "a peer"},
 		{func(f *findings) { f.pods = []*pods.Forecast{{Blocked: "the budget db"}} }, 5 * time.Minute, 5 * time.Minute, "the budget db"},
-		{func(f *findings) { f.Budget.Deadline = f.Budget.Start.Add(time.Minute) }, 6 * time.Second, time.Minute, "the entrance web"},
+		{func(f *findings) { f.Deadlines.Deadline = f.Deadlines.Start.Add(time.Minute) }, 6 * time.Second, time.Minute, "the entrance web"},
 	} {
 		now := time.Now()
 		f := &findings{
-			Input: Input{
-				Budget: step.Deadlines{Start: now, Deadline: now.Add(5 * time.Minute)},
-				Mover:  pods.NewMover(t.Context(), pods.Options{Client: new(kube.Client)}), Balancers: lbderegister.NewDryRun(t.Context(), lbderegister.Options{}),
+			Decisions: drain.Decisions{Deadlines: step.Deadlines{Start: now, Deadline: now.Add(5 * time.Minute)}},
+			Parts: Parts{
+				Mover: pods.NewMover(t.Context(), pods.Options{Client: new(kube.Client)}), Balancers: lbderegister.NewDryRun(t.Context(), lbderegister.Options{}),
 			},
 			gates: []traffic.Entrance{{Name: "web", Settle: settle}}, samples: map[string]traffic.Sample{"web": {Quiet: 5 * time.Second}},
 		}

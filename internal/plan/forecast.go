@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
@@ -16,26 +15,13 @@ import (
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/pods"
 	"github.com/nodeagent/nodeagent/internal/traffic"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 )
-
-// Input is a drain that will not be run. Its parts are used up by one plan.
-type Input struct {
-	Node      string
-	Budget    step.Deadlines
-	MovePods  bool
-	Peers     func(context.Context) (drain.Peers, error)
-	Balancers *lbderegister.DryRun
-	Mover     *pods.Mover
-	Entrances *traffic.Node
-	// Notes and Changed are those that the parts were given.
-	Notes   *step.Notes
-	Changed *step.Signal
-}
 
 // findings is what the parts have said.
 type findings struct {
-	Input
-	peers     drain.Peers
+	Parts
+	drain.Decisions
 	pods      []*pods.Forecast
 	balancers lbderegister.Plan
 	// gates are the node's own, and podGates those of the pods that would be waited for.
@@ -43,32 +29,29 @@ type findings struct {
 	samples         map[string]traffic.Sample
 }
 
-// Make only reads.
-func Make(ctx context.Context, in Input) (api.Plan, error) {
-	f := &findings{Input: in}
+// find only reads.
+func (f *findings) find(ctx context.Context, n trigger.Notice, timeout time.Duration) (err error) {
 	if err := f.awaitLists(ctx); err != nil {
-		return api.Plan{}, err
+		return err
 	}
-	_, _, _ = in.Balancers.Groups() // starts the search, which runs beside the rest
-	for _, find := range []func(context.Context) error{f.findPeers, f.findPods, f.findBalancers} {
-		if err := find(ctx); err != nil {
-			return api.Plan{}, err
-		}
+	_, _, _ = f.Balancers.Groups() // starts the search, which runs beside the rest
+	if f.Decisions, err = drain.DryRun(ctx, f.Drain, n, timeout); err != nil {
+		return err
 	}
-	f.findTraffic(ctx)
-	return f.plan(), nil
-}
-
-func (f *findings) findPeers(ctx context.Context) (err error) {
-	if f.peers, err = f.Peers(ctx); err != nil {
-		return fmt.Errorf("list the other nodes: %w", err)
-	}
-	if f.Budget.Replaced {
-		f.peers.Pods, f.peers.Traffic, f.peers.TrafficInZone = true, true, true
-	}
-	if !f.peers.Traffic {
+	if f.Capacity().Alone {
 		f.Notes.Add(ledger.WithFix("the node stays in its balancers, as no other node can take the traffic", "add a node, or bring one back, first"))
 	}
+	if f.PodsStay != "" {
+		f.Notes.Add(ledger.WithFix("the pods stay, as "+f.PodsStay, f.PodsStayFix))
+		all, _ := f.Mover.Pods.Items() // they have been listed
+		f.pods = pods.Unmoved(all, f.PodsStay)
+	} else if f.pods, err = f.Mover.Foresee(ctx, f.Deadlines); err != nil {
+		return fmt.Errorf("decide how the pods would move: %w", err)
+	}
+	if err := f.findBalancers(ctx); err != nil {
+		return err
+	}
+	f.findTraffic(ctx)
 	return nil
 }
 
@@ -87,26 +70,8 @@ func (f *findings) awaitLists(ctx context.Context) error {
 	}
 }
 
-func (f *findings) findPods(ctx context.Context) (err error) {
-	why, fix := pods.NowhereToRun, pods.NowhereToRunFix
-	switch {
-	case !f.MovePods:
-		why, fix = "the setting pods.move is off", "turn that on, or empty the node first"
-	case f.peers.Pods:
-		if f.pods, err = f.Mover.Foresee(ctx, f.Budget); err != nil {
-			return fmt.Errorf("decide how the pods would move: %w", err)
-		}
-		return nil
-	}
-	f.Notes.Add(ledger.WithFix("the pods stay, as "+why, fix))
-	all, err := f.Mover.Pods.Items()
-	f.pods = pods.Unmoved(all, why)
-	return err
-}
-
 func (f *findings) findBalancers(ctx context.Context) (err error) {
-	outlook := lbderegister.PeerCapacity{Alone: !f.peers.Traffic, InZone: f.peers.TrafficInZone, NoEndpointElsewhere: f.Mover.NoEndpointElsewhere(), KeepLast: f.peers.ControlPlane}
-	if f.balancers, err = f.Balancers.Plan(ctx, f.Budget, outlook); err != nil {
+	if f.balancers, err = f.Balancers.Plan(ctx, f.Deadlines, f.Capacity()); err != nil {
 		return fmt.Errorf("find the balancers: %w", err)
 	}
 	if f.balancers.Waiting != "" {

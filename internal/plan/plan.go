@@ -16,8 +16,8 @@ import (
 // listedEntrances is enough to show where the traffic is. A cluster can have thousands.
 const listedEntrances = 20
 
-// Skipped is the plan of a node that is exempt. why completes "as ...".
-func Skipped(node, why string) api.Plan {
+// skipped is the plan of a node that is exempt. why completes "as ...".
+func skipped(node, why string) api.Plan {
 	plan := emptyPlan(node)
 	plan.Skipped = why
 	return plan
@@ -33,9 +33,9 @@ func emptyPlan(node string) api.Plan {
 
 func seconds(d time.Duration) int { return int(d.Round(time.Second).Seconds()) }
 
-func (f *findings) plan() api.Plan {
-	plan := emptyPlan(f.Node)
-	plan.Cordon, plan.Label = f.MovePods && f.peers.Pods, f.balancers.Label
+func (f *findings) plan(node string) api.Plan {
+	plan := emptyPlan(node)
+	plan.Cordon, plan.Label = f.Cordon, f.balancers.Label
 	expected, slowest := f.duration(f.quietIfPrompt)
 	slow, _ := f.duration(f.quietIfSlow)
 	plan.ExpectedSeconds, plan.SlowSeconds, plan.Slowest, plan.TimeoutSeconds = seconds(expected), seconds(slow), slowest, seconds(f.timeout())

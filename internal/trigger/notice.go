@@ -1,5 +1,5 @@
 // Package trigger is how a trigger tells the agent that the node is about to leave.
-// The triggers that need an SDK live in subpackages.
+// The triggers are in its subpackages, and in those of cloud.
 package trigger
 
 import (
@@ -39,6 +39,8 @@ type Notice struct {
 	Replaced bool `json:"replaced,omitempty"`
 	// Tentative means that the tool which asks has yet to add the capacity, and may still give up.
 	Tentative bool `json:"tentative,omitempty"`
+	// SomePods means that only the pods that match a selector are to move.
+	SomePods bool `json:"-"`
 	// Release lets the machine go. It is called when the drain ends, whatever the outcome,
 	// must not block, and may be called again. It is nil when the trigger holds nothing.
 	Release func() `json:"-"`
@@ -62,3 +64,22 @@ type Trigger interface {
 	// Watch runs until ctx ends, and outlives every error.
 	Watch(ctx context.Context, inbox Inbox)
 }
+
+// Renewer is an Inbox for a trigger that can ask again.
+type Renewer interface {
+	Inbox
+	// Renew is Notify for a notice that starts anew. It returns once the notice has been taken in.
+	Renew(context.Context, Notice)
+}
+
+// NopInbox drops every notice. It is for an agent that only undoes drains.
+type NopInbox struct{}
+
+// Notify implements Inbox.
+func (NopInbox) Notify(Notice) {}
+
+// Renew implements Renewer.
+func (NopInbox) Renew(context.Context, Notice) {}
+
+// Withdraw implements Inbox.
+func (NopInbox) Withdraw(Source) {}

@@ -18,5 +18,5 @@ func (d *Drain) Mark(uptime time.Duration) Moment {
 
 // Holds reports whether the moment is of this drain, and not of an earlier one or another boot.
 func (d *Drain) Holds(m Moment) bool {
-	return d != nil && d.Uptime != 0 && m.Boot == d.Boot && m.Uptime >= d.Uptime-d.Saved.Sub(d.Started)
+	return d != nil && m.Boot == d.Boot && m.Uptime >= d.Uptime-d.Saved.Sub(d.Started)
 }

@@ -49,6 +49,9 @@ type Drain struct {
 	DrainedAt time.Time `json:"drainedAt,omitzero"`
 }
 
+// StandsIn reports whether the drain is of this boot and a trigger still wanted it, so that it is resumed and not undone.
+func (d *Drain) StandsIn(boot string) bool { return d != nil && d.Boot == boot && len(d.Notices) > 0 }
+
 // Removal is one target that the agent takes out of one group.
 type Removal struct {
 	Provider  string     `json:"provider"`

@@ -9,7 +9,7 @@ import (
 )
 
 // Func looks at the world, acts if it must, and answers. Running it again is safe.
-type Func func(ctx context.Context, budget Deadlines) Answer
+type Func func(ctx context.Context, deadlines Deadlines) Answer
 
 // State is how far a step has come.
 type State string

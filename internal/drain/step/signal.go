@@ -32,6 +32,17 @@ func (s *Signal) Wake() {
 	}
 }
 
+// Follow calls visit now and after each Wake, until it returns false or ctx ends.
+func (s *Signal) Follow(ctx context.Context, visit func() bool) {
+	for woken := s.Next(); visit(); woken = s.Next() {
+		select {
+		case <-woken:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
 // Pause waits until woken, which may be nil, or for the limit. It returns false once ctx has ended.
 func Pause(ctx context.Context, woken <-chan struct{}, limit time.Duration) bool {
 	timer := time.NewTimer(limit)

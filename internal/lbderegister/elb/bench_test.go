@@ -3,16 +3,13 @@ package elb
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
 	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/nodeagent/nodeagent/internal/cloud/aws"
 	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
-	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/trigger"
 	"github.com/nodeagent/nodeagent/test/awsfake"
@@ -102,6 +99,9 @@ func TestThrottlingIsOutlasted(t *testing.T) {
 	}
 }
 
+// SpotTrigger is set from spot_test.go, as package aws imports this one.
+var SpotTrigger func(*awsclient.Client) trigger.Trigger
+
 type firstNotice chan struct{}
 
 func (c firstNotice) Notify(trigger.Notice)   { c <- struct{}{} }
@@ -122,7 +122,7 @@ func BenchmarkDrain(b *testing.B) {
 		w.limit()
 		ctx, cancel := context.WithCancel(b.Context())
 		told := make(firstNotice, 2)
-		go aws.Triggers(p.api.Client, config.AWS{Spot: true}, slog.New(slog.DiscardHandler))[0].Watch(ctx, told)
+		go SpotTrigger(p.api.Client).Watch(ctx, told)
 		<-told
 		start := time.Now()
 		node.Interrupt("terminate", time.Hour)
