@@ -176,7 +176,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-            # Or Go sets memory aside for each of the node's cores. The agent takes more for a drain.
+            # Or Go sets memory aside for each of the node's cores.
             - {name: GOMAXPROCS, value: "1"}
           securityContext:
             privileged: true

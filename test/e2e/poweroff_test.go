@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+
 	"github.com/nodeagent/nodeagent/test/awsfake"
 	"github.com/nodeagent/nodeagent/test/haproxy"
 	"github.com/nodeagent/nodeagent/test/lab"
@@ -70,7 +72,10 @@ func TestPoweroffBehindALBAndCLB(t *testing.T) {
 	compare(t, func(s *stage) load.Result {
 		const secondPort = webPort + 1
 		aws := s.startOnAWS(2)
-		s.deploy(app{on: []int{1, 2}, nodePorts: []int32{webPort, secondPort}})
+		// The backend cuts busy kept-alive connections on SIGTERM, so it asks to have them closed between requests.
+		s.deploy(app{on: []int{1, 2}, nodePorts: []int32{webPort, secondPort}, edit: func(d *appsv1.Deployment) {
+			d.Spec.Template.Annotations["nodeagent/close-pooled"] = "true"
+		}})
 		bothPorts := aws.targetGroup(awsfake.TargetGroupOptions{Kind: awsfake.ALB, Lag: lag}, webPort, secondPort)
 		onePort := aws.targetGroup(awsfake.TargetGroupOptions{Kind: awsfake.ALB, Lag: lag / 2}, secondPort)
 		classic := aws.AddClassic(awsfake.ClassicOptions{
