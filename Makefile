@@ -34,8 +34,8 @@ export CGO_ENABLED := 0
 LAB_TEST := $(GO) test -trimpath -tags lab -v -count=1 -timeout 3h
 # Optimizing the two large SDKs for the race detector would take minutes.
 RACE_FLAGS := -race '-gcflags=all=-dwarf=false' $(foreach sdk,k8s.io github.com/aws,'-gcflags=$(sdk)/...=-N -l -dwarf=false')
-# Nearly all of the binary is resident on every node, and inlining makes it a megabyte larger.
-# What runs for every flow or byte keeps it.
+# Nearly all of the binary is resident on every node, and inlining adds over a megabyte to the idle agent.
+# It stays on for the code that runs once for every flow or byte.
 SMALL_FLAGS := -gcflags=all=-l -gcflags=std= -gcflags=golang.org/x/sys/...= -gcflags=./internal/conntrack=
 IS_ROOT  := $(filter 0,$(shell id -u))
 

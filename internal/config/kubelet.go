@@ -5,5 +5,3 @@ type Kubelet struct {
 	// TurnOffGracefulShutdown writes a drop-in to kubelet's config directory, and restarts it.
 	TurnOffGracefulShutdown bool `yaml:"turnOffGracefulShutdown"`
 }
-
-func (Kubelet) validate(*checker) {}

@@ -26,7 +26,7 @@ var (
 	targetGroup = newPattern(`^([a-zA-Z0-9-]{1,32}|arn:[\w-]+:elasticloadbalancing:[\w-]+:\d+:targetgroup/[\w-]+/\w+)$`, 1024)
 )
 
-// pattern keeps the length apart, as a counted repeat is compiled to that many copies on every node.
+// pattern checks the length outside the expression, because regexp compiles x{1,255} to 255 copies of x.
 type pattern struct {
 	shape   *regexp.Regexp
 	longest int
@@ -53,7 +53,6 @@ func (c *Config) check() []problem {
 	v.address("listen", c.Listen)
 	v.address("traffic.kubeProxy", c.Traffic.KubeProxy)
 	c.Turns.validate(&v)
-	c.Kubelet.validate(&v)
 	c.Metrics.validate(&v)
 	c.Webhook.validate(&v)
 	c.GCP.validate(&v)

@@ -114,6 +114,7 @@ func TestCacheListsAgainAfterABrokenWatch(t *testing.T) {
 	for name, breakIt := range map[string]func(*script){
 		"410 as an event":   func(s *script) { event(s.watch("5"), "ERROR", gone) },
 		"410 as the status": func(s *script) { s.answer("5", 410, io.NopCloser(strings.NewReader(gone))) },
+		"throttling":        func(s *script) { s.answer("5", 429, io.NopCloser(strings.NewReader(""))) },
 		"a cut":             func(s *script) { s.watch("5").CloseWithError(io.ErrUnexpectedEOF) },
 		"an end at once":    func(s *script) { s.watch("5").Close() },
 		"endless silence":   func(s *script) { s.watch("5") },

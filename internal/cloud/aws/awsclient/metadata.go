@@ -34,7 +34,8 @@ var ErrNoMetadata = errors.New("not in the instance metadata")
 var errTooLarge = fmt.Errorf("larger than %d KiB", maxMetadata>>10)
 
 // metadata speaks IMDSv2. The SDK's client builds its whole middleware stack for each read, which
-// is too dear for reads that are made every second on every node.
+// costs too much for reads that are made every second on every node. It also ignores a caller's
+// deadline while another caller fetches the token, and reads an answer of any size.
 type metadata struct {
 	transport http.RoundTripper
 	// endpoint is set once the SDK's settings are loaded, unless unusable says why there is none.
@@ -114,8 +115,8 @@ func (m *metadata) validToken(ctx context.Context) (*metadataToken, error) {
 		return token, nil
 	}
 	asked := time.Now()
-	wish := http.Header{tokenLifeHeader: {strconv.Itoa(int(tokenLife.Seconds()))}}
-	status, body, err := m.send(ctx, http.MethodPut, "/latest/api/token", wish)
+	header := http.Header{tokenLifeHeader: {strconv.Itoa(int(tokenLife.Seconds()))}}
+	status, body, err := m.send(ctx, http.MethodPut, "/latest/api/token", header)
 	if err != nil {
 		return nil, err
 	}

@@ -17,8 +17,8 @@ type operation struct {
 	Value json.RawMessage `json:"value"`
 }
 
-// MarkNode applies a patch that only sets things, on condition that those very fields are still as in
-// seen. Unlike a resource version, that does not fail for every other write to the Node. If a field
+// MarkNode applies a patch that only sets things, on condition that those fields are still as in
+// seen. Unlike a resource version, that condition survives unrelated writes to the Node. If a field
 // has changed, the error is an Invalid one.
 func (c *Client) MarkNode(ctx context.Context, seen *corev1.Node, patch Patch) (*corev1.Node, error) {
 	var operations []operation
