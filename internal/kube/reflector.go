@@ -94,11 +94,12 @@ type eventDecoder struct {
 // Decode reports a broken stream as an error event, after which the reflector lists again.
 func (d eventDecoder) Decode() (watch.EventType, runtime.Object, error) {
 	event := watch.Event{Object: d.newObject()}
-	switch err := d.json.Decode(&event); {
-	case errors.Is(err, io.EOF):
+	err := d.json.Decode(&event)
+	if errors.Is(err, io.EOF) {
 		return "", nil, io.EOF
-	case err != nil || event.Type == watch.Error || event.Type == "" || event.Object == nil:
-		return watch.Error, &metav1.Status{Status: metav1.StatusFailure, Message: "the watch ended early"}, nil
+	}
+	if err != nil || event.Type == watch.Error || event.Type == "" || event.Object == nil {
+		event = watch.Event{Type: watch.Error, Object: &metav1.Status{Status: metav1.StatusFailure, Message: "the watch ended early"}}
 	}
 	return event.Type, event.Object, nil
 }
