@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -19,6 +20,9 @@ const (
 	green  colour = "32"
 	yellow colour = "33"
 )
+
+// sheetWidth is that of output which is printed once, and not fitted to a terminal.
+const sheetWidth = 80
 
 // frame is lines of a known width. Colour is kept apart from the text, which is made harmless.
 type frame struct {
@@ -37,6 +41,7 @@ type frameLine struct {
 // above zero it takes no more lines than that.
 func (f *frame) put(c colour, lead, text string, limit int) {
 	lead = Harmless(lead)
+	indent := utf8.RuneCountInString(lead)
 	rest := []rune(strings.Join(strings.Fields(Harmless(text)), " "))
 	for used := 1; ; used++ {
 		room := max(f.width-utf8.RuneCountInString(lead), 10)
@@ -53,8 +58,20 @@ func (f *frame) put(c colour, lead, text string, limit int) {
 			cut, next = room, room
 		}
 		f.lines = append(f.lines, frameLine{c, lead + string(rest[:cut])})
-		lead, rest = strings.Repeat(" ", utf8.RuneCountInString(lead)), rest[next:]
+		lead, rest = strings.Repeat(" ", indent), rest[next:]
+		// A long name is of more use in one piece than in line.
+		if word := slices.Index(append(rest, ' '), ' '); word <= f.width {
+			lead = lead[:min(indent, f.width-word)]
+		}
 	}
+}
+
+// line is put for plain text of any length.
+func (f *frame) line(lead, text string) { f.put(plain, shorten(lead, f.width/2), text, 0) }
+
+func (f *frame) heading(text string) {
+	f.gap()
+	f.line("", text)
 }
 
 func (f *frame) gap() { f.lines = append(f.lines, frameLine{}) }

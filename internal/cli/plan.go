@@ -13,37 +13,37 @@ import (
 
 // Plan prints what a drain would do.
 func Plan(w io.Writer, p api.Plan) {
-	var s sheet
-	defer s.print(w)
+	f := frame{width: sheetWidth}
+	defer f.print(w)
 	if p.Skipped != "" {
-		s.put("", p.Node+" would not be drained, as "+p.Skipped+".")
+		f.line("", p.Node+" would not be drained, as "+p.Skipped+".")
 		return
 	}
-	s.put("", "A drain of "+p.Node+" "+p.Duration()+".")
+	f.line("", "A drain of "+p.Node+" "+p.Duration()+".")
 	if p.Slowest != "" {
-		s.put("", "The longest wait is for "+p.Slowest+".")
+		f.line("", "The longest wait is for "+p.Slowest+".")
 	}
-	s.heading("Node")
-	s.put("  ", map[bool]string{true: "cordoned", false: "not cordoned"}[p.Cordon]+", and "+
+	f.heading("Node")
+	f.line("  ", map[bool]string{true: "cordoned", false: "not cordoned"}[p.Cordon]+", and "+
 		map[bool]string{true: "labelled", false: "not labelled"}[p.Label]+" as excluded from load balancers")
-	s.balancers(p)
-	s.entrances(p)
-	s.pods(p)
-	s.heading("Risks")
+	f.balancers(p)
+	f.entrances(p)
+	f.pods(p)
+	f.heading("Risks")
 	risks := p.AllRisks()
 	for _, risk := range risks {
-		s.put("  - ", risk)
+		f.line("  - ", risk)
 	}
 	if len(risks) == 0 && !p.Shortened {
-		s.put("  ", "none found")
+		f.line("  ", "none found")
 	}
 	if p.Shortened {
-		s.heading("The plan was too long to send, so some of its texts, risks or balancers are cut.")
+		f.heading("The plan was too long to send, so some of its texts, risks or balancers are cut.")
 	}
 }
 
-func (s *sheet) balancers(p api.Plan) {
-	s.heading("Balancers")
+func (f *frame) balancers(p api.Plan) {
+	f.heading("Balancers")
 	for _, b := range p.Balancers {
 		var facts []string
 		for _, port := range b.Ports {
@@ -58,32 +58,32 @@ func (s *sheet) balancers(p api.Plan) {
 		} else {
 			facts = append(facts, fmt.Sprint("may send for ", time.Duration(b.SettleSeconds)*time.Second, " after a removal"))
 		}
-		s.put("  - ", fmt.Sprintf("%s (%s): %s", b.Name, b.Provider, strings.Join(facts, ", ")))
+		f.line("  - ", fmt.Sprintf("%s (%s): %s", b.Name, b.Provider, strings.Join(facts, ", ")))
 	}
 	if len(p.Balancers) == 0 {
-		s.put("  ", "none that the agent can speak to")
+		f.line("  ", "none that the agent can speak to")
 	}
 }
 
-func (s *sheet) entrances(p api.Plan) {
-	s.heading("Entrances")
+func (f *frame) entrances(p api.Plan) {
+	f.heading("Entrances")
 	const row = "  %7s %7s %6s %9s  "
 	if len(p.Entrances) == 0 {
-		s.put("  ", "none")
+		f.line("  ", "none")
 		return
 	}
-	s.put(fmt.Sprintf(row, "NEW/S", "IN USE", "IDLE", "QUIET FOR"), "NAME")
+	f.line(fmt.Sprintf(row, "NEW/S", "IN USE", "IDLE", "QUIET FOR"), "NAME")
 	for _, e := range p.Entrances {
 		quiet := time.Duration(e.QuietSeconds) * time.Second
-		s.put(fmt.Sprintf(row, strconv.FormatFloat(e.PerSecond, 'f', -1, 64), strconv.Itoa(e.InUse), strconv.Itoa(e.Idle), quiet), e.Name)
+		f.line(fmt.Sprintf(row, strconv.FormatFloat(e.PerSecond, 'f', -1, 64), strconv.Itoa(e.InUse), strconv.Itoa(e.Idle), quiet), e.Name)
 	}
 	if p.MoreEntrances > 0 {
-		s.put("  ", fmt.Sprintf("and %d more, none of them busier", p.MoreEntrances))
+		f.line("  ", fmt.Sprintf("and %d more, none of them busier", p.MoreEntrances))
 	}
 }
 
-func (s *sheet) pods(p api.Plan) {
-	s.heading("Pods, in order")
+func (f *frame) pods(p api.Plan) {
+	f.heading("Pods, in order")
 	for _, pod := range p.Pods {
 		order, text := "-", pod.Key()
 		if pod.Order > 0 {
@@ -95,9 +95,9 @@ func (s *sheet) pods(p api.Plan) {
 		if pod.Why != "" {
 			text += ", as " + pod.Why
 		}
-		s.put(fmt.Sprintf("  %2s  %-13.13s  ", order, pod.Method), text)
+		f.line(fmt.Sprintf("  %2s  %-13.13s  ", order, pod.Method), text)
 	}
 	if len(p.Pods) == 0 {
-		s.put("  ", "none")
+		f.line("  ", "none")
 	}
 }

@@ -13,7 +13,17 @@ import (
 )
 
 // Harmless returns the text as one line that only prints.
-func Harmless(text string) string { return new(sheet).harmless(text) }
+func Harmless(text string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case unicode.IsSpace(r):
+			return ' '
+		case !unicode.IsPrint(r) || r == unicode.ReplacementChar:
+			return '?'
+		}
+		return r
+	}, text)
+}
 
 // HarmlessLines is Harmless for a text whose line breaks are meant.
 func HarmlessLines(text string) string {
