@@ -18,7 +18,7 @@ import (
 // silencePatience outlasts a restart of the agent.
 const silencePatience = time.Minute
 
-// wait is a command's following of what it has set going.
+// wait says how long a command follows the drain or the undo that it has asked for.
 type wait struct {
 	// begun is false for a status from before the agent took the command in, which is not shown.
 	begun, ended func(api.Status) bool

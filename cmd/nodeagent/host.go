@@ -14,9 +14,6 @@ import (
 	"github.com/nodeagent/nodeagent/internal/inhibit"
 )
 
-// These two commands are for systemd and kubelet to run.
-func init() { extraCommands = append(extraCommands, newHoldCommand, newProbeCommand) }
-
 func newHoldCommand() *cobra.Command {
 	var runDir string
 	command := &cobra.Command{

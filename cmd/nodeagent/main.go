@@ -20,9 +20,6 @@ import (
 // version is set by the build.
 var version = "dev"
 
-// extraCommands lets a file add its command to the root, from an init function.
-var extraCommands []func() *cobra.Command
-
 // kubectl finds a plug-in, and its completion, by these names of the binary.
 const (
 	pluginFile           = "kubectl-nodeagent"
@@ -107,8 +104,7 @@ bad result, such as a drain that did not end cleanly; 130 interrupted.`,
 		root.AddCommand(command)
 	}
 	root.AddCommand(newConfigCommand(), newVersionCommand())
-	for _, newCommand := range append([]func() *cobra.Command{newRunCommand, newKeeperCommand, newFlowsCommand}, extraCommands...) {
-		command := newCommand()
+	for _, command := range []*cobra.Command{newRunCommand(), newKeeperCommand(), newFlowsCommand(), newHoldCommand(), newProbeCommand(), newUninstallCommand()} {
 		command.Hidden = command.Hidden || isPlugin() // these belong on a node
 		root.AddCommand(command)
 	}

@@ -11,8 +11,6 @@ import (
 	"github.com/nodeagent/nodeagent/internal/inhibit"
 )
 
-func init() { extraCommands = append(extraCommands, newUninstallCommand) }
-
 // uninstallLimit is longer than a half-moved pod may take to settle.
 const uninstallLimit = 5 * time.Minute
 

@@ -12,9 +12,11 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/drain/journal"
 	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/pods"
 	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
@@ -84,5 +86,12 @@ func TestAPlanThatCannotSeeSaysWhatIsMissing(t *testing.T) {
 		if _, err := (plannedCluster{forbidden: resource}).agent(t).planner.ForRequest(t.Context(), nil); err == nil || !strings.Contains(err.Error(), "no leave to list "+resource) {
 			t.Errorf("without %s: got %v", resource, err)
 		}
+	}
+}
+
+func TestADryRunGoesByTheFlagsOfTheRequest(t *testing.T) {
+	plan, err := plannedCluster{}.agent(t).planner.ForRequest(t.Context(), &api.Request{PodSelector: "app=other", TimeoutSeconds: 77})
+	if err != nil || plan.TimeoutSeconds != 77 || len(plan.Pods) != 1 || plan.Pods[0].Why != pods.NotSelected || len(plan.Risks) > 0 {
+		t.Errorf("got %+v, %v", plan, err)
 	}
 }

@@ -56,8 +56,8 @@ func abridge(whole Drain) (Drain, string) {
 
 // Clip shortens a text to about limit bytes.
 func Clip(text string, limit int) string {
-	if len(text) <= limit {
-		return text
+	if len(text) <= limit || limit == 0 {
+		return text[:min(len(text), limit)]
 	}
 	return strings.ToValidUTF8(text[:limit], "") + "..."
 }

@@ -154,8 +154,8 @@ func (p Plan) Fit() Plan {
 		p.Pods = slices.Clone(p.Pods)
 		for i := range p.Pods {
 			pod := &p.Pods[i]
-			pod.Why, pod.Risks = clip(pod.Why, limit.chars), clipAll(pod.Risks, limit.chars, limit.chars)
-			pod.After = clip(pod.After, limit.chars)
+			pod.Why, pod.Risks = Clip(pod.Why, limit.chars), clipAll(pod.Risks, limit.chars, limit.chars)
+			pod.After = Clip(pod.After, limit.chars)
 		}
 	}
 	return p
@@ -164,17 +164,7 @@ func (p Plan) Fit() Plan {
 func clipAll(texts []string, items, chars int) []string {
 	clipped := slices.Clone(texts[:min(len(texts), items)])
 	for i := range clipped {
-		clipped[i] = clip(clipped[i], chars)
+		clipped[i] = Clip(clipped[i], chars)
 	}
 	return clipped
-}
-
-func clip(text string, chars int) string {
-	switch runes := []rune(text); {
-	case len(runes) <= chars:
-		return text
-	case chars > 0:
-		return string(runes[:chars]) + "..."
-	}
-	return ""
 }

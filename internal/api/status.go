@@ -24,7 +24,7 @@ type Status struct {
 	Node string `json:"node"`
 	// Time is by the agent's clock, as are the times of its drains.
 	Time time.Time `json:"time,omitzero"`
-	// Stale says why this is not the agent's present word. It is empty when it is.
+	// Stale says why this status may be out of date. It is empty for one that the agent has just sent.
 	Stale      string     `json:"stale,omitempty"`
 	Version    string     `json:"version,omitempty"`
 	Protection Protection `json:"protection"`
@@ -43,7 +43,7 @@ type Status struct {
 	Last *Drain `json:"last,omitempty"`
 }
 
-// Hold is one trigger's wish that the node leave.
+// Hold is a trigger that wants the node out.
 type Hold struct {
 	Trigger trigger.Source `json:"trigger"`
 	Reason  string         `json:"reason"`

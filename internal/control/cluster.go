@@ -190,7 +190,7 @@ func (c Cluster) whySilent(ctx context.Context, node *corev1.Node) error {
 	return sentence{ErrNoAgent, text}
 }
 
-// explain words the failure of a call about one Node, or about all if name is empty.
+// explain rewords the failure of a call about one Node, or about all if name is empty.
 func explain(err error, verb, name string) error {
 	var unreachable *url.Error
 	switch {

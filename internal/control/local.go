@@ -101,13 +101,13 @@ func (l *Local) Last(context.Context) (*api.Drain, error) {
 	return record.Last, nil
 }
 
-// heard is an agent's latest word, and when it came.
+// heard is an agent's latest status, and when it came.
 type heard struct {
 	api.Status
 	at time.Time
 }
 
-// now keeps the agent's clock running between its words, and does not vouch for one that is silent.
+// now advances the status's time since it came, and does not call a node protected whose agent is silent.
 func (h heard) now() api.Status {
 	status := h.Status
 	status.Time = status.Time.Add(time.Since(h.at))

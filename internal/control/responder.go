@@ -45,7 +45,7 @@ type responder struct {
 	// shown is the status on the Node, without its time.
 	shown   *api.Status
 	shownAt time.Time
-	// owed means that a watcher has come or renewed since then.
+	// owed means that a watcher has come or renewed since then, and needs a fresh status even if nothing has changed.
 	owed bool
 }
 

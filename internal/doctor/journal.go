@@ -32,7 +32,7 @@ func (j Journal) Check(context.Context) []api.Check {
 		return records.Fail(j.LastErr.Error(), makeWritable+", and restart the agent")
 	}
 	record, err := journal.Read(j.Dir)
-	aside, _ := filepath.Glob(filepath.Join(j.Dir, "*.unread-*"))
+	aside := journal.SetAside(j.Dir)
 	switch {
 	case err != nil:
 		return records.Fail("the journal cannot be read"+lost+err.Error(),

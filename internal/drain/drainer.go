@@ -192,7 +192,7 @@ func (d *Drainer) join(ctx context.Context, n trigger.Notice) {
 		d.notices.renewTentative(d.options.Timeout)
 		d.drain(ctx)
 	case d.draining() && d.notices[n.Source].answered:
-		release([]trigger.Notice{n}) // its own drain ended while it could not be reached
+		release([]trigger.Notice{n}) // an earlier drain has answered this notice, while its trigger could not be released
 	case d.draining():
 		if isNew {
 			d.options.Log.Info("another trigger joins the drain", "trigger", n.Source, "reason", n.Reason)

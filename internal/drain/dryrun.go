@@ -40,6 +40,7 @@ func DryRun(ctx context.Context, parts Parts, n trigger.Notice, timeout time.Dur
 	}
 	node, all, start := &recordingNode{peers: peers}, notices{}, time.Now()
 	parts.Node = node
+	n.Tentative = false // the plan is for the drain that follows once the tool has made up its mind
 	all.add(n, timeout)
 	s := newSession(parts, nil, new(step.Signal))
 	s.setDeadlines(all.deadlines(start))

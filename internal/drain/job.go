@@ -110,11 +110,11 @@ func (d *Drainer) replan() {
 	d.stopFailSafe()
 	d.failSafe = time.AfterFunc(time.Until(deadlines.Deadline), func() { release(list) })
 	d.session.setDeadlines(deadlines)
-	d.publish(d.showNotices)
 	if r := &d.job.report; !r.Deadline.Equal(deadlines.Deadline) || r.Trigger != list[0].Source {
 		r.Trigger, r.Reason, r.Deadline = list[0].Source, list[0].Reason, deadlines.Deadline
 		exempt := d.options.Exempt() != ""
 		d.publish(func(s *Snapshot) {
+			d.showNotices(s)
 			steps := s.Drain.Steps
 			if s.Drain = *r; d.published.notes == d.session.notes {
 				s.Drain.Steps = steps
@@ -142,7 +142,7 @@ func (d *Drainer) finish(ctx context.Context, j *job, steps []api.Step) {
 	forced := d.session.deadlines().Forced
 	entries := d.closeLedger(steps)
 	j.report.Steps, j.report.Outcome, j.report.Ledger = steps, outcome(steps, entries, forced), entries[:min(len(entries), reportedEntries)]
-	// A drain with no time for its first step or its last is no reason to refuse the next trigger one.
+	// If this drain had no time to start its first step or its last, the next trigger gets a drain of its own.
 	cutShort := len(steps) > 0 && (steps[0].Started.IsZero() || steps[len(steps)-1].Started.IsZero())
 	d.state.Ended, d.state.Final = true, forced && !cutShort
 	if j.report.Outcome == api.Drained {

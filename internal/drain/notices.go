@@ -23,7 +23,7 @@ type held struct {
 func (all notices) add(n trigger.Notice, timeout time.Duration) (isNew bool) {
 	old, repeat := all[n.Source]
 	if old.answered && n.Forced && !old.Forced || old.Tentative && !n.Tentative {
-		old, repeat = held{}, false // the drain that it had did less
+		old, repeat = held{}, false // the earlier notice asked for less, so this one counts as new
 	}
 	now := time.Now()
 	deadline := now.Add(timeout)

@@ -14,7 +14,7 @@ import (
 const (
 	// peersTimeout is short because the balancers can be left without the API server.
 	peersTimeout = 2 * time.Second
-	// replacedWithin is how long a promised machine is believed in. A scale-in promises one too.
+	// replacedWithin is how long the drain counts on a machine that is said to be starting. A scale-in's notice says so too, and none comes.
 	replacedWithin = 10 * time.Minute
 )
 

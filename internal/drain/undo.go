@@ -39,6 +39,7 @@ func (d *Drainer) Suspend() {
 func (d *Drainer) Undo(ctx context.Context, observers ...Observer) error {
 	defer close(d.exited)
 	d.observers = observers
+	d.publishEnd(api.Drain{})
 	d.awaitBoot(ctx)
 	if d.options.Journal.Record().Drain != nil {
 		d.state.Boot = d.options.Boot

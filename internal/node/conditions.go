@@ -84,8 +84,8 @@ func condition(kind corev1.NodeConditionType, holds bool, reason, message string
 	return c
 }
 
-// An agent that loses its credentials as it goes cannot take ShutdownProtected back. So a True one
-// begins with what it rests on: a pod, which readers can look at, or else a heartbeat.
+// An agent that is removed may lose its credentials before it can set ShutdownProtected to False. So the message
+// of a True one starts with how a reader can tell that the agent still runs: by its pod, or else by a heartbeat.
 const (
 	whilePodRuns = "while the agent's pod runs, "
 	whileRenewed = "while the host's agent renews this condition, "

@@ -14,7 +14,7 @@ func (f *findings) peerWait() time.Duration { return f.Deadlines.PeerBy().Sub(f.
 
 func (f *findings) timeout() time.Duration { return f.Deadlines.Deadline.Sub(f.Deadlines.Start) }
 
-// duration estimates the drain, given how long each gate takes, and names its longest wait.
+// duration estimates the drain, given how long each entrance takes, and names its longest wait.
 func (f *findings) duration(quiet func(traffic.Entrance) time.Duration) (total time.Duration, slowest string) {
 	for _, pod := range f.pods {
 		if pod.Blocked != "" {
@@ -25,10 +25,10 @@ func (f *findings) duration(quiet func(traffic.Entrance) time.Duration) (total t
 	if leaves == 0 && f.balancers.Waiting != "" {
 		leaves = f.peerWait() // no replacement is coming that would end it sooner
 	}
-	for _, gate := range f.gates {
-		if end := leaves + quiet(gate); end > total {
-			total, slowest = end, "the entrance "+gate.Name
-			if f.samples[gate.Name].Unproven {
+	for _, entrance := range f.entrances {
+		if end := leaves + quiet(entrance); end > total {
+			total, slowest = end, "the entrance "+entrance.Name
+			if f.samples[entrance.Name].Unproven {
 				slowest += ", which shows no traffic to judge by"
 			}
 		}
@@ -42,13 +42,13 @@ func (f *findings) duration(quiet func(traffic.Entrance) time.Duration) (total t
 	return min(total+overhead, f.timeout()), slowest
 }
 
-func (f *findings) quietIfPrompt(gate traffic.Entrance) time.Duration {
-	return f.samples[gate.Name].Quiet
+func (f *findings) quietIfPrompt(entrance traffic.Entrance) time.Duration {
+	return f.samples[entrance.Name].Quiet
 }
 
-func (f *findings) quietIfSlow(gate traffic.Entrance) time.Duration {
-	if f.samples[gate.Name].Unused {
+func (f *findings) quietIfSlow(entrance traffic.Entrance) time.Duration {
+	if f.samples[entrance.Name].Unused {
 		return 0
 	}
-	return gate.Settle
+	return entrance.Settle
 }

@@ -32,7 +32,7 @@ func TestDuration(t *testing.T) {
 			Parts: Parts{
 				Mover: pods.NewMover(t.Context(), pods.Options{Client: new(kube.Client)}), Balancers: lbderegister.NewDryRun(t.Context(), lbderegister.Options{}),
 			},
-			gates: []traffic.Entrance{{Name: "web", Settle: settle}}, samples: map[string]traffic.Sample{"web": {Quiet: 5 * time.Second}},
+			entrances: []traffic.Entrance{{Name: "web", Settle: settle}}, samples: map[string]traffic.Sample{"web": {Quiet: 5 * time.Second}},
 		}
 		c.edit(f)
 		expected, slowest := f.duration(f.quietIfPrompt)

@@ -24,9 +24,9 @@ type findings struct {
 	drain.Decisions
 	pods      []*pods.Forecast
 	balancers lbderegister.Plan
-	// gates are the node's own, and podGates those of the pods that would be waited for.
-	gates, podGates []traffic.Entrance
-	samples         map[string]traffic.Sample
+	// entrances are the node's own, and podEntrances those of the pods that would be waited for.
+	entrances, podEntrances []traffic.Entrance
+	samples                 map[string]traffic.Sample
 }
 
 // find only reads.
@@ -82,25 +82,25 @@ func (f *findings) findBalancers(ctx context.Context) (err error) {
 }
 
 func (f *findings) findTraffic(ctx context.Context) {
-	f.gates = f.Entrances.Entrances(f.Balancers.NodeRemovals())
+	f.entrances = f.Entrances.Entrances(f.Balancers.NodeRemovals())
 	for _, pod := range f.pods {
-		if gate, waits := pod.Entrance(); waits {
-			f.podGates = append(f.podGates, gate)
+		if entrance, waits := pod.Entrance(); waits {
+			f.podEntrances = append(f.podEntrances, entrance)
 		}
 	}
 	var blind error
-	if f.samples, blind = f.Entrances.Watcher.Sample(ctx, slices.Concat(f.gates, f.podGates)); blind != nil {
+	if f.samples, blind = f.Entrances.Watcher.Sample(ctx, slices.Concat(f.entrances, f.podEntrances)); blind != nil {
 		f.Notes.Add(ledger.WithFix(fmt.Sprintf("the drain waits by the clock, and ends as incomplete: %v", blind), "run nodeagent doctor, which checks the table and kube-proxy"))
 	}
 	var lasting []string
-	for _, gate := range f.gates {
-		if count := f.samples[gate.Name].Lasting; count > 0 {
-			lasting = append(lasting, fmt.Sprintf("%d on %s", count, gate.Name))
+	for _, entrance := range f.entrances {
+		if count := f.samples[entrance.Name].Lasting; count > 0 {
+			lasting = append(lasting, fmt.Sprintf("%d on %s", count, entrance.Name))
 		}
 	}
-	for _, gate := range f.podGates {
-		if count := f.samples[gate.Name].Lasting; count > 0 {
-			f.Notes.Add(ledger.WithFix(fmt.Sprintf("%s has %s older than two minutes in use, which will delay its stop and then be cut", gate.Name, step.Count(count, "connection")),
+	for _, entrance := range f.podEntrances {
+		if count := f.samples[entrance.Name].Lasting; count > 0 {
+			f.Notes.Add(ledger.WithFix(fmt.Sprintf("%s has %s older than two minutes in use, which will delay its stop and then be cut", entrance.Name, step.Count(count, "connection")),
 				"have the application or its clients limit how long a connection lives"))
 		}
 	}

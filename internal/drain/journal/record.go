@@ -62,7 +62,7 @@ type Removal struct {
 	Addr      netip.Addr `json:"addr,omitzero"`
 	Detail    string     `json:"detail,omitempty"`
 	// Pod is the UID of the pod that has Addr, or empty for the node itself.
-	// An address outlives its pod, and must not be restored for a stranger.
+	// An address outlives its pod, and must not be restored for another pod that has it since.
 	Pod string `json:"pod,omitempty"`
 	// SettleSeconds is how long the balancer may go on sending.
 	SettleSeconds int `json:"settleSeconds"`
