@@ -13,18 +13,18 @@ import (
 // errOutOfTime ends a paced scan. The next one goes on from there.
 var errOutOfTime = errors.New("no time is left for this scan")
 
-// api makes ELB calls: at a set pace for a scan, and by precedence for a drain.
+// api makes ELB calls: at a set pace for a scan, and by priority for a drain.
 type api struct {
 	*awsclient.Client
 	pace  *rate.Limiter
-	order *precedence
+	queue *callQueue
 }
 
 func call[In, Out, Options any](ctx context.Context, a api, resource string, op awsclient.Operation[In, Out, Options], in *In) (*Out, error) {
 	if a.pace == nil {
-		r := rankOf(ctx)
-		defer a.order.await(ctx, r)()
-		return awsclient.Call(ctx, a.Client, resource, considerate(a.order, r, op), in)
+		r := priorityOf(ctx)
+		defer a.queue.await(ctx, r)()
+		return awsclient.Call(ctx, a.Client, resource, withThrottling(a.queue, r, op), in)
 	}
 	if a.pace.Wait(ctx) != nil {
 		return nil, errOutOfTime

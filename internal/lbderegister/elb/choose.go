@@ -15,12 +15,12 @@ const (
 	readingLasts = 12 * time.Hour
 )
 
-// odds says how likely a group is to hold the subject. Lower is likelier.
-type odds int
+// likelihood says how likely a group is to hold the subject. Lower is likelier.
+type likelihood int
 
 const (
 	// expected: it held the subject, or something names it.
-	expected odds = iota
+	expected likelihood = iota
 	// probable: it serves this cluster or may, and was last read before this node joined.
 	probable
 	// unread: nothing recent is known of its targets.
@@ -29,12 +29,12 @@ const (
 	unlikely
 )
 
-func (s *search) odds(g *group) odds {
+func (s *search) likelihoodOf(g *group) likelihood {
 	p := s.provider
 	switch {
 	case g.Nodes.has(s.self), !g.IP && g.Addrs.hasInstance(p.api.ID), g.attached, s.held[g.ID] != nil, p.configured(g), g.IP && s.reachesPods(g):
 		return expected
-	case !g.IP && (p.ours(g) || g.Crowded) && g.ReadAt < s.rec.Nodes[s.self].Since+int64(joinLag.Seconds()):
+	case !g.IP && (p.ours(g) || g.TooManyAddrs) && g.ReadAt < s.rec.Nodes[s.self].Since+int64(joinLag.Seconds()):
 		return probable
 	case age(g.ReadAt) > readingLasts:
 		return unread
@@ -44,42 +44,42 @@ func (s *search) odds(g *group) odds {
 
 func (s *search) reachesPods(g *group) bool {
 	return g.Addrs.hasAny(s.subject.PodAddrs) || g.Addrs.hasAny(s.subject.NodeAddrs) ||
-		g.Crowded && len(g.Services) == 0 ||
+		g.TooManyAddrs && len(g.Services) == 0 ||
 		slices.ContainsFunc(s.subject.Services, func(service lbderegister.Service) bool {
 			return slices.Contains(g.Services, serviceKey(service.Namespace, service.Name))
 		})
 }
 
-// candidates sorts the groups by their odds, the most promising of each first.
+// candidates sorts the groups by their likelihood, the likeliest of each first.
 func (s *search) candidates(skip func(*group) bool) (sorted [unlikely + 1][]*group) {
 	for _, g := range s.rec.Groups {
 		if !s.provider.foreign(g) && !skip(g) {
-			o := s.odds(g)
+			o := s.likelihoodOf(g)
 			sorted[o] = append(sorted[o], g)
 		}
 	}
 	for _, groups := range sorted {
-		s.provider.sortByPromise(groups)
+		s.provider.sortByLikelihood(groups)
 	}
 	return sorted
 }
 
-// sortByPromise puts first the groups that hold most of the cluster's nodes, then those that may
+// sortByLikelihood puts first the groups that hold most of the cluster's nodes, then those that may
 // be waiting for them, then those read longest ago.
-func (p *Provider) sortByPromise(groups []*group) {
-	promise := make(map[*group]int, len(groups))
+func (p *Provider) sortByLikelihood(groups []*group) {
+	score := make(map[*group]int, len(groups))
 	for _, g := range groups {
 		switch {
 		case p.ours(g):
-			promise[g] = 3 + g.Nodes.count()
+			score[g] = 3 + g.Nodes.count()
 		case len(g.Owners) > 0 && (g.ReadAt == 0 || g.Empty):
-			promise[g] = 2
+			score[g] = 2
 		case g.Empty:
-			promise[g] = 1
+			score[g] = 1
 		}
 	}
 	slices.SortStableFunc(groups, func(a, b *group) int {
-		return cmp.Or(cmp.Compare(promise[b], promise[a]), cmp.Compare(a.ReadAt, b.ReadAt))
+		return cmp.Or(cmp.Compare(score[b], score[a]), cmp.Compare(a.ReadAt, b.ReadAt))
 	})
 }
 

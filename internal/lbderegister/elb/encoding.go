@@ -29,7 +29,7 @@ func (r *record) encode() []byte {
 	}
 	for _, g := range r.Groups {
 		if g.Addrs != nil {
-			g.Addrs, g.Crowded = nil, true
+			g.Addrs, g.TooManyAddrs = nil, true
 		}
 	}
 	return r.compress()

@@ -30,23 +30,23 @@ func (p *Provider) Find(ctx context.Context, subject lbderegister.Subject, found
 		p.reload(ctx)
 	}
 	s := p.newSearch(subject, found)
-	urgent := ranked(ctx, guarding)
+	urgent := withPriority(ctx, blockingLabel)
 	if s.rec.Complete {
 		var cancel context.CancelFunc
-		s.plentiful, cancel = p.api.order.whilePlentiful(urgent)
+		s.unthrottled, cancel = p.api.queue.untilThrottled(urgent)
 		defer cancel()
 	}
 	groups := s.candidates(func(*group) bool { return false })
 	s.read(urgent, slices.Concat(groups[expected], first(groups[probable], maxGuesses)))
 	p.mu.Lock()
-	p.putOff = s.putOff
+	p.deferred = s.deferred
 	p.mu.Unlock()
 	if s.rec.Complete {
 		return summary(s.errs...)
 	}
 
 	// Each pass reads what the one before could not know of. Tags take long, so they come last.
-	targetGroupErr, classicErr := p.survey(urgent, p.api, s.rec)
+	targetGroupErr, classicErr := p.listGroups(urgent, p.api, s.rec)
 	s.fail(targetGroupErr, classicErr)
 	s.read(urgent, slices.DeleteFunc(s.candidates(s.tried)[expected], func(g *group) bool { return !p.named(g) }))
 	p.tag(urgent, p.api, s.rec, readingLasts)
@@ -58,19 +58,19 @@ func (p *Provider) Find(ctx context.Context, subject lbderegister.Subject, found
 	return summary(s.errs...)
 }
 
-// FindNew reads what Find has put off, and lists the account again. In a small one it then reads every
+// FindNew reads what Find has deferred, and lists the account again. In a small one it then reads every
 // group that has not been found. In a large one it reads those that are new or likely, and a few of the rest.
 // Last, it reports the bound groups that could not be read.
 func (p *Provider) FindNew(ctx context.Context, subject lbderegister.Subject, found func(lbderegister.Group)) error {
 	p.mu.Lock()
-	putOff := p.putOff
-	p.putOff = nil
+	deferred := p.deferred
+	p.deferred = nil
 	p.mu.Unlock()
 	p.reload(ctx)
 	s := p.newSearch(subject, found)
 	defer s.reportUnseen()
-	s.read(ranked(ctx, finding), slices.DeleteFunc(slices.Clone(s.rec.Groups), func(g *group) bool { return !slices.Contains(putOff, g.ID) }))
-	s.fail(p.survey(ctx, p.api, s.rec))
+	s.read(withPriority(ctx, finding), slices.DeleteFunc(slices.Clone(s.rec.Groups), func(g *group) bool { return !slices.Contains(deferred, g.ID) }))
+	s.fail(p.listGroups(ctx, p.api, s.rec))
 	if p.settings.ClusterName != "" {
 		p.tag(ctx, p.api, s.rec, readingLasts)
 	}
@@ -87,7 +87,7 @@ func (p *Provider) FindNew(ctx context.Context, subject lbderegister.Subject, fo
 	guesses := slices.Concat(groups[probable], groups[unread])
 	// The listing has just shown each CLB's instances.
 	spare := slices.DeleteFunc(groups[unlikely], func(g *group) bool { return g.Kind == classic })
-	if p.api.order.scarce() {
+	if p.api.queue.throttled() {
 		spare = nil
 	}
 	s.read(ctx, slices.Concat(groups[expected], first(guesses, maxGuesses), first(spare, spareReads)))

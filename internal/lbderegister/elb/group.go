@@ -40,11 +40,11 @@ type group struct {
 	// Nodes are the members among the record's nodes, and Addrs the other targets.
 	Nodes bitset  `json:"nodes,omitempty"`
 	Addrs addrSet `json:"addrs,omitempty"`
-	// Crowded means that there were too many addresses to keep.
-	Crowded bool `json:"crowded,omitempty"`
-	Empty   bool `json:"empty,omitempty"`
-	// Ample means that it had so many healthy targets that no one node was near being its last.
-	Ample bool `json:"ample,omitempty"`
+	// TooManyAddrs means that there were too many addresses to keep.
+	TooManyAddrs bool `json:"crowded,omitempty"`
+	Empty        bool `json:"empty,omitempty"`
+	// ManyHealthy means that it had so many healthy targets that no one node was near being its last.
+	ManyHealthy bool `json:"ample,omitempty"`
 
 	Attributes attributes `json:"attributes,omitzero"`
 }

@@ -24,7 +24,7 @@ func (p *Provider) Fork() lbderegister.Provider {
 
 // Misnamed lists the balancers that the settings or the cluster name, and the last scan could not reach.
 func (p *Provider) Misnamed() []string {
-	rec := p.recall()
+	rec := p.knownRecord()
 	return slices.DeleteFunc(p.Warnings(), func(warning string) bool {
 		return slices.ContainsFunc(rec.Groups, func(g *group) bool { return slices.Contains(g.warnings(), warning) })
 	})
@@ -33,7 +33,7 @@ func (p *Provider) Misnamed() []string {
 // Probe makes each kind of read that a drain makes, on one target group and one CLB if the account
 // has any, and returns the failures.
 func (p *Provider) Probe(ctx context.Context) (failures []error) {
-	rec := p.recall()
+	rec := p.knownRecord()
 	rec.index(p.self())
 	targetGroups, targetGroupErr := p.api.listTargetGroups(ctx)
 	classics, classicErr := p.api.listClassic(ctx, rec)

@@ -101,7 +101,7 @@ func (l *learner) load(ctx context.Context) (rec *record, version string, err er
 	defer cancel()
 	data, version, err := l.cluster.Load(ctx)
 	if err != nil {
-		return l.recall(), "", fmt.Errorf("cannot read the shared record, so a drain may have to scan the account by itself: %w", err)
+		return l.knownRecord(), "", fmt.Errorf("cannot read the shared record, so a drain may have to scan the account by itself: %w", err)
 	}
 	rec, err = decode(data)
 	if err != nil {

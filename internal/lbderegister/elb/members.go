@@ -32,7 +32,7 @@ func (p *Provider) Members(ctx context.Context, ref lbderegister.GroupRef) ([]lb
 
 // Remove deregisters targets. One that has left already, or whose group has, is no error.
 func (p *Provider) Remove(ctx context.Context, ref lbderegister.GroupRef, targets []lbderegister.Target) error {
-	ctx = ranked(ctx, removal)
+	ctx = withPriority(ctx, removal)
 	g := bareGroup(ref.ID)
 	err := p.api.deregister(ctx, g, targets)
 	if code := awsclient.Code(err); code != "InvalidTarget" && code != "InvalidInstance" {

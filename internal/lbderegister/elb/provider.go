@@ -42,8 +42,8 @@ type Provider struct {
 	held map[string]*group
 	// looked are the groups read since Find began, and whether each held the subject.
 	looked map[string]bool
-	// putOff are the groups that Find has left to FindNew.
-	putOff   []string
+	// deferred are the groups that Find has left to FindNew.
+	deferred []string
 	warnings []string
 	problem  error
 	logged   map[string]bool
@@ -54,7 +54,7 @@ var _ lbderegister.Provider = (*Provider)(nil)
 // New makes no call. The provider works at once, and faster once Learn has run.
 func New(client *awsclient.Client, settings config.AWS, cluster Cluster, log *slog.Logger) *Provider {
 	return &Provider{
-		api:      api{Client: client, order: &precedence{}},
+		api:      api{Client: client, queue: &callQueue{}},
 		settings: settings,
 		cluster:  cluster,
 		log:      log,
@@ -91,8 +91,8 @@ func (p *Provider) remember(data []byte, complete bool) {
 	}
 }
 
-// recall returns the caller's own copy of what is known.
-func (p *Provider) recall() *record {
+// knownRecord returns the caller's own copy of what is known.
+func (p *Provider) knownRecord() *record {
 	p.mu.Lock()
 	data := p.known
 	p.mu.Unlock()

@@ -9,7 +9,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
 
-const ampleTargets = 5
+const manyTargets = 5
 
 // record is what the scanner knows. It only says where to look: no target is removed on its word.
 type record struct {
@@ -95,7 +95,7 @@ func (r *record) setNodes(nodes []Node) {
 // note records one reading. It writes only to the group, so groups may be noted concurrently.
 func (r *record) note(g *group, members []lbderegister.Member) {
 	g.ReadAt, g.Empty = time.Now().Unix(), len(members) == 0
-	g.Nodes, g.Addrs, g.Crowded = nil, nil, false
+	g.Nodes, g.Addrs, g.TooManyAddrs = nil, nil, false
 	for _, m := range members {
 		if i, ok := r.byInstance[m.ID]; ok {
 			g.Nodes.add(i)
@@ -107,14 +107,14 @@ func (r *record) note(g *group, members []lbderegister.Member) {
 			g.Addrs.addInstance(m.ID) // It may have joined since the nodes were listed.
 		}
 	}
-	g.Ample = r.ample(g, members)
+	g.ManyHealthy = r.manyHealthy(g, members)
 	if g.Addrs.len() > maxAddrs {
-		g.Addrs, g.Crowded = nil, true
+		g.Addrs, g.TooManyAddrs = nil, true
 	}
 }
 
-// ample is true if wherever the group has a healthy target, it has ampleTargets of them.
-func (r *record) ample(g *group, members []lbderegister.Member) bool {
+// manyHealthy is true if wherever the group has a healthy target, it has ampleTargets of them.
+func (r *record) manyHealthy(g *group, members []lbderegister.Member) bool {
 	type place struct {
 		zone string
 		port uint16
@@ -132,5 +132,5 @@ func (r *record) ample(g *group, members []lbderegister.Member) bool {
 			healthy[at]++
 		}
 	}
-	return len(healthy) > 0 && slices.Min(slices.Collect(maps.Values(healthy))) >= ampleTargets
+	return len(healthy) > 0 && slices.Min(slices.Collect(maps.Values(healthy))) >= manyTargets
 }

@@ -48,7 +48,7 @@ func TestTheLargestRecordFitsAConfigMap(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	data := randomRecord(random, randomNodes(random, 5000), 1000).encode()
 	t.Logf("%d KiB", len(data)>>10)
-	if rec, err := decode(data); err != nil || len(data) > maxStored || len(rec.Groups) != 1000 || !rec.Groups[0].Crowded {
+	if rec, err := decode(data); err != nil || len(data) > maxStored || len(rec.Groups) != 1000 || !rec.Groups[0].TooManyAddrs {
 		t.Errorf("%d KiB, %v", len(data)>>10, err)
 	}
 }

@@ -18,12 +18,12 @@ const (
 )
 
 // scan updates the record: the list of groups, then as many of their targets as time allows.
-// It is blind if it could read nothing.
+// blind means that it could read nothing.
 func (p *Provider) scan(ctx context.Context, a api, rec *record) (blind bool) {
 	ctx, cancel := context.WithTimeout(ctx, scanFor)
 	defer cancel()
 	rec.index(p.self())
-	targetGroupErr, classicErr := p.survey(ctx, a, rec)
+	targetGroupErr, classicErr := p.listGroups(ctx, a, rec)
 	p.tag(ctx, a, rec, tagsLast)
 	errs := []error{targetGroupErr, classicErr}
 
@@ -70,7 +70,7 @@ func (p *Provider) scanOrder(rec *record) (neverRead, rest []*group) {
 			others = append(others, g)
 		}
 	}
-	p.sortByPromise(neverRead)
+	p.sortByLikelihood(neverRead)
 	oldest := func(a, b *group) int { return cmp.Compare(a.ReadAt, b.ReadAt) }
 	slices.SortStableFunc(own, oldest)
 	slices.SortStableFunc(others, oldest)
@@ -87,7 +87,7 @@ func (p *Provider) scanOrder(rec *record) (neverRead, rest []*group) {
 
 func (p *Provider) refresh(ctx context.Context, a api, rec *record, g *group) error {
 	// The listing shows a CLB's instances, but not whether enough of them are healthy.
-	if g.Kind != classic || g.ReadAt == 0 || g.Ample || g.Nodes.count() >= ampleTargets {
+	if g.Kind != classic || g.ReadAt == 0 || g.ManyHealthy || g.Nodes.count() >= manyTargets {
 		members, err := a.read(ctx, g)
 		if err != nil {
 			return err

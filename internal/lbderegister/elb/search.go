@@ -25,22 +25,22 @@ type search struct {
 	held      map[string]*group
 	attempted map[string]bool
 	errs      []error
-	// plentiful, if set, ends when the reads of ample groups are to be put off.
-	plentiful context.Context
-	putOff    []string
+	// unthrottled, if set, ends when the reads of groups with many healthy targets are to be deferred.
+	unthrottled context.Context
+	deferred    []string
 }
 
 // reading is what a worker hands back to the goroutine that owns the search.
 type reading struct {
-	group   *group
-	members []lbderegister.Member
-	holds   bool
-	putOff  bool
-	err     error
+	group    *group
+	members  []lbderegister.Member
+	holds    bool
+	deferred bool
+	err      error
 }
 
 func (p *Provider) newSearch(subject lbderegister.Subject, found func(lbderegister.Group)) *search {
-	s := &search{provider: p, subject: subject, found: found, rec: p.recall(), attempted: map[string]bool{}}
+	s := &search{provider: p, subject: subject, found: found, rec: p.knownRecord(), attempted: map[string]bool{}}
 	p.mu.Lock()
 	p.subject = subject
 	s.held = maps.Clone(p.held)
@@ -88,8 +88,8 @@ func (s *search) read(ctx context.Context, groups []*group) {
 	// While the VPC is unknown, a later reading may show that a group is in it.
 	var doubtful []reading
 	for r := range readings {
-		if r.putOff {
-			s.putOff = append(s.putOff, r.group.ID)
+		if r.deferred {
+			s.deferred = append(s.deferred, r.group.ID)
 			continue
 		}
 		s.attempted[r.group.ID] = true
@@ -116,14 +116,14 @@ func (s *search) read(ctx context.Context, groups []*group) {
 
 func (s *search) readOne(ctx context.Context, g *group) reading {
 	p := s.provider
-	// Ample says nothing of a node that the reading did not count.
-	canWait, first := s.plentiful != nil && g.Ample && g.Nodes.has(s.self), ctx
+	// ManyHealthy says nothing of a node that the reading did not count.
+	canWait, first := s.unthrottled != nil && g.ManyHealthy && g.Nodes.has(s.self), ctx
 	if canWait {
-		first = s.plentiful
+		first = s.unthrottled
 	}
 	members, err := p.api.read(first, g)
 	if err != nil || !p.markOwn(members, s.subject) {
-		return reading{group: g, members: members, err: err, putOff: err != nil && canWait && first.Err() != nil}
+		return reading{group: g, members: members, err: err, deferred: err != nil && canWait && first.Err() != nil}
 	}
 	if g.Attributes.ReadAt == 0 || p.freshAttributes {
 		hints, cancel := context.WithTimeout(ctx, hintTimeout)

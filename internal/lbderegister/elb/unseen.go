@@ -25,16 +25,16 @@ func (s *search) reportUnseen() {
 		groups = append(groups, &group{ID: id, Kind: network, Services: services})
 	}
 	for _, g := range groups {
-		s.presume(g, fmt.Sprintf("target group %.200q cannot be read, so its pods are left to its controller", g.name()),
+		s.assumeHeld(g, fmt.Sprintf("target group %.200q cannot be read, so its pods are left to its controller", g.name()),
 			func(key string) bool { return slices.Contains(g.Services, key) })
 	}
 	if s.rec.BoundAt == 0 {
-		s.presume(&group{ID: "unknown", Kind: network}, "the TargetGroupBindings cannot be listed, so any Service may have a target group",
+		s.assumeHeld(&group{ID: "unknown", Kind: network}, "the TargetGroupBindings cannot be listed, so any Service may have a target group",
 			func(string) bool { return true })
 	}
 }
 
-func (s *search) presume(g *group, warning string, bound func(serviceKey string) bool) {
+func (s *search) assumeHeld(g *group, warning string, bound func(serviceKey string) bool) {
 	presumed := g.report(nil)
 	for _, service := range s.subject.Services {
 		if bound(serviceKey(service.Namespace, service.Name)) {

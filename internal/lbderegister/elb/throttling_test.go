@@ -71,7 +71,7 @@ func TestThrottledRetriesLeaveALullForTheController(t *testing.T) {
 		// The first two calls are not retries.
 		calls := w.cloud.Calls("elasticloadbalancing:*")[2:]
 		for _, call := range calls {
-			if sent := call.Time.Add(-w.latency); sent.Sub(sent.Truncate(lullEvery)) < lullFor {
+			if sent := call.Time.Add(-w.latency); sent.Sub(sent.Truncate(pauseEvery)) < pauseFor {
 				w.Errorf("a retry at %v", sent)
 			}
 		}

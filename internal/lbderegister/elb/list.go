@@ -14,9 +14,9 @@ const (
 	tagsLast     = 6 * time.Hour
 )
 
-// survey brings the record's list of groups up to date, without reading their targets.
+// listGroups brings the record's list of groups up to date, without reading their targets.
 // Where a listing fails, the groups that were known stay.
-func (p *Provider) survey(ctx context.Context, a api, rec *record) (targetGroupErr, classicErr error) {
+func (p *Provider) listGroups(ctx context.Context, a api, rec *record) (targetGroupErr, classicErr error) {
 	var (
 		wg                     sync.WaitGroup
 		targetGroups, classics []*group
@@ -107,12 +107,12 @@ func (r *record) merge(listed []*group, keepUnlisted func(*group) bool) {
 			continue
 		}
 		delete(old, g.ID)
-		g.Owners, g.TaggedAt, g.Services, g.Ample = was.Owners, was.TaggedAt, was.Services, was.Ample && !g.Empty
+		g.Owners, g.TaggedAt, g.Services, g.ManyHealthy = was.Owners, was.TaggedAt, was.Services, was.ManyHealthy && !g.Empty
 		if g.Balancer == was.Balancer {
 			g.Attributes = was.Attributes
 		}
 		if g.Kind != classic {
-			g.ReadAt, g.Nodes, g.Addrs, g.Crowded, g.Empty = was.ReadAt, was.Nodes, was.Addrs, was.Crowded, was.Empty
+			g.ReadAt, g.Nodes, g.Addrs, g.TooManyAddrs, g.Empty = was.ReadAt, was.Nodes, was.Addrs, was.TooManyAddrs, was.Empty
 		}
 	}
 	for _, g := range r.Groups {
