@@ -26,11 +26,11 @@ func TestDryRun(t *testing.T) {
 		r.want(time.Since(began) == 0 && r.recorded() == 0, "no wait, and an empty journal")
 		g := got.Groups[0]
 		r.want(got.Label && got.Waiting == "" && slices.Equal(g.Ports, []uint16{80}) && g.Pods == 1 && g.HealthyElsewhere == 1, "the group as it is")
-		_, foreseen, _ := r.NodeRemoval(80)
+		_, foreseen, _ := r.removalAt(80)
 
 		r.restart()
 		r.wantAnswer(r.leave(time.Second, capacity), step.StateDone, "left web")
-		_, settle, _ := r.NodeRemoval(80)
+		_, settle, _ := r.removalAt(80)
 		r.want(foreseen == settle, "the drain's own settle time")
 	})
 	withMembers(t, "names the wait for a peer", []Member{thisNode(), peer(Unhealthy)}, func(r *rig) {

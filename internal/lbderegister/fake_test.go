@@ -242,3 +242,8 @@ func (r *rig) wantAnswer(got step.Answer, state step.State, text string) {
 		r.t.Fatalf("got %s: %s; want %s: %s", got.State, got.Text, state, text)
 	}
 }
+
+func (r *rig) removalAt(port uint16) (at time.Time, settle time.Duration, leaves bool) {
+	of := r.NodeRemovals().Of(port)
+	return of.At, of.Settle, !of.Stays
+}

@@ -71,8 +71,8 @@ func TestARestartedAgentKnowsWhenTheNodeWasRemoved(t *testing.T) {
 			for range 2 {
 				r.restart()
 				r.leave(time.Minute, capacity)
-				byGroup, _, _ := r.NodeRemoval(80)
-				byLabel, _, _ := r.NodeRemoval(81)
+				byGroup, _, _ := r.removalAt(80)
+				byLabel, _, _ := r.removalAt(81)
 				if (time.Since(byGroup)-c.groupAgo).Abs() > 5*time.Second || (time.Since(byLabel)-c.labeledAgo).Abs() > 5*time.Second || r.recorded() != 1 {
 					r.t.Errorf("removed %s ago and labelled %s ago, with %d in the journal", time.Since(byGroup), time.Since(byLabel), r.recorded())
 				}

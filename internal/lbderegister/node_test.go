@@ -2,6 +2,8 @@ package lbderegister
 
 import (
 	"errors"
+	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -34,7 +36,7 @@ func TestGuard(t *testing.T) {
 		withMembers(t, name+" stays", []Member{thisNode()}, func(r *rig) {
 			last.NoEndpointElsewhere = capacity.NoEndpointElsewhere
 			r.leave(time.Hour, last)
-			_, _, leaves := r.NodeRemoval(80)
+			_, _, leaves := r.removalAt(80)
 			r.want(!leaves && !r.labelled && r.state(0) == Healthy, "the node left in service, and that reported")
 		})
 	}
@@ -45,7 +47,7 @@ func TestRemovalIsReadBack(t *testing.T) {
 		recorded := 0
 		r.balancer.onRemove = func() { recorded = r.recorded() }
 		r.wantAnswer(r.leave(time.Minute, capacity), step.StateDone, "left web")
-		at, settle, leaves := r.NodeRemoval(80)
+		at, settle, leaves := r.removalAt(80)
 		r.want(recorded == 1 && r.state(0) == Leaving && r.state(1) == Healthy, "only this node removed, after the journal had it")
 		r.want(!at.IsZero() && settle == groupSettle && leaves, "the group's settle time")
 	})
@@ -72,7 +74,7 @@ func TestTheLabelStandsInForAProviderThatFails(t *testing.T) {
 				r.fault(method, fault)
 				r.wantAnswer(r.check(providerWait, capacity), step.StateDone, "")
 				r.leave(providerWait+time.Second, capacity)
-				at, settle, leaves := r.NodeRemoval(80)
+				at, settle, leaves := r.removalAt(80)
 				r.want(r.labelled && at.Equal(r.labeledAt) && settle == labelSettle && leaves, "the label's time and settle time")
 				r.wantAnswer(r.run(callTimeout*2, func() step.Answer { return r.Deregister(r.deadlines, capacity) }), step.StateFailed, fault.Error())
 				r.want(r.noted("going on by the label"), "a note")
@@ -87,7 +89,7 @@ func TestResume(t *testing.T) {
 		r.change(func(b *balancer) { b.group.Members = nil })
 		r.restart()
 		r.wantAnswer(r.leave(time.Minute, capacity), step.StateDone, "left web")
-		_, settle, _ := r.NodeRemoval(80)
+		_, settle, _ := r.removalAt(80)
 		r.want(settle == groupSettle && len(r.NodePorts()) == 1, "its port and settle time from the journal")
 	})
 	withMembers(t, "a crash between the journal and the call", pair(), func(r *rig) {
@@ -136,7 +138,7 @@ func TestNothingIsTakenOnTrust(t *testing.T) {
 	withMembers(t, "a failed search may have missed a slower balancer on the same port", pair(), func(r *rig) {
 		r.leave(time.Minute, capacity)
 		r.update(func() { r.search.err = errDenied })
-		_, settle, _ := r.NodeRemoval(80)
+		_, settle, _ := r.removalAt(80)
 		r.want(settle == labelSettle, "the label's settle time")
 	})
 	withMembers(t, "a pod that could not be removed is a loss", []Member{thisPod()}, func(r *rig) {
@@ -166,5 +168,22 @@ func TestNothingIsTakenOnTrust(t *testing.T) {
 		r.fault("Restore", errDenied)
 		r.leave(time.Minute, capacity)
 		r.wantAnswer(r.restore(0, false), step.StateDone, "")
+	})
+}
+
+func TestNodeRemovalsCoverEveryPort(t *testing.T) {
+	withMembers(t, "by the group or by the label", pair(), func(r *rig) {
+		checker := netip.MustParseAddr("192.0.2.9")
+		r.change(func(b *balancer) { b.group.Checkers = []netip.Addr{checker} })
+		before := r.NodeRemovals()
+		r.want(before.Searching && before.Of(80).At.IsZero() && !r.called("Find"), "nothing known, and no search")
+
+		r.wantAnswer(r.leave(time.Minute, capacity), step.StateDone, "left web")
+		after := r.NodeRemovals()
+		targeted, other := after.Of(80), after.Of(81)
+		r.want(!after.Searching && slices.Equal(after.Targeted, []uint16{80}), "the group's port")
+		r.want(targeted.Settle == groupSettle && slices.Equal(targeted.Checkers, []netip.Addr{checker}), "the group's settle time and checker")
+		r.want(!other.At.IsZero() && other.Settle == labelSettle && other.Checkers == nil, "the label's time for another port")
+		r.want(after.Of(0).Settle == max(groupSettle, labelSettle), "the longer time for an unknown port")
 	})
 }

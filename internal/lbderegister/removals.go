@@ -99,12 +99,3 @@ func (r *Removal) add(at time.Time, settle time.Duration) {
 	}
 	r.Settle = max(r.Settle, settle)
 }
-
-// NodeRemoval is one port of NodeRemovals.
-func (s *Set) NodeRemoval(port uint16) (at time.Time, settle time.Duration, leaves bool) {
-	of := s.NodeRemovals().Of(port)
-	return of.At, of.Settle, !of.Stays
-}
-
-// NodeCheckers is one port of NodeRemovals.
-func (s *Set) NodeCheckers(port uint16) []netip.Addr { return s.NodeRemovals().Of(port).Checkers }

@@ -49,12 +49,12 @@ type Options struct {
 // Responder has no opinion on a server unless it is leaving, or has just come back.
 type Responder struct {
 	options Options
-	drained *ledger
+	drained *drainedServers
 }
 
 // New reads what an earlier agent has drained.
 func New(options Options) *Responder {
-	return &Responder{options: options, drained: openLedger(options.StateDir, options.Log)}
+	return &Responder{options: options, drained: loadDrained(options.StateDir, options.Log)}
 }
 
 // Serve answers until ctx ends, and closes the listener.
@@ -113,7 +113,7 @@ func (r *Responder) answer(addr netip.Addr) string {
 		r.drained.add(addr)
 		return r.options.Words.Leave
 	case Staying:
-		if r.drained.owes(addr) {
+		if r.drained.mustReturn(addr) {
 			return r.options.Words.Return
 		}
 	}

@@ -142,7 +142,7 @@ func TestTheLedgerIsBoundedAndKeepsTheNode(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "agent-check.json"), []byte(`["", "10.`), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	l := openLedger(dir, log)
+	l := loadDrained(dir, log)
 	l.add(netip.Addr{})
 	first := netip.MustParseAddr("fd00:1111:2222:3333:4444:5555:6666:7777")
 	addr := first
@@ -150,7 +150,7 @@ func TestTheLedgerIsBoundedAndKeepsTheNode(t *testing.T) {
 		l.addrs = append(l.addrs, addr)
 	}
 	l.add(addr)
-	if l = openLedger(dir, log); len(l.addrs) != maxEntries || !l.owes(netip.Addr{}) || !l.owes(addr) || l.owes(first) {
+	if l = loadDrained(dir, log); len(l.addrs) != maxEntries || !l.mustReturn(netip.Addr{}) || !l.mustReturn(addr) || l.mustReturn(first) {
 		t.Errorf("want only the oldest pod forgotten, got %d addresses", len(l.addrs))
 	}
 }
