@@ -89,29 +89,7 @@ func (f *Flow) parse(message []byte) error {
 	return nil
 }
 
-// has reports whether an attribute of this kind, with a value of this size, starts b.
-func has(b []byte, kind, size uint16) bool {
-	return binary.NativeEndian.Uint16(b) == 4+size && binary.NativeEndian.Uint16(b[2:])&0x3fff == kind
-}
-
-// usualTuple reads an IPv4 tuple that is laid out as every kernel so far has done it, which is most
-// of a table, without walking its attributes.
-func usualTuple(b []byte, t *Tuple) (protocol Protocol, ok bool) {
-	if len(b) != 48 ||
-		!has(b, nl.CTA_TUPLE_IP, 16) || !has(b[4:], nl.CTA_IP_V4_SRC, 4) || !has(b[12:], nl.CTA_IP_V4_DST, 4) ||
-		!has(b[20:], nl.CTA_TUPLE_PROTO, 24) || !has(b[24:], nl.CTA_PROTO_NUM, 1) ||
-		!has(b[32:], nl.CTA_PROTO_SRC_PORT, 2) || !has(b[40:], nl.CTA_PROTO_DST_PORT, 2) {
-		return 0, false
-	}
-	t.Src = netip.AddrPortFrom(netip.AddrFrom4([4]byte(b[8:])), binary.BigEndian.Uint16(b[36:]))
-	t.Dst = netip.AddrPortFrom(netip.AddrFrom4([4]byte(b[16:])), binary.BigEndian.Uint16(b[44:]))
-	return Protocol(b[28]), true
-}
-
 func (p *parser) tuple(b []byte, t *Tuple) (protocol Protocol, zone uint16) {
-	if protocol, ok := usualTuple(b, t); ok {
-		return protocol, 0
-	}
 	var src, dst netip.Addr
 	var srcPort, dstPort uint16
 	for len(b) > 0 {
