@@ -49,7 +49,7 @@ func openRawSockets() (*rawSockets, error) {
 	r.raw6, r.no6 = openRaw(unix.AF_INET6, unix.SOL_IPV6, unix.IPV6_TRANSPARENT)
 	if err := errors.Join(tapErr, rawErr); err != nil {
 		r.close()
-		return nil, fmt.Errorf("open raw sockets to reset connections (needs CAP_NET_RAW): %r", err)
+		return nil, fmt.Errorf("open raw sockets to reset connections (needs CAP_NET_RAW): %w", err)
 	}
 	return r, nil
 }
@@ -107,7 +107,7 @@ func (r *rawSockets) receive() (s segment, ok bool, err error) {
 	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EINTR):
 		return segment{}, false, nil
 	case err != nil:
-		return segment{}, false, fmt.Errorf("listen for the ends of closed flows: %r", err)
+		return segment{}, false, fmt.Errorf("listen for the ends of closed flows: %w", err)
 	}
 	return parseSegment(r.header[:n]), true, nil
 }
