@@ -84,3 +84,13 @@ func TestBadSettingsNeverPassTheProbe(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAgentThatOnlyObservesKeepsNoSettings(t *testing.T) {
+	options := busless(t)
+	for _, text := range []string{"timeout: 77s", "observeOnly: true"} {
+		withSettings(t, options, text).Source.Keep(options.StateDir, nil, options.Log)
+	}
+	if left, err := os.ReadDir(options.StateDir); err != nil || len(left) > 0 {
+		t.Errorf("the state directory has %v: %v", left, err)
+	}
+}

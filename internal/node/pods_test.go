@@ -19,7 +19,7 @@ func TestUsersOfThePodsShareOneWatchThatEndsWithTheLast(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Query().Has("watch") {
 			watches <- r.Context()
-			<-r.Context().Done()
+			step.Pause(r.Context(), t.Context().Done(), time.Hour)
 			return
 		}
 		_, _ = io.WriteString(w, `{"items": []}`)

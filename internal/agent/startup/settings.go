@@ -36,6 +36,8 @@ type SettingsSource struct {
 	UndoOnly bool
 	// text is a good file's.
 	text *[]byte
+	// observeOnly is that file's setting.
+	observeOnly bool
 }
 
 // LoadSettings always returns settings: a node must come back into service whatever is in the file.
@@ -46,7 +48,7 @@ func LoadSettings(path string, mayBeAbsent bool, stateDir string) (config.Config
 		settings, err = config.Default(), nil
 	}
 	if err == nil {
-		return settings, SettingsSource{text: new(text.Bytes())}
+		return settings, SettingsSource{text: new(text.Bytes()), observeOnly: settings.ObserveOnly}
 	}
 	if settings, lastErr := config.Load(filepath.Join(stateDir, lastGoodFile)); lastErr == nil {
 		return settings, SettingsSource{Problem: err}
@@ -106,6 +108,13 @@ func (s SettingsSource) Keep(stateDir string, events *node.Events, log *slog.Log
 		events.Warn(badSettingsEvent, s.Warning())
 	}
 	path := filepath.Join(stateDir, lastGoodFile)
+	if s.observeOnly {
+		// It writes no file, and an older copy would let a later typo bring back the settings of an agent that acts.
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			log.Warn("the last good settings cannot be removed", "cause", err)
+		}
+		return
+	}
 	if kept, err := os.ReadFile(path); s.text == nil || err == nil && bytes.Equal(kept, *s.text) {
 		return
 	}
