@@ -78,8 +78,8 @@ func TestATriggerThatJoinsARequestForSomePodsMovesTheRest(t *testing.T) {
 		r.notify(trigger.Notice{Source: trigger.Request, SomePods: true})
 		r.until(10)
 		r.with(func() { r.moved = false })
-		r.notify(shutdown)
-		r.wantReleased(shutdown, 30, 31)
+		r.notify(cordon)
+		r.wantReleased(cordon, 30, 31)
 		if r.wantOutcomes(api.Drained); !r.moved {
 			r.t.Error("the pods were not moved again")
 		}
