@@ -72,7 +72,8 @@ func Run(stop context.Context, options Options) error {
 	var inbox trigger.Renewer
 	switch {
 	case a.Source.UndoOnly:
-		inbox = a.startUndoOnly(ctx, signals)
+		a.startUndoOnly(ctx, signals)
+		inbox = trigger.NopInbox{}
 	case a.Config.ObserveOnly:
 		inbox = a.startObserveOnly(ctx)
 	default:
@@ -124,7 +125,7 @@ func (a *agent) startObserveOnly(ctx context.Context) trigger.Renewer {
 
 // startUndoOnly puts the node back unless its drain may still be wanted: by a request, or by a trigger of
 // this boot that cannot be watched without settings.
-func (a *agent) startUndoOnly(ctx context.Context, signals *telemetry.Telemetry) trigger.Renewer {
+func (a *agent) startUndoOnly(ctx context.Context, signals *telemetry.Telemetry) {
 	a.drainer.Suspend()
 	a.start(ctx, signals.Run)
 	a.background.Go(func() {
@@ -132,5 +133,4 @@ func (a *agent) startUndoOnly(ctx context.Context, signals *telemetry.Telemetry)
 			_ = a.drainer.Undo(ctx, a.reporter) // it fails only when the agent stops
 		}
 	})
-	return trigger.NopInbox{}
 }
