@@ -12,6 +12,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // The names under which the locks show in systemd-inhibit --list.
@@ -78,6 +80,8 @@ type Shutdown struct {
 	onChange func()
 	wake     alarm
 	observe  bool
+	// letGo is woken when a shutdown has been released or cancelled.
+	letGo step.Signal
 	// systemdVersion is zero until it is known. Only Watch uses it.
 	systemdVersion int
 
@@ -161,7 +165,23 @@ func (s *Shutdown) release(r *record) {
 	}
 	s.log.Info("letting the shutdown go on")
 	s.tracker.lock.drop()
+	s.letGo.Wake()
 	s.wake.ring()
+}
+
+// AwaitRelease returns once no shutdown is being held. A SIGTERM may be from kubelet's own graceful
+// shutdown, and then no other agent will start.
+func (s *Shutdown) AwaitRelease(ctx context.Context) {
+	if s.holding() {
+		s.log.Info("asked to stop in a shutdown: finishing the drain first")
+	}
+	s.letGo.Follow(ctx, s.holding)
+}
+
+func (s *Shutdown) holding() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.observe && s.current != nil && !s.current.Released
 }
 
 // save needs s.mu.

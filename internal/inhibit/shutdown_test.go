@@ -1,9 +1,11 @@
 package inhibit
 
 import (
+	"log/slog"
 	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/godbus/dbus/v5"
@@ -250,4 +252,29 @@ func TestUnusableRunDirStillDrains(t *testing.T) {
 	h.shutdown("poweroff")
 	a.notified().Release()
 	h.awaitHolders()
+}
+
+func TestSIGTERMWaitsOnlyForAShutdownThatIsBeingHeld(t *testing.T) {
+	for name, c := range map[string]struct {
+		observe, cancelled bool
+		want               time.Duration
+	}{
+		"released":  {want: time.Minute},
+		"cancelled": {cancelled: true, want: time.Minute},
+		"observed":  {observe: true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			began, s := time.Now(), New(Options{RunDir: t.TempDir(), Log: slog.New(slog.DiscardHandler), Observe: c.observe})
+			s.AwaitRelease(t.Context())
+			n, _ := s.begin(pendingShutdown{Start: now(), Ends: now().add(time.Hour)})
+			letGo := n.Release
+			if c.cancelled {
+				letGo = func() { s.end() }
+			}
+			defer time.AfterFunc(time.Minute, letGo).Stop()
+			if s.AwaitRelease(t.Context()); time.Since(began) != c.want {
+				t.Errorf("%s: stopped after %s, want %s", name, time.Since(began), c.want)
+			}
+		})
+	}
 }

@@ -152,6 +152,7 @@ func (s *Shutdown) end() bool {
 	s.log.Info("the shutdown was cancelled")
 	s.current, s.deadline = nil, 0
 	_ = s.dir.remove(agentFile) // Otherwise Hold would read Released in it during the next shutdown.
+	s.letGo.Wake()
 	return true
 }
 

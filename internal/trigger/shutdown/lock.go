@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/api"
@@ -27,9 +26,6 @@ type Lock struct {
 
 	options   inhibit.Options
 	triggerOn bool
-	// holding is true from a shutdown's notice until its release.
-	holding  atomic.Bool
-	released step.Signal
 }
 
 // ErrNotYet means that the agent has not tried for the lock yet.
@@ -47,7 +43,6 @@ func NewLock(options inhibit.Options, settings config.Config) *Lock {
 func (l *Lock) Run(ctx context.Context, inbox trigger.Inbox, timeout time.Duration) {
 	if l.Wanted {
 		l.SetTimeout(timeout)
-		inbox = holdingInbox{inbox, l}
 	} else if err := inhibit.StandDown(l.options.RunDir); err != nil {
 		l.options.Log.Warn("the keeper may still hold a shutdown", "cause", err)
 	}
@@ -56,41 +51,6 @@ func (l *Lock) Run(ctx context.Context, inbox trigger.Inbox, timeout time.Durati
 	} else {
 		inbox.Withdraw(trigger.Shutdown)
 	}
-}
-
-// holdingInbox keeps Lock.holding true.
-type holdingInbox struct {
-	trigger.Inbox
-	lock *Lock
-}
-
-func (h holdingInbox) Notify(n trigger.Notice) {
-	release := n.Release
-	n.Release = func() {
-		release()
-		h.letGo()
-	}
-	h.lock.holding.Store(true)
-	h.Inbox.Notify(n)
-}
-
-func (h holdingInbox) Withdraw(source trigger.Source) {
-	h.letGo()
-	h.Inbox.Withdraw(source)
-}
-
-func (h holdingInbox) letGo() {
-	h.lock.holding.Store(false)
-	h.lock.released.Wake()
-}
-
-// AwaitRelease returns once no shutdown is being held. A SIGTERM may be from kubelet's own graceful
-// shutdown, and then no other agent will start.
-func (l *Lock) AwaitRelease(ctx context.Context) {
-	if l.holding.Load() {
-		l.options.Log.Info("asked to stop in a shutdown: finishing the drain first")
-	}
-	l.released.Follow(ctx, l.holding.Load)
 }
 
 // Untried is false once the agent has the lock, knows why not, or wants none.
