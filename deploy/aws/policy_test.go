@@ -73,7 +73,7 @@ func TestADrainUsesExactlyWhatThePolicyAllows(t *testing.T) {
 		if err != nil {
 			t.Error(err)
 		}
-		for _, trigger := range aws.Triggers(client, settings, log) {
+		for _, trigger := range aws.Triggers(client, settings, false, log) {
 			go trigger.Watch(ctx, slowDrain{})
 		}
 		asg.Terminate(node)

@@ -48,9 +48,7 @@ type Env struct {
 // Parts are what a cloud adds to the agent. Each may be missing.
 type Parts struct {
 	Providers []lbderegister.Provider
-	Triggers  []trigger.Trigger
-	// Sources are those that the Triggers answer for.
-	Sources []trigger.Source
+	Triggers  map[trigger.Source]trigger.Trigger
 	// Learn runs in the background of an agent that drains, and may write what agents share.
 	Learn func(context.Context)
 	// Checks, Permissions and the warnings of Misnamed are for the doctor.
@@ -129,7 +127,7 @@ func (d *Detector) Run(ctx context.Context, inbox trigger.Inbox, learn bool) {
 	// The journal may hold a notice of a trigger that has been turned off since.
 	for _, kind := range d.Kinds {
 		for _, source := range kind.Sources {
-			if !slices.Contains(found.Sources, source) {
+			if found.Triggers[source] == nil {
 				inbox.Withdraw(source)
 			}
 		}

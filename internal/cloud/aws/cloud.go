@@ -31,21 +31,7 @@ func connect(ctx context.Context, env cloud.Env, providerID string) (found cloud
 		return found, err
 	}
 	settings, observeOnly := env.Settings.AWS, env.Settings.ObserveOnly
-	if observeOnly {
-		found.Triggers = Listeners(client, settings, env.Log)
-	} else {
-		found.Triggers = Triggers(client, settings, env.Log)
-	}
-	for source, on := range map[trigger.Source]bool{
-		trigger.LifecycleHook:  settings.AutoScaling,
-		trigger.Spot:           settings.Spot,
-		trigger.ScheduledEvent: settings.ScheduledEvents.Enabled,
-		trigger.Rebalance:      settings.Rebalance.Enabled,
-	} {
-		if on {
-			found.Sources = append(found.Sources, source)
-		}
-	}
+	found.Triggers = Triggers(client, settings, observeOnly, env.Log)
 	check := checks{Client: client, Settings: settings, ObserveOnly: observeOnly}
 	if settings.LoadBalancers {
 		check.Balancers = elb.New(client, settings, cluster{env.Client, env.Namespace}, env.Log)

@@ -53,7 +53,7 @@ func (w *world) start() {
 		w.Fatal(err)
 	}
 	var watching sync.WaitGroup
-	for _, trigger := range triggers(client, w.settings, log, w.booted) {
+	for _, trigger := range triggers(client, w.settings, false, log, w.booted) {
 		watching.Go(func() { trigger.Watch(ctx, w) })
 	}
 	w.stop = func() { cancel(); watching.Wait() }

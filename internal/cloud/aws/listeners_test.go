@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 )
 
@@ -19,7 +20,7 @@ func TestAListenerTellsOfATerminationAndCallsNoAPI(t *testing.T) {
 		if err != nil {
 			w.Fatal(err)
 		}
-		go Listeners(client, w.settings, log)[0].Watch(w.Context(), w)
+		go Triggers(client, w.settings, true, log)[trigger.LifecycleHook].Watch(w.Context(), w)
 		w.wait(0)
 		asg.Terminate(w.node)
 		w.wait(2 * time.Second)

@@ -19,38 +19,28 @@ import (
 // margin is kept between a drain's deadline and the moment when AWS acts.
 const margin = 5 * time.Second
 
-// Triggers returns the triggers that the settings turn on.
-func Triggers(client *awsclient.Client, settings config.AWS, log *slog.Logger) []trigger.Trigger {
-	return triggers(client, settings, log, bootTime())
+// Triggers returns the triggers that the settings turn on. With listenOnly they only read the metadata, and leave the hook alone.
+func Triggers(client *awsclient.Client, settings config.AWS, listenOnly bool, log *slog.Logger) map[trigger.Source]trigger.Trigger {
+	return triggers(client, settings, listenOnly, log, bootTime())
 }
 
-// Listeners returns the same triggers, but they only read the metadata: none touches the hook.
-func Listeners(client *awsclient.Client, settings config.AWS, log *slog.Logger) []trigger.Trigger {
-	all := Triggers(client, settings, log)
-	for _, trigger := range all {
-		if l, ok := trigger.(*lifecycle); ok {
-			l.listenOnly = true
-		}
-	}
-	return all
-}
-
-func triggers(client *awsclient.Client, settings config.AWS, log *slog.Logger, booted time.Time) []trigger.Trigger {
-	var all []trigger.Trigger
+func triggers(client *awsclient.Client, settings config.AWS, listenOnly bool, log *slog.Logger, booted time.Time) map[trigger.Source]trigger.Trigger {
+	all := map[trigger.Source]trigger.Trigger{}
 	origin := time.Now()
 	poll := func(path string, every time.Duration) metadata.Poller {
 		return metadata.Poller{Cloud: "AWS", Path: path, Log: log, Read: reader(client, path), Every: every, Origin: origin}
 	}
 	add := func(source trigger.Source, poller metadata.Poller, judge func(body []byte, now time.Time) (*trigger.Notice, error)) {
-		all = append(all, &metadata.Trigger{Poller: poller, Source: source, Parse: func(_ context.Context, body []byte) (*trigger.Notice, error) {
+		all[source] = &metadata.Trigger{Poller: poller, Source: source, Parse: func(_ context.Context, body []byte) (*trigger.Notice, error) {
 			if body == nil {
 				return nil, nil
 			}
 			return judge(body, time.Now())
-		}})
+		}}
 	}
 	if settings.AutoScaling {
-		all = append(all, &lifecycle{poller: poll("autoscaling/target-lifecycle-state", time.Second), client: client, log: log, hookName: settings.LifecycleHook})
+		poller := poll("autoscaling/target-lifecycle-state", time.Second)
+		all[trigger.LifecycleHook] = &lifecycle{poller: poller, client: client, log: log, hookName: settings.LifecycleHook, listenOnly: listenOnly}
 	}
 	if settings.Spot {
 		add(trigger.Spot, poll("spot/instance-action", time.Second), spot{booted}.judge)

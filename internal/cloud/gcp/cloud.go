@@ -29,7 +29,7 @@ func connect(_ context.Context, env cloud.Env, providerID string) (found cloud.P
 		return found, nil
 	}
 	client := gcpclient.New(instance)
-	found.Triggers, found.Sources = Triggers(client, env.Settings.GCP, func() bool { return env.Self.Has(nodeShowsGPU) }, env.Log)
+	found.Triggers = Triggers(client, env.Settings.GCP, func() bool { return env.Self.Has(nodeShowsGPU) }, env.Log)
 	if len(found.Triggers) > 0 {
 		found.Checks = []doctor.Checker{func(ctx context.Context) []api.Check {
 			_, err := client.Metadata(ctx, "preempted", "")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -40,7 +41,7 @@ func run(t *testing.T, test func(s *scene)) {
 }
 
 func (s *scene) watch() []trigger.Source {
-	triggers, sources := Triggers(s.Client(), s.settings, func() bool { return s.nodeHasGPU }, slog.New(slog.NewTextHandler(s, nil)))
+	triggers := Triggers(s.Client(), s.settings, func() bool { return s.nodeHasGPU }, slog.New(slog.NewTextHandler(s, nil)))
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var running sync.WaitGroup
 	for _, trigger := range triggers {
@@ -50,7 +51,7 @@ func (s *scene) watch() []trigger.Source {
 		cancel()
 		running.Wait()
 	})
-	return sources
+	return slices.Collect(maps.Keys(triggers))
 }
 
 // watchIdle returns with both triggers in a long poll.

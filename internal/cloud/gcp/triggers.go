@@ -11,9 +11,9 @@ import (
 	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
-// Triggers returns the triggers that the settings turn on, and their sources. nodeHasGPU is asked
-// when a notice of maintenance comes.
-func Triggers(client *gcpclient.Client, settings config.GCP, nodeHasGPU func() bool, log *slog.Logger) (triggers []trigger.Trigger, sources []trigger.Source) {
+// Triggers returns the triggers that the settings turn on. nodeHasGPU is asked when a notice of maintenance comes.
+func Triggers(client *gcpclient.Client, settings config.GCP, nodeHasGPU func() bool, log *slog.Logger) map[trigger.Source]trigger.Trigger {
+	triggers := map[trigger.Source]trigger.Trigger{}
 	add := func(setting config.GCPNotice, source trigger.Source, key noticeKey) {
 		if !setting.Enabled {
 			return
@@ -21,7 +21,7 @@ func Triggers(client *gcpclient.Client, settings config.GCP, nodeHasGPU func() b
 		key.warning = setting.Warning
 		// Every matters only if the server fails, or answers a long poll at once.
 		poller := metadata.Poller{Cloud: "Compute Engine", Path: key.name, Log: log, Read: longPoll(client, key.name), Every: time.Second, Origin: time.Now()}
-		triggers, sources = append(triggers, &metadata.Trigger{Poller: poller, Source: source, Parse: key.parse}), append(sources, source)
+		triggers[source] = &metadata.Trigger{Poller: poller, Source: source, Parse: key.parse}
 	}
 	add(settings.Preemption, trigger.Preemption, noticeKey{
 		name:   "preempted",
@@ -38,5 +38,5 @@ func Triggers(client *gcpclient.Client, settings config.GCP, nodeHasGPU func() b
 		maintenance.getsAnHour = machine{client, nodeHasGPU}.getsAnHour
 	}
 	add(settings.Maintenance, trigger.Maintenance, maintenance)
-	return triggers, sources
+	return triggers
 }

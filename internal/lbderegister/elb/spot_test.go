@@ -12,6 +12,6 @@ import (
 
 func init() {
 	elb.SpotTrigger = func(client *awsclient.Client) trigger.Trigger {
-		return aws.Triggers(client, config.AWS{Spot: true}, slog.New(slog.DiscardHandler))[0]
+		return aws.Triggers(client, config.AWS{Spot: true}, false, slog.New(slog.DiscardHandler))[trigger.Spot]
 	}
 }
