@@ -53,7 +53,7 @@ func TestADrainUsesExactlyWhatThePolicyAllows(t *testing.T) {
 		asg.Add(node)
 		awsfake.Setenv(t, node.Env())
 		instance, _ := awsclient.ParseProviderID(node.ProviderID())
-		client, err := awsclient.New(ctx, instance, log, awsclient.WithTransport(cloud.HTTPClient().Transport))
+		client, err := awsclient.New(ctx, instance, log, cloud.HTTPClient().Transport)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -27,10 +27,7 @@ type checks struct {
 
 // Metadata reads a path that a notice would come by.
 func (a checks) Metadata(ctx context.Context) []api.Check {
-	_, err := a.Client.Metadata(ctx, "spot/instance-action")
-	if errors.Is(err, awsclient.ErrNoMetadata) {
-		err = nil
-	}
+	_, err := reader(a.Client, "spot/instance-action")(ctx)
 	return doctor.JudgeMetadata(err, "run `aws ec2 modify-instance-metadata-options --instance-id "+a.Client.ID+" --http-endpoint enabled`, "+
 		"and see that no firewall keeps the node's own network from it")
 }
@@ -73,7 +70,8 @@ func (a checks) probe(ctx context.Context) []error {
 	member, err := a.Client.Membership(ctx)
 	errs := []error{err}
 	if member.Group != "" && a.Settings.AutoScaling {
-		_, _, err := DescribeHook(ctx, a.Client, member.Group, a.Settings.LifecycleHook)
+		h := hook{client: a.Client, group: member.Group, name: a.Settings.LifecycleHook}
+		_, err := h.describe(ctx)
 		errs = append(errs, err)
 	}
 	if a.Balancers == nil {
@@ -102,7 +100,8 @@ func (a checks) Hook(ctx context.Context) []api.Check {
 		return hookCheck.Skip("the instance is in no Auto Scaling group")
 	}
 	name := a.Settings.LifecycleHook
-	times, exists, err := DescribeHook(ctx, a.Client, member.Group, name)
+	h := hook{client: a.Client, group: member.Group, name: name}
+	exists, err := h.describe(ctx)
 	missing := fmt.Sprintf("the group %s has no termination hook named %s", member.Group, name)
 	switch {
 	case err != nil:
@@ -114,10 +113,10 @@ func (a checks) Hook(ctx context.Context) []api.Check {
 			fmt.Sprintf("run `aws autoscaling put-lifecycle-hook --auto-scaling-group-name %s --lifecycle-hook-name %s "+
 				"--lifecycle-transition autoscaling:EC2_INSTANCE_TERMINATING --heartbeat-timeout 120 --default-result CONTINUE`", shellWord(member.Group), shellWord(name)))
 	case a.ObserveOnly:
-		return hookCheck.Warn(fmt.Sprintf("the hook %s delays each termination by its timeout of %s, as an agent that only observes does not complete it", name, times.Timeout),
+		return hookCheck.Warn(fmt.Sprintf("the hook %s delays each termination by its timeout of %s, as an agent that only observes does not complete it", name, h.timeout),
 			"turn observeOnly off, or remove the hook until then")
 	}
-	return hookCheck.Pass(fmt.Sprintf("the hook %s of the group %s can hold the instance for up to %s", name, member.Group, times.Longest))
+	return hookCheck.Pass(fmt.Sprintf("the hook %s of the group %s can hold the instance for up to %s", name, member.Group, h.longest))
 }
 
 // shellWord keeps a name a name in a command that somebody will paste.

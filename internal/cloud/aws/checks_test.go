@@ -23,7 +23,7 @@ func onAWS(t *testing.T, play func(*testing.T, *awsfake.Cloud, *awsfake.Instance
 		awsfake.Setenv(t, node.Env())
 		log, settings := slog.New(slog.DiscardHandler), config.Default().AWS
 		instance, _ := awsclient.ParseProviderID(node.ProviderID())
-		client, err := awsclient.New(t.Context(), instance, log, awsclient.WithTransport(cloud.HTTPClient().Transport))
+		client, err := awsclient.New(t.Context(), instance, log, cloud.HTTPClient().Transport)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -26,7 +26,7 @@ func connect(ctx context.Context, env cloud.Env, providerID string) (found cloud
 	if !ok {
 		return found, nil
 	}
-	client, err := awsclient.New(ctx, instance, env.Log)
+	client, err := awsclient.New(ctx, instance, env.Log, nil)
 	if err != nil {
 		return found, err
 	}

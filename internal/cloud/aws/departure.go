@@ -3,7 +3,6 @@ package aws
 import (
 	"context"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
@@ -28,14 +27,16 @@ type departure struct {
 	notice    trigger.Notice
 	began     time.Time
 	announced bool
-	released  chan struct{}
-	logged    map[string]bool
+	// released ends with the drain.
+	released context.Context
+	logged   map[string]bool
 }
 
 func newDeparture(l *lifecycle, inbox trigger.Inbox, to heading) *departure {
+	released, release := context.WithCancel(context.Background())
 	d := &departure{
 		hook: hook{client: l.client, name: l.hookName}, log: l.log, inbox: inbox,
-		began: time.Now(), released: make(chan struct{}), logged: map[string]bool{},
+		began: time.Now(), released: released, logged: map[string]bool{},
 	}
 	d.notice = trigger.Notice{
 		Source:    trigger.LifecycleHook,
@@ -44,7 +45,7 @@ func newDeparture(l *lifecycle, inbox trigger.Inbox, to heading) *departure {
 		Permanent: to != toWarmPool,
 		// Nothing tells a replacement from a scale-in, and expecting one in vain costs only time.
 		Replaced: to == terminating,
-		Release:  sync.OnceFunc(func() { close(d.released) }),
+		Release:  release,
 	}
 	if to == toWarmPool {
 		d.notice.Reason = "Auto Scaling is returning the instance to its warm pool"
@@ -121,13 +122,7 @@ func (d *departure) findGroup(ctx context.Context) bool {
 func (d *departure) hold(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go func() {
-		select {
-		case <-d.released:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
+	defer context.AfterFunc(d.released, cancel)()
 	for renewed := d.began; ctx.Err() == nil; {
 		sent, pause := time.Now(), d.heartbeatEvery()
 		if err := d.heartbeat(ctx); err == nil || notActive(err) {

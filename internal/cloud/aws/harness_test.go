@@ -48,7 +48,7 @@ func (w *world) start() {
 	ctx, cancel := context.WithCancel(w.Context())
 	log := slog.New(slog.NewTextHandler(w, nil))
 	instance, _ := awsclient.ParseProviderID(w.node.ProviderID())
-	client, err := awsclient.New(ctx, instance, log, awsclient.WithTransport(w.cloud.HTTPClient().Transport))
+	client, err := awsclient.New(ctx, instance, log, w.cloud.HTTPClient().Transport)
 	if err != nil {
 		w.Fatal(err)
 	}

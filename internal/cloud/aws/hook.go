@@ -39,16 +39,6 @@ func (h *hook) describe(ctx context.Context) (exists bool, err error) {
 	return false, nil
 }
 
-// HookTimes is how long a hook holds an instance: after a heartbeat, and with any number of them.
-type HookTimes struct{ Timeout, Longest time.Duration }
-
-// DescribeHook looks for a termination hook of a group, as a departure would.
-func DescribeHook(ctx context.Context, client *awsclient.Client, group, name string) (times HookTimes, exists bool, err error) {
-	h := hook{client: client, group: group, name: name}
-	exists, err = h.describe(ctx)
-	return HookTimes{h.timeout, h.longest}, exists, err
-}
-
 // heartbeatEvery leaves room for two heartbeats to be lost.
 func (h *hook) heartbeatEvery() time.Duration { return cmp.Or(h.timeout, shortestTimeout) / 3 }
 

@@ -16,7 +16,7 @@ func TestAListenerTellsOfATerminationAndCallsNoAPI(t *testing.T) {
 		asg.Add(w.node)
 		log := slog.New(slog.DiscardHandler)
 		instance, _ := awsclient.ParseProviderID(w.node.ProviderID())
-		client, err := awsclient.New(w.Context(), instance, log, awsclient.WithTransport(w.cloud.HTTPClient().Transport))
+		client, err := awsclient.New(w.Context(), instance, log, w.cloud.HTTPClient().Transport)
 		if err != nil {
 			w.Fatal(err)
 		}

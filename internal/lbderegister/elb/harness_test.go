@@ -162,7 +162,7 @@ func (w *world) agent(node *awsfake.Instance) *Provider {
 	w.Setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", node.MetadataURL())
 	instance, _ := awsclient.ParseProviderID(node.ProviderID())
 	log := slog.New(slog.NewTextHandler(w, nil))
-	client, err := awsclient.New(w.Context(), instance, log, awsclient.WithTransport(w))
+	client, err := awsclient.New(w.Context(), instance, log, w)
 	if err != nil {
 		w.Fatal(err)
 	}

@@ -3,6 +3,7 @@
 package awsclient
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -18,6 +19,7 @@ import (
 	clb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
 	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	"github.com/aws/smithy-go/logging"
+	"golang.org/x/sync/semaphore"
 )
 
 // Client holds the SDK's clients. They never retry by themselves: use them through Call.
@@ -32,29 +34,13 @@ type Client struct {
 	queues      map[queueKey]chan struct{}
 }
 
-// Option changes how New builds a Client.
-type Option func(*options)
-
-type options struct{ transport http.RoundTripper }
-
-// WithTransport sends API and metadata requests through t, so that tests can use a fake clock.
-func WithTransport(t http.RoundTripper) Option {
-	return func(o *options) { o.transport = t }
-}
-
 // New makes no network call. Once credentials have been used, they are renewed until ctx ends.
-func New(ctx context.Context, instance Instance, log *slog.Logger, opts ...Option) (*Client, error) {
-	var o options
-	for _, opt := range opts {
-		opt(&o)
-	}
+// transport is nil, except where a test on a fake clock takes the network's place.
+func New(ctx context.Context, instance Instance, log *slog.Logger, transport http.RoundTripper) (*Client, error) {
 	// Metadata and Pod Identity are link-local, so they must not follow HTTP_PROXY.
 	direct := &http.Transport{MaxIdleConnsPerHost: 4, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: maxMetadata}
-	var local http.RoundTripper = direct
-	if o.transport != nil {
-		local = o.transport
-	}
-	meta := newMetadata(local)
+	local := cmp.Or[http.RoundTripper](transport, direct)
+	meta := &metadata{transport: local, renewing: semaphore.NewWeighted(1)}
 	cfg, err := config.LoadDefaultConfig(ctx,
 		config.WithRegion(instance.Region),
 		config.WithDefaultsMode(aws.DefaultsModeLegacy), // "auto" would call the metadata service
@@ -73,10 +59,10 @@ func New(ctx context.Context, instance Instance, log *slog.Logger, opts ...Optio
 	meta.endpoint, meta.unusable = metadataEndpoint(cfg)
 	context.AfterFunc(ctx, direct.CloseIdleConnections)
 
-	creds := newCredentials(ctx, cfg.Credentials, log)
+	creds := &credentials{life: ctx, source: cfg.Credentials, log: log}
 	cfg.Credentials = creds
-	if o.transport != nil {
-		cfg.HTTPClient = &http.Client{Transport: o.transport}
+	if transport != nil {
+		cfg.HTTPClient = &http.Client{Transport: transport}
 	}
 	instance.Region = cfg.Region
 	return &Client{

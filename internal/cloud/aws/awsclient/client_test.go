@@ -18,11 +18,11 @@ import (
 
 const listAction = "elasticloadbalancing:DescribeTargetGroups"
 
-func connect(t *testing.T, cloud *awsfake.Cloud, env map[string]string, opts ...Option) (*Client, *awsfake.Instance) {
+func connect(t *testing.T, cloud *awsfake.Cloud, env map[string]string, transport http.RoundTripper) (*Client, *awsfake.Instance) {
 	node := cloud.AddInstance(awsfake.InstanceOptions{})
 	awsfake.Setenv(t, node.Env(), env)
 	instance, _ := ParseProviderID(node.ProviderID())
-	client, err := New(t.Context(), instance, slog.New(slog.DiscardHandler), opts...)
+	client, err := New(t.Context(), instance, slog.New(slog.DiscardHandler), transport)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -32,7 +32,7 @@ func connect(t *testing.T, cloud *awsfake.Cloud, env map[string]string, opts ...
 func onFakeClock(t *testing.T, test func(*testing.T, *awsfake.Cloud, *awsfake.Instance, *Client)) {
 	synctest.Test(t, func(t *testing.T) {
 		cloud := awsfake.New(t, awsfake.Options{})
-		client, node := connect(t, cloud, nil, WithTransport(cloud.HTTPClient().Transport))
+		client, node := connect(t, cloud, nil, cloud.HTTPClient().Transport)
 		test(t, cloud, node, client)
 	})
 }
@@ -47,7 +47,7 @@ func TestEachSourceOfCredentials(t *testing.T) {
 		t.Run(string(source), func(t *testing.T) {
 			cloud := awsfake.Start(t, awsfake.Options{})
 			env := map[awsfake.CredentialSource]map[string]string{awsfake.WebIdentity: cloud.WebIdentityEnv(), awsfake.PodIdentity: cloud.PodIdentityEnv()}
-			client, _ := connect(t, cloud, env[source])
+			client, _ := connect(t, cloud, env[source], nil)
 			if n := len(cloud.Calls()) + len(cloud.MetadataRequests()); n != 0 {
 				t.Errorf("New made %d requests", n)
 			}
@@ -70,7 +70,7 @@ func TestACredentialServerMayDieAtAnyTime(t *testing.T) {
 			cloud := awsfake.New(t, awsfake.Options{})
 			env := cloud.PodIdentityEnv()
 			env["AWS_CONTAINER_CREDENTIALS_FULL_URI"] = "http://127.0.0.1/v1/credentials" // served in memory
-			client, _ := connect(t, cloud, env, WithTransport(cloud.HTTPClient().Transport))
+			client, _ := connect(t, cloud, env, cloud.HTTPClient().Transport)
 			if err := client.Authenticate(t.Context()); err != nil {
 				t.Fatal(err)
 			}

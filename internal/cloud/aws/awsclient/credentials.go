@@ -25,10 +25,6 @@ type credentials struct {
 	renewer sync.Once
 }
 
-func newCredentials(life context.Context, source aws.CredentialsProvider, log *slog.Logger) *credentials {
-	return &credentials{life: life, source: source, log: log}
-}
-
 // Retrieve waits for the source only when there are no valid credentials.
 func (c *credentials) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	if held := c.current.Load(); held != nil && !held.Expired() {

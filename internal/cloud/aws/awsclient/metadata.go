@@ -52,10 +52,6 @@ type metadataToken struct {
 	renewAt time.Time
 }
 
-func newMetadata(transport http.RoundTripper) *metadata {
-	return &metadata{transport: transport, renewing: semaphore.NewWeighted(1)}
-}
-
 // Metadata reads a path under /latest/meta-data/ through IMDSv2.
 func (c *Client) Metadata(ctx context.Context, path string) ([]byte, error) {
 	return c.metadata.read(ctx, path)

@@ -74,7 +74,7 @@ func TestTheEndpointFollowsTheSDKsSettings(t *testing.T) {
 
 func TestDisabledMetadataIsNotCalled(t *testing.T) {
 	cloud := awsfake.Start(t, awsfake.Options{})
-	client, _ := connect(t, cloud, map[string]string{"AWS_EC2_METADATA_DISABLED": "true"})
+	client, _ := connect(t, cloud, map[string]string{"AWS_EC2_METADATA_DISABLED": "true"}, nil)
 	if _, err := client.Metadata(t.Context(), "instance-id"); err == nil || !strings.Contains(err.Error(), "AWS_EC2_METADATA_DISABLED") {
 		t.Errorf("got %v", err)
 	}
@@ -116,7 +116,7 @@ func oddService(t *testing.T) (client *Client, server *httptest.Server, dials *a
 	server.Start()
 	t.Cleanup(server.Close)
 	awsfake.Setenv(t, map[string]string{"AWS_EC2_METADATA_SERVICE_ENDPOINT": server.URL, "AWS_ENDPOINT_URL": server.URL})
-	client, err := New(t.Context(), Instance{}, slog.New(slog.DiscardHandler))
+	client, err := New(t.Context(), Instance{}, slog.New(slog.DiscardHandler), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
