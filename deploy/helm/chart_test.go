@@ -63,7 +63,7 @@ func (r release) pod(t *testing.T) corev1.PodTemplateSpec {
 // settings are what the agent makes of the chart's file.
 func (r release) settings(t *testing.T) config.Config {
 	t.Helper()
-	settings, err := config.Parse([]byte(r.pod(t).Annotations["nodeagent/config"]))
+	settings, err := config.Read("", strings.NewReader(r.pod(t).Annotations["nodeagent/config"]))
 	if err != nil {
 		t.Fatal(err)
 	}

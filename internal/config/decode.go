@@ -113,9 +113,9 @@ func (d *decoder) decode(n *yaml.Node, v reflect.Value, path string) {
 }
 
 func (d *decoder) decodeField(key, value *yaml.Node, v reflect.Value, path string) {
-	for _, f := range fields(v.Type()) {
-		if strings.EqualFold(f.key, key.Value) {
-			d.decode(value, v.FieldByIndex(f.Index), join(path, f.key))
+	for f := range v.Type().Fields() {
+		if strings.EqualFold(keyOf(f), key.Value) {
+			d.decode(value, v.FieldByIndex(f.Index), join(path, keyOf(f)))
 			return
 		}
 	}
@@ -166,16 +166,4 @@ func (d *decoder) eachPair(n *yaml.Node, path string, use func(key, value *yaml.
 	walk(n)
 }
 
-type field struct {
-	reflect.StructField
-	key string
-}
-
-func fields(t reflect.Type) (all []field) {
-	for f := range t.Fields() {
-		if key, _, _ := strings.Cut(f.Tag.Get("yaml"), ","); key != "" && key != "-" {
-			all = append(all, field{f, key})
-		}
-	}
-	return all
-}
+func keyOf(f reflect.StructField) string { return f.Tag.Get("yaml") }

@@ -26,7 +26,7 @@ func TestTheManualListsEveryKeyWithItsDefault(t *testing.T) {
 	}
 	_, listing, _ := strings.Cut(string(page), "```yaml\n")
 	listing, _, _ = strings.Cut(listing, "```")
-	if documented, err := Parse([]byte(listing)); err != nil || !reflect.DeepEqual(documented, Default()) {
+	if documented, err := Read("", strings.NewReader(listing)); err != nil || !reflect.DeepEqual(documented, Default()) {
 		t.Errorf("the manual's defaults are %+v, %v; want %+v", documented, err, Default())
 	}
 

@@ -17,7 +17,7 @@ func TestHAProxySettings(t *testing.T) {
 		`{agentCheck: {address: "10289"}}`:           "haproxy.agentCheck.address: ",
 		`{agentCheck: {answer: maint}}`:              "one of drain, weight",
 	} {
-		if _, err := Parse([]byte("haproxy: " + text)); !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := Read("", strings.NewReader("haproxy: "+text)); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)
 		}
 	}

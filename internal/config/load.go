@@ -25,20 +25,13 @@ func Load(path string) (Config, error) {
 	return Read(path, file)
 }
 
-// Read is Load for a stream, which errors call name. It stops reading just past MaxSize.
+// Read lays YAML over the defaults and validates the result. Its error names every problem, one to a
+// line, and calls the stream name. It stops reading just past MaxSize.
 func Read(name string, r io.Reader) (Config, error) {
 	data, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
 	if err != nil {
 		return Config{}, fmt.Errorf("cannot read the settings: %w", err)
 	}
-	return parse(name, data)
-}
-
-// Parse lays YAML over the defaults and validates the result. Its error names every problem,
-// one to a line.
-func Parse(data []byte) (Config, error) { return parse("", data) }
-
-func parse(name string, data []byte) (Config, error) {
 	if len(data) > MaxSize {
 		return Config{}, report(name, []problem{{text: "larger than the limit of 1 MiB: is this the right file?"}})
 	}
@@ -62,7 +55,7 @@ func parse(name string, data []byte) (Config, error) {
 	return c, nil
 }
 
-// YAML returns every setting, in a form that Parse turns back into c.
+// YAML returns every setting, in a form that Read turns back into c.
 func (c Config) YAML() ([]byte, error) {
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)

@@ -29,7 +29,7 @@ func sample(t testing.TB) (string, Config) {
 
 func wantConfig(t *testing.T, text string, want Config) {
 	t.Helper()
-	if got, err := Parse([]byte(text)); err != nil || !reflect.DeepEqual(got, want) {
+	if got, err := Read("", strings.NewReader(text)); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("%q:\n got %+v, %v\nwant %+v", text, got, err, want)
 	}
 }
@@ -108,7 +108,7 @@ func TestProblemsNameTheLineTheKeyAndTheFix(t *testing.T) {
 		"nodeGroups:\n- selector: a=b\n  timeot: 1m":      `line 3: nodeGroups[0]: unknown key "timeot"`,
 		"nodeGroups:\n- selector: a=b\n  timeout: a week": `line 3: nodeGroups[0].timeout: found "a week"`,
 	} {
-		_, err := Parse([]byte(text))
+		_, err := Read("", strings.NewReader(text))
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {
 			t.Errorf("%q:\n got %v\nwant one problem with %s", text, err, want)
 		}
@@ -135,7 +135,7 @@ func TestAliasBombsAreRefused(t *testing.T) {
 	}
 	long := "triggers: {taints: [&a " + strings.Repeat("x", 500_000) + strings.Repeat(", *a", 5000) + "]}"
 	for _, text := range []string{laughs, long, "&a {<<: *a}"} {
-		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), "aliases expand") {
+		if _, err := Read("", strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), "aliases expand") {
 			t.Errorf("%.40q: %.200v", text, err)
 		}
 	}
@@ -157,10 +157,10 @@ func TestSizeLimit(t *testing.T) {
 }
 
 func TestValidate(t *testing.T) {
-	if err := Default().Validate(); err != nil {
+	if err := report("", new(Default()).check()); err != nil {
 		t.Error(err)
 	}
-	if err := (Config{}).Validate(); err == nil || !strings.HasPrefix(err.Error(), "timeout: ") {
+	if err := report("", new(Config).check()); err == nil || !strings.HasPrefix(err.Error(), "timeout: ") {
 		t.Errorf("the zero value: %v", err)
 	}
 }
@@ -170,7 +170,7 @@ func TestALoneExclamationMarkIsFoundHoweverTheFileIsSaved(t *testing.T) {
 	for _, saved := range []string{
 		"\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\r"), toUTF16(text, binary.LittleEndian),
 	} {
-		if _, err := Parse([]byte(saved)); !strings.Contains(fmt.Sprint(err), `line 2: nodeGroups[0].selector: YAML takes a leading "!"`) {
+		if _, err := Read("", strings.NewReader(saved)); !strings.Contains(fmt.Sprint(err), `line 2: nodeGroups[0].selector: YAML takes a leading "!"`) {
 			t.Errorf("%q: %v", saved, err)
 		}
 	}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"fmt"
 	"math/rand/v2"
 	"reflect"
@@ -13,8 +14,8 @@ import (
 // eachValue visits every setting below v, also inside lists.
 func eachValue(v reflect.Value, path string, visit func(path string, v reflect.Value)) {
 	if v.Kind() == reflect.Struct {
-		for _, f := range fields(v.Type()) {
-			eachValue(v.FieldByIndex(f.Index), join(path, f.key), visit)
+		for f := range v.Type().Fields() {
+			eachValue(v.FieldByIndex(f.Index), join(path, keyOf(f)), visit)
 		}
 		return
 	}
@@ -46,7 +47,7 @@ func randomConfig(t *testing.T, random *rand.Rand) Config {
 		case v.Kind() == reflect.Slice && random.IntN(4) == 0:
 			v.SetZero()
 		}
-		if c.Validate() != nil {
+		if c.check() != nil {
 			v.Set(old)
 		}
 	})
@@ -87,7 +88,7 @@ func TestASlipInAnyKeyIsFoundAndCorrected(t *testing.T) {
 			if strings.EqualFold(typo, key) {
 				continue
 			}
-			_, err := Parse([]byte(text[:at[2]] + typo + text[at[3]:]))
+			_, err := Read("", strings.NewReader(text[:at[2]]+typo+text[at[3]:]))
 			if got := fmt.Sprint(err); !strings.HasPrefix(got, fmt.Sprintf("line %d: ", line)) || !strings.Contains(got, fmt.Sprintf("did you mean %q", key)) {
 				t.Errorf("%s for %s: %v", typo, key, err)
 			}
@@ -105,7 +106,7 @@ func TestEveryQuantityHasBounds(t *testing.T) {
 		defer v.SetInt(v.Int())
 		for _, absurd := range []int64{-1, 1<<(v.Type().Bits()-1) - 1} {
 			v.SetInt(absurd)
-			if err := c.Validate(); !strings.Contains(fmt.Sprint(err), path+": ") {
+			if err := report("", c.check()); !strings.Contains(fmt.Sprint(err), path+": ") {
 				t.Errorf("%s = %d: %v", path, absurd, err)
 			}
 		}
@@ -118,7 +119,7 @@ func FuzzParse(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if c, err := Parse(data); err == nil {
+		if c, err := Read("", bytes.NewReader(data)); err == nil {
 			wantConfig(t, mustYAML(t, c), c)
 		} else if len(err.Error()) > 64<<10 {
 			t.Errorf("an error of %d bytes", len(err.Error()))
@@ -141,7 +142,7 @@ func TestAValueIsKeptAndPrintedAsWritten(t *testing.T) {
 			path += pieces[random.IntN(len(pieces))]
 		}
 		path += "url"
-		c, err := Parse(fmt.Appendf(nil, "nodeGroups: [{selector: %q, timeout: 1m}]\nwebhook: {urlFile: %q}", selector, path))
+		c, err := Read("", strings.NewReader(fmt.Sprintf("nodeGroups: [{selector: %q, timeout: 1m}]\nwebhook: {urlFile: %q}", selector, path)))
 		if err != nil || c.NodeGroups[0].Selector != selector || c.Webhook.URLFile != path {
 			t.Fatalf("seed %d: %q and %q became %q and %q: %v", seed, selector, path, c.NodeGroups, c.Webhook.URLFile, err)
 		}

@@ -56,7 +56,7 @@ func setScalar(v reflect.Value, text string) error {
 
 // describe says what a setting of this type looks like.
 func describe(t reflect.Type) string {
-	switch v := reflect.Zero(t); {
+	switch {
 	case t == durationType:
 		return "a duration such as 30s, 5m or 1h30m"
 	case t.Kind() == reflect.String:
@@ -65,13 +65,10 @@ func describe(t reflect.Type) string {
 		return "true or false"
 	case t.Kind() == reflect.Uint16:
 		return "a port from 1 to 65535"
-	case v.CanInt() || v.CanUint():
+	case t.Kind() == reflect.Int:
 		return "a whole number"
 	case t.Kind() == reflect.Slice:
 		return `a list, as [a, b] or as lines that begin with "- "`
-	case t.Kind() == reflect.Struct:
-		return `lines of "key: value", with keys from ` + keyList(t)
-	default:
-		return "the unsupported type " + t.String()
 	}
+	return `lines of "key: value", with keys from ` + keyList(t)
 }

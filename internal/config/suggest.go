@@ -11,8 +11,8 @@ type place struct{ section, key string }
 // suggest returns the end of the message about an unknown key in the section at path.
 func suggest(root, section reflect.Type, path, key string) string {
 	var here []place
-	for _, f := range fields(section) {
-		here = append(here, place{path, f.key})
+	for f := range section.Fields() {
+		here = append(here, place{path, keyOf(f)})
 	}
 	near, nearBy := closest(key, here)
 	far, farBy := closest(key, places(root, ""))
@@ -36,8 +36,8 @@ func suggest(root, section reflect.Type, path, key string) string {
 
 func keyList(t reflect.Type) string {
 	var keys []string
-	for _, f := range fields(t) {
-		keys = append(keys, f.key)
+	for f := range t.Fields() {
+		keys = append(keys, keyOf(f))
 	}
 	return strings.Join(keys, ", ")
 }
@@ -49,8 +49,8 @@ func places(t reflect.Type, path string) (all []place) {
 	if t.Kind() != reflect.Struct {
 		return nil
 	}
-	for _, f := range fields(t) {
-		all = append(append(all, place{path, f.key}), places(f.Type, join(path, f.key))...)
+	for f := range t.Fields() {
+		all = append(append(all, place{path, keyOf(f)}), places(f.Type, join(path, keyOf(f)))...)
 	}
 	return all
 }

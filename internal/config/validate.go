@@ -38,9 +38,6 @@ func newPattern(shape string, longest int) pattern {
 
 func (p pattern) fits(text string) bool { return len(text) <= p.longest && p.shape.MatchString(text) }
 
-// Validate returns an error that names every setting that is out of bounds, one to a line.
-func (c Config) Validate() error { return report("", c.check()) }
-
 // check has a line for each setting that its type alone does not confine.
 // It also gives enumerated values their proper letter case.
 func (c *Config) check() []problem {
