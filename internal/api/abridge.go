@@ -15,17 +15,12 @@ const maxLastDrain = 8 << 10
 
 // LastDrainValue is the report as LastDrainAnnotation holds it.
 func LastDrainValue(drain Drain) string {
-	_, value := abridge(drain)
-	return value
+	value, _ := json.Marshal(Abridged(drain)) // the journal refuses a time that cannot be written
+	return string(value)
 }
 
 // Abridged cuts a report's texts, and then its notes, until it fits on a Node.
-func Abridged(drain Drain) *Drain {
-	short, _ := abridge(drain)
-	return &short
-}
-
-func abridge(whole Drain) (Drain, string) {
+func Abridged(whole Drain) *Drain {
 	for longest, notes, entries := maxLastDrain, len(whole.Notes), len(whole.Ledger); ; {
 		drain := whole
 		// The notes have the ledger's problems too, so it gives way to them.
@@ -40,10 +35,10 @@ func abridge(whole Drain) (Drain, string) {
 		if more := len(whole.Notes) - notes; more > 0 {
 			drain.Notes = append(drain.Notes, fmt.Sprintf("and %d more, which the agent's log has", more))
 		}
-		value, _ := json.Marshal(drain) // the journal refuses a time that cannot be written
+		value, _ := json.Marshal(drain)
 		switch {
 		case len(value) <= maxLastDrain || longest == 0:
-			return drain, string(value)
+			return &drain
 		case entries > 0:
 			entries /= 2
 		case longest > 256 || notes == 0:

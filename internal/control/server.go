@@ -64,7 +64,7 @@ func (s *Server) answer(ctx context.Context, question Question) (answer Answer) 
 	case kind == AskConcerns:
 		answer.Concerns, err = s.concerns(ctx, question.Request)
 	case kind == AskRequest:
-		err = s.Requests.Set(question.Request)
+		s.Requests.Set(question.Request)
 	case kind == AskRelease:
 		// A drain that was resumed has its start recomputed.
 		if now := s.Drains.Snapshot(); now.Active() && now.Drain.Started.Sub(question.Started).Abs() < 250*time.Millisecond {

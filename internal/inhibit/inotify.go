@@ -69,8 +69,4 @@ func (w dirWatch) add(dir string) bool {
 	return err == nil
 }
 
-func (w dirWatch) close() {
-	if w.file != nil {
-		_ = w.file.Close()
-	}
-}
+func (w dirWatch) close() { _ = w.file.Close() } // a nil file only returns an error

@@ -18,7 +18,7 @@ func (s *Self) Peers(ctx context.Context) (drain.Peers, error) {
 		zone, peers.ControlPlane = self.Labels[corev1.LabelTopologyZone], IsControlPlane(self)
 	}
 	visit := func(other *corev1.Node) {
-		if other.Name == s.Name || !isReady(other) || other.DeletionTimestamp != nil || isLeaving(other) {
+		if other.Name == s.Name || Condition(other, corev1.NodeReady).Status != corev1.ConditionTrue || other.DeletionTimestamp != nil || isLeaving(other) {
 			return
 		}
 		peers.Pods = peers.Pods || takesPods(other)
@@ -59,11 +59,5 @@ var closedTaints = []string{controlPlaneRole, legacyControlPlaneRole, "ToBeDelet
 func takesPods(node *corev1.Node) bool {
 	return !node.Spec.Unschedulable && !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
 		return slices.Contains(closedTaints, taint.Key) && taint.Effect != corev1.TaintEffectPreferNoSchedule
-	})
-}
-
-func isReady(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
-		return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
 	})
 }

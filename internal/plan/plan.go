@@ -16,17 +16,10 @@ import (
 // listedEntrances is enough to show where the traffic is. A cluster can have thousands.
 const listedEntrances = 20
 
-// skipped is the plan of a node that is exempt. why completes "as ...".
-func skipped(node, why string) api.Plan {
-	plan := emptyPlan(node)
-	plan.Skipped = why
-	return plan
-}
-
-// emptyPlan has lists that are empty and not null, for the sake of scripts.
-func emptyPlan(node string) api.Plan {
+// emptyPlan has lists that are empty and not null, for the sake of scripts. skipped says why the node is exempt, if it is.
+func emptyPlan(node, skipped string) api.Plan {
 	return api.Plan{
-		Node: node, Made: time.Now(),
+		Node: node, Made: time.Now(), Skipped: skipped,
 		Balancers: []api.PlannedBalancer{}, Entrances: []api.PlannedEntrance{}, Pods: []api.PlannedPod{}, Risks: []string{},
 	}
 }
@@ -34,7 +27,7 @@ func emptyPlan(node string) api.Plan {
 func seconds(d time.Duration) int { return int(d.Round(time.Second).Seconds()) }
 
 func (f *findings) plan(node string) api.Plan {
-	plan := emptyPlan(node)
+	plan := emptyPlan(node, "")
 	plan.Cordon, plan.Label = f.Cordon, f.balancers.Label
 	expected, slowest := f.duration(f.quietIfPrompt)
 	slow, _ := f.duration(f.quietIfSlow)

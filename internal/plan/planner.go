@@ -54,7 +54,7 @@ func (p Planner) ForRequest(ctx context.Context, request *api.Request) (api.Plan
 
 func (p Planner) make(ctx context.Context, n trigger.Notice, request *api.Request) (api.Plan, error) {
 	if p.UndoOnly {
-		return skipped(p.Self.Name, p.BadSettings), nil
+		return emptyPlan(p.Self.Name, p.BadSettings), nil
 	}
 	// An idle agent would otherwise keep the memory of all the cluster's Services for minutes.
 	defer func() { go debug.FreeOSMemory() }()
@@ -64,7 +64,7 @@ func (p Planner) make(ctx context.Context, n trigger.Notice, request *api.Reques
 		return api.Plan{}, fmt.Errorf("read the Node: %w", err)
 	}
 	if why := p.Exempt(); why != "" {
-		return skipped(p.Self.Name, why), nil
+		return emptyPlan(p.Self.Name, why), nil
 	}
 	flags := cmp.Or(request, &api.Request{})
 	f := &findings{Parts: p.NewParts(ctx, ChoicesOf(*flags))}

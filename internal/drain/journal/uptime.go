@@ -9,8 +9,6 @@ import (
 // Uptime is the clock that setting the time leaves alone, and that every process of a boot shares.
 func Uptime() time.Duration {
 	var now unix.Timespec
-	if unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) != nil {
-		return 0
-	}
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // it fails only for an unknown clock
 	return time.Duration(now.Nano())
 }

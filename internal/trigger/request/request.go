@@ -82,13 +82,10 @@ func (r *Trigger) ActedOn() string {
 	return r.actedOn
 }
 
-// Set is a request from the socket. nil withdraws.
-func (r *Trigger) Set(request *api.Request) error {
+// Set is a valid request from the socket. nil withdraws.
+func (r *Trigger) Set(request *api.Request) {
 	value := withdrawn
 	if request != nil {
-		if err := request.Validate(); err != nil {
-			return err
-		}
 		value = *request.Value()
 	}
 	r.mu.Lock()
@@ -98,7 +95,6 @@ func (r *Trigger) Set(request *api.Request) error {
 		r.Log.Warn("the request is lost if the agent restarts before the API server has it", "cause", err)
 	}
 	r.woken.Wake()
-	return nil
 }
 
 func versionOf(node *corev1.Node) uint64 {

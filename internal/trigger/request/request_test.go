@@ -82,9 +82,7 @@ func TestARequestOnTheNodeOutlastsAnOutageAndARestart(t *testing.T) {
 		a.down = true
 		r, stop := a.startTrigger(t, dir, c)
 		c.want(t, "withdraw")
-		if err := r.Set(&api.Request{ID: "mine"}); err != nil {
-			t.Fatal(err)
-		}
+		r.Set(&api.Request{ID: "mine"})
 		c.want(t, "renew")
 		stop()
 		_, stop = a.startTrigger(t, dir, c)
