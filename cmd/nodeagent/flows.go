@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/netip"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodeagent/nodeagent/internal/cli"
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 )
 
@@ -102,7 +102,5 @@ func writeFlowsJSON(out io.Writer, o conntrack.Overview) error {
 	for _, r := range o.Rows {
 		report.Rows = append(report.Rows, flowsRow{r.Addr, r.Port, r.Protocol.String(), r.Open(), r.InUse, r.Idle, r.Closed})
 	}
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(report)
+	return cli.JSON(out, report, true)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -125,12 +126,7 @@ func (t *target) completeNode(command *cobra.Command, args []string, prefix stri
 
 func (t *target) completeContext(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 	config, _ := t.loader().RawConfig()
-	var names []string
-	for name := range config.Contexts {
-		names = append(names, name)
-	}
-	slices.Sort(names)
-	return names, cobra.ShellCompDirectiveNoFileComp
+	return slices.Sorted(maps.Keys(config.Contexts)), cobra.ShellCompDirectiveNoFileComp
 }
 
 // hint is a command for the user to type next.
