@@ -5,28 +5,18 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
-// alarm wakes a loop. Rings that come close together count as one.
-type alarm chan struct{}
-
-func newAlarm() alarm { return make(alarm, 1) }
-
-func (a alarm) ring() {
-	select {
-	case a <- struct{}{}:
-	default:
-	}
-}
-
-// dirWatch rings an alarm when a file in a directory changes. It only saves time:
+// dirWatch wakes a loop when a file in a directory changes. It only saves time:
 // if add fails, the caller has to poll.
 type dirWatch struct {
 	fd   int
 	file *os.File // nil if the host is out of inotify instances
 }
 
-func newDirWatch(wake alarm) dirWatch {
+func newDirWatch(wake *step.Signal) dirWatch {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
 		return dirWatch{}
@@ -40,7 +30,7 @@ func newDirWatch(wake alarm) dirWatch {
 				return
 			}
 			if anyVisible(events[:n]) {
-				wake.ring()
+				wake.Wake()
 			}
 		}
 	}()

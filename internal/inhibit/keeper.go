@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"time"
+
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 // KeeperOptions configures Keep. Every field may be left out.
@@ -45,13 +47,13 @@ func Keep(ctx context.Context, o KeeperOptions) error {
 	}
 	defer k.disconnect()
 	defer k.lock.drop()
-	wake := newAlarm()
+	wake := new(step.Signal)
 	files := newDirWatch(wake)
 	defer files.close()
 
 	done, problem := ctx.Done(), ""
 	for {
-		idle := forever
+		woken, idle := wake.Next(), forever
 		if !files.add(string(k.dir)) {
 			idle = k.pace.check
 		}
@@ -80,7 +82,7 @@ func Keep(ctx context.Context, o KeeperOptions) error {
 		if o.AfterLook != nil {
 			o.AfterLook(k.lock.held(), err)
 		}
-		k.wait(done, wake, k.nextLook(err, idle))
+		k.wait(done, woken, k.nextLook(err, idle))
 	}
 }
 

@@ -78,10 +78,10 @@ type Shutdown struct {
 	dir      runDir
 	log      *slog.Logger
 	onChange func()
-	wake     alarm
 	observe  bool
-	// letGo is woken when a shutdown has been released or cancelled.
-	letGo step.Signal
+	// wake has Watch look again, and AwaitRelease too.
+	wake step.Signal
+
 	// systemdVersion is zero until it is known. Only Watch uses it.
 	systemdVersion int
 
@@ -97,7 +97,7 @@ func New(o Options) *Shutdown {
 	return &Shutdown{
 		tracker: tracker{address: o.address, who: AgentName, why: "Drain the node's traffic and pods", dir: dir, pace: pace, log: log},
 		raiser:  capRaiser{files: dropIns{cmp.Or(o.DropInDir, DefaultDropInDir), o.ConfigDirs}, pace: pace, log: log},
-		dir:     dir, log: log, onChange: o.OnChange, wake: newAlarm(), observe: o.Observe,
+		dir:     dir, log: log, onChange: o.OnChange, observe: o.Observe,
 	}
 }
 
@@ -106,7 +106,7 @@ func New(o Options) *Shutdown {
 func (s *Shutdown) SetTimeout(timeout time.Duration) {
 	wanted := int64(min(max(timeout, 0), forever-capMargin) + capMargin)
 	if s.raiser.wanted.Swap(wanted) != wanted {
-		s.wake.ring()
+		s.wake.Wake()
 	}
 }
 
@@ -165,8 +165,7 @@ func (s *Shutdown) release(r *record) {
 	}
 	s.log.Info("letting the shutdown go on")
 	s.tracker.lock.drop()
-	s.letGo.Wake()
-	s.wake.ring()
+	s.wake.Wake()
 }
 
 // AwaitRelease returns once no shutdown is being held. A SIGTERM may be from kubelet's own graceful
@@ -175,7 +174,7 @@ func (s *Shutdown) AwaitRelease(ctx context.Context) {
 	if s.holding() {
 		s.log.Info("asked to stop in a shutdown: finishing the drain first")
 	}
-	s.letGo.Follow(ctx, s.holding)
+	s.wake.Follow(ctx, s.holding)
 }
 
 func (s *Shutdown) holding() bool {

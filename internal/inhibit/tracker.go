@@ -139,7 +139,7 @@ func (t *tracker) nextLook(err error, idle time.Duration) time.Duration {
 }
 
 // wait returns when there is a reason to look again.
-func (t *tracker) wait(done <-chan struct{}, wake alarm, atMost time.Duration) {
+func (t *tracker) wait(done, woken <-chan struct{}, atMost time.Duration) {
 	var signals chan *dbus.Signal
 	if t.bus != nil {
 		signals = t.bus.signals
@@ -155,7 +155,7 @@ func (t *tracker) wait(done <-chan struct{}, wake alarm, atMost time.Duration) {
 				continue
 			}
 		case <-done:
-		case <-wake:
+		case <-woken:
 		case <-timer.C:
 		}
 		return

@@ -21,10 +21,11 @@ func (s *Shutdown) Watch(ctx context.Context, inbox trigger.Inbox) {
 	t := &s.tracker
 	defer t.disconnect()
 	// kubelet writes a drop-in too, and waits only seconds for its cap to apply. A periodic check would miss that.
-	files := newDirWatch(s.wake)
+	files := newDirWatch(&s.wake)
 	defer files.close()
 
 	for reported := false; ctx.Err() == nil; {
+		woken := s.wake.Next()
 		files.add(string(s.dir))
 		err := t.look(ctx)
 		if ctx.Err() != nil {
@@ -74,7 +75,7 @@ func (s *Shutdown) Watch(ctx context.Context, inbox trigger.Inbox) {
 		}
 		if ctx.Err() == nil {
 			s.publish(status, err)
-			t.wait(ctx.Done(), s.wake, t.nextLook(err, next))
+			t.wait(ctx.Done(), woken, t.nextLook(err, next))
 		}
 	}
 	if s.current == nil {
@@ -152,7 +153,7 @@ func (s *Shutdown) end() bool {
 	s.log.Info("the shutdown was cancelled")
 	s.current, s.deadline = nil, 0
 	_ = s.dir.remove(agentFile) // Otherwise Hold would read Released in it during the next shutdown.
-	s.letGo.Wake()
+	s.wake.Wake()
 	return true
 }
 
