@@ -113,9 +113,13 @@ func Default() Config {
 		Pods:      Pods{Move: true, ReplaceFirst: true, MaxReplacements: 10, StreamGrace: 30 * time.Second},
 		Turns:     Turns{AtOnce: "25%"},
 		Webhook:   Webhook{Format: WebhookJSON},
-		GCP:       defaultGCP(),
-		HAProxy:   defaultHAProxy(),
-		PreStop:   defaultPreStop(),
+		HAProxy:   HAProxy{AgentCheck: AgentCheck{Answer: AnswerDrain}},
+		PreStop:   PreStop{Port: 10288, Settle: 2 * time.Minute, Reserve: 5 * time.Second},
+		GCP: GCP{
+			EndpointGroups: true,
+			Preemption:     GCPNotice{Enabled: true, Warning: 30 * time.Second},
+			Maintenance:    GCPNotice{Enabled: true, Warning: time.Minute},
+		},
 		AWS: AWS{
 			LoadBalancers:   true,
 			LifecycleHook:   "nodeagent",

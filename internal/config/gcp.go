@@ -16,16 +16,3 @@ type GCPNotice struct {
 	// Warning is how long the machine runs on after the notice, which does not say so itself.
 	Warning time.Duration `yaml:"warning"`
 }
-
-func defaultGCP() GCP {
-	return GCP{
-		EndpointGroups: true,
-		Preemption:     GCPNotice{Enabled: true, Warning: 30 * time.Second},
-		Maintenance:    GCPNotice{Enabled: true, Warning: time.Minute},
-	}
-}
-
-func (g GCP) validate(v *checker) {
-	v.duration("gcp.preemption.warning", g.Preemption.Warning, 5*time.Second, MaxTimeout)
-	v.duration("gcp.maintenance.warning", g.Maintenance.Warning, 5*time.Second, MaxTimeout)
-}

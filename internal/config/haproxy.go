@@ -35,8 +35,6 @@ var (
 	haproxySocket = newPattern(`^/[!-~]+$`, 107)
 )
 
-func defaultHAProxy() HAProxy { return HAProxy{AgentCheck: AgentCheck{Answer: AnswerDrain}} }
-
 func (h *HAProxy) validate(v *checker) {
 	each("haproxy.instances", h.Instances, func(path, address string) {
 		v.require(isRuntimeAPI(address), path, quote(address), "a host and a port, such as 10.0.0.5:9999, or a socket's path, such as /run/haproxy/admin.sock")

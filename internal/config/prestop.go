@@ -12,13 +12,3 @@ type PreStop struct {
 	// Reserve is the end of the grace period, which is kept for the application to stop in.
 	Reserve time.Duration `yaml:"reserve"`
 }
-
-func defaultPreStop() PreStop {
-	return PreStop{Port: 10288, Settle: 2 * time.Minute, Reserve: 5 * time.Second}
-}
-
-func (p PreStop) validate(v *checker) {
-	v.number("preStop.port", p.Port, 1, 65535)
-	v.duration("preStop.settle", p.Settle, 0, time.Hour)
-	v.duration("preStop.reserve", p.Reserve, 2*time.Second, time.Hour)
-}

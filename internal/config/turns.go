@@ -25,8 +25,3 @@ func (t Turns) Limit(nodes int) int {
 	}
 	return max(n, 1)
 }
-
-func (t Turns) validate(v *checker) {
-	_, _, ok := t.parse()
-	v.require(ok, "turns.atOnce", quote(t.AtOnce), "a number of nodes such as 2, or a share from 1% to 100%")
-}

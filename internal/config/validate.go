@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"path"
 	"regexp"
 	"strconv"
 	"strings"
@@ -49,12 +50,20 @@ func (c *Config) check() []problem {
 	})
 	v.address("listen", c.Listen)
 	v.address("traffic.kubeProxy", c.Traffic.KubeProxy)
-	c.Turns.validate(&v)
-	c.Metrics.validate(&v)
-	c.Webhook.validate(&v)
-	c.GCP.validate(&v)
+	_, _, isLimit := c.Turns.parse()
+	v.require(isLimit, "turns.atOnce", quote(c.Turns.AtOnce), "a number of nodes such as 2, or a share from 1% to 100%")
+	if c.Metrics.Listen != "" {
+		v.address("metrics.listen", c.Metrics.Listen)
+	}
+	// The value is not shown, as it may be the URL itself.
+	v.require(c.Webhook.URLFile == "" || path.IsAbs(c.Webhook.URLFile), "webhook.urlFile", "something else", "the absolute path of a file that holds the URL")
+	v.oneOf("webhook.format", &c.Webhook.Format, WebhookJSON, WebhookSlack)
+	v.duration("gcp.preemption.warning", c.GCP.Preemption.Warning, 5*time.Second, MaxTimeout)
+	v.duration("gcp.maintenance.warning", c.GCP.Maintenance.Warning, 5*time.Second, MaxTimeout)
 	c.HAProxy.validate(&v)
-	c.PreStop.validate(&v)
+	v.number("preStop.port", c.PreStop.Port, 1, 65535)
+	v.duration("preStop.settle", c.PreStop.Settle, 0, time.Hour)
+	v.duration("preStop.reserve", c.PreStop.Reserve, 2*time.Second, time.Hour)
 	v.oneOf("log.level", &c.Log.Level, "debug", "info", "warn", "error")
 	v.oneOf("log.format", &c.Log.Format, "text", "json")
 	each("triggers.taints", c.Triggers.Taints, v.taintKey)
