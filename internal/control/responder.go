@@ -55,8 +55,9 @@ type sighting struct {
 }
 
 type openQuestion struct {
-	since    time.Time
-	done     chan struct{}
+	since time.Time
+	// working ends when the answer is ready.
+	working  context.Context
 	answer   Answer
 	answered bool
 }
@@ -142,7 +143,8 @@ func (r *responder) survey(ctx context.Context, node *corev1.Node, changes annot
 const maxQuestionID = 32
 
 func (r *responder) start(ctx context.Context, value string) *openQuestion {
-	open := &openQuestion{since: time.Now(), done: make(chan struct{})}
+	working, done := context.WithCancel(context.WithoutCancel(ctx))
+	open := &openQuestion{since: time.Now(), working: working}
 	var question Question
 	switch {
 	case len(value) > maxQuestion || json.Unmarshal([]byte(value), &question) != nil:
@@ -153,15 +155,15 @@ func (r *responder) start(ctx context.Context, value string) *openQuestion {
 		open.answer.Error = tooManyQuestions
 	default:
 		go func() {
-			defer close(open.done)
+			defer done()
 			ctx, cancel := context.WithTimeout(ctx, answerWithin)
 			defer cancel()
 			open.answer = r.Handle(ctx, question)
 		}()
-		step.Pause(ctx, open.done, 10*time.Millisecond) // most answers are ready for this very pass
+		step.Pause(ctx, working.Done(), 10*time.Millisecond) // most answers are ready for this very pass
 		return open
 	}
-	close(open.done)
+	done()
 	return open
 }
 
@@ -180,7 +182,7 @@ func (r *responder) collect(node *corev1.Node, changes annotations) (answered []
 		case question.answered && !asked, age > answerWithin+lifetime:
 			delete(r.open, id)
 		case question.answered: // the watch has yet to show the write
-		case isClosed(question.done):
+		case question.working.Err() != nil:
 			packed := pack(question.answer, min(room, maxPacked))
 			room -= len(packed)
 			changes[askPrefix+id], changes[answerPrefix+id] = nil, &packed
@@ -212,13 +214,4 @@ func (r *responder) show(node *corev1.Node, watched bool, changes annotations) *
 	}
 	changes[statusAnnotation] = new(pack(Answer{Status: &status}, maxPacked))
 	return &timeless
-}
-
-func isClosed(channel <-chan struct{}) bool {
-	select {
-	case <-channel:
-		return true
-	default:
-		return false
-	}
 }

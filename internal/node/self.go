@@ -72,13 +72,12 @@ func (s *Self) Follow(ctx context.Context, visit func(*corev1.Node) bool) {
 }
 
 // Await returns as soon as the Node is known, or known not to exist.
-func (s *Self) Await(ctx context.Context) (*corev1.Node, error) {
-	for {
-		changed := s.Changed.Next()
-		if node, err := s.Get(); err == nil || errors.Is(err, ErrNoNode) || !step.Pause(ctx, changed, time.Hour) {
-			return node, err
-		}
-	}
+func (s *Self) Await(ctx context.Context) (node *corev1.Node, err error) {
+	s.Changed.Follow(ctx, func() bool {
+		node, err = s.Get()
+		return err != nil && !errors.Is(err, ErrNoNode)
+	})
+	return node, err
 }
 
 // AwaitBriefly is Await for a start that must go on without the API server.

@@ -5,10 +5,9 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"os"
-	"strconv"
-	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
 	"github.com/nodeagent/nodeagent/internal/cloud/metadata"
@@ -68,16 +67,9 @@ func reader(client *awsclient.Client, path string) func(context.Context) ([]byte
 // stamp shows a time in a reason, which makes the reason change whenever the time does.
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
-// bootTime is zero if it is unknown.
+// bootTime counts the time that the machine has hibernated, too.
 func bootTime() time.Time {
-	text, err := os.ReadFile("/proc/uptime")
-	if err != nil {
-		return time.Time{}
-	}
-	uptime, _, _ := strings.Cut(string(text), " ")
-	seconds, err := strconv.ParseFloat(uptime, 64)
-	if err != nil {
-		return time.Time{}
-	}
-	return time.Now().Add(-time.Duration(seconds * float64(time.Second)))
+	var uptime unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) // it fails only for an unknown clock
+	return time.Now().Add(-time.Duration(uptime.Nano()))
 }
