@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/nodeagent/nodeagent/internal/agent/startup"
 	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/cloud"
@@ -17,8 +19,10 @@ import (
 	"github.com/nodeagent/nodeagent/internal/doctor"
 	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/host"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
+	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/lbderegister/haproxy"
 	"github.com/nodeagent/nodeagent/internal/node"
@@ -46,7 +50,9 @@ type agent struct {
 	journal *journal.Journal
 	self    *node.Self
 	events  *node.Events
-	pods    *node.Pods
+	// listenersPods starts the watch that the preStop hook and the agent check share. Without them there is none.
+	listenersPods func() *kube.Cache[corev1.Pod]
+	podsChanged   step.Signal
 	// pacer is one for all that read the connection table.
 	pacer    *conntrack.Pacer
 	cloud    *cloud.Detector
@@ -72,7 +78,10 @@ func newAgent(options Options) *agent {
 func (a *agent) build(ctx context.Context, records *journal.Journal) {
 	a.journal = records
 	a.self, a.events = node.Watch(ctx, a.Client, a.Node), node.StartEvents(ctx, a.Client, a.Node, a.Log)
-	a.pods, a.pacer = &node.Pods{Client: a.Client, Node: a.Node}, conntrack.NewPacer(conntrack.ThreadTime)
+	a.listenersPods = sync.OnceValue(func() *kube.Cache[corev1.Pod] {
+		return a.Client.Pods.Cache(ctx, kube.PodsOn(a.Node), a.podsChanged.Wake)
+	})
+	a.pacer = conntrack.NewPacer(conntrack.ThreadTime)
 	a.cloud = &cloud.Detector{Kinds: clouds, Env: cloud.Env{Settings: a.Config, Client: a.Client, Self: a.self, Namespace: a.Namespace, Log: a.Log}}
 	if settings := a.Config.HAProxy; len(settings.Instances) > 0 {
 		a.cloud.OnPremises = append(a.cloud.OnPremises, haproxy.New(haproxy.Options{Instances: settings.Instances, Backends: settings.Backends, Log: a.Log}))

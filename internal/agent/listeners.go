@@ -42,7 +42,7 @@ func (a *agent) serveAgentCheck(ctx context.Context) error {
 	if settings.Answer == config.AnswerWeight {
 		words = agentcheck.ByWeight
 	}
-	localPods := a.pods.Use(ctx, func() {})
+	localPods := a.listenersPods()
 	responder := agentcheck.New(agentcheck.Options{Words: words, StateDir: a.StateDir, Log: a.Log, Judge: func(addr netip.Addr) agentcheck.Verdict {
 		now := a.drainer.Snapshot()
 		world := agentcheck.World{Draining: now.OutOfService, Unsettled: now.NeedsUndo, IsLeaving: now.IsLeaving}

@@ -10,6 +10,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/drain/turn"
+	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/node"
@@ -61,7 +62,8 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 		listed.Wake()
 		changed()
 	}
-	localPods := a.pods.Use(ctx, onListed)
+	// Each drain lists afresh: after an outage of the API server, an older watch can be behind and not say so.
+	localPods := a.Client.Pods.Cache(ctx, kube.PodsOn(a.Node), onListed)
 	services := kubeproxy.NewCatalog(ctx, a.Client, onListed).Services
 
 	balancers := newSet(ctx, lbderegister.Options{

@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/pods/hook"
@@ -22,13 +21,12 @@ func (a *agent) servePreStop(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%w: choose another port with the setting preStop.port", err)
 	}
-	changed := new(step.Signal)
-	local := a.pods.Use(ctx, changed.Wake)
+	local := a.listenersPods()
 	hooks := hook.Start(ctx, hook.Options{
 		Settings:    settings,
 		StreamGrace: a.Config.Pods.StreamGrace,
 		Pods:        local.Items,
-		PodsChanged: changed,
+		PodsChanged: &a.podsChanged,
 		RereadPods: func(ctx context.Context, namespace string) error {
 			query := kube.PodsOn(a.Node)
 			query.Namespace, query.Cached = namespace, false // the watch may be what is behind
