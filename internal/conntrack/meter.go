@@ -13,8 +13,6 @@ const forgetAfter = 10 * time.Minute
 
 // Reading is the result of one pass over the table.
 type Reading struct {
-	// At is when the pass began.
-	At   time.Time
 	Took time.Duration
 	// Total counts all entries, watched or not.
 	Total int
@@ -116,7 +114,7 @@ func (m *Meter) sumUp(watches []Watch, scan func(visitor) (total int, err error)
 		b.tallies[i].finish(&watches[i], &summaries[i], at)
 	}
 	m.matched = b.matched
-	return Reading{At: at, Took: time.Since(at), Total: total, Summaries: summaries}, nil
+	return Reading{Took: time.Since(at), Total: total, Summaries: summaries}, nil
 }
 
 // prepare is for one call, after which the namespaces must be released.

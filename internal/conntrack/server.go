@@ -24,6 +24,7 @@ const (
 type serverSocket struct {
 	local, peer netip.AddrPort
 	state       uint8
+	cookie      [8]byte
 	// timer is what is left of the running one, such as TIME_WAIT's.
 	timer          time.Duration
 	unread, unsent uint32
@@ -49,22 +50,22 @@ func (s *serverSocket) parse(message []byte) error {
 	}
 	millis := func(b []byte) time.Duration { return time.Duration(native.Uint32(b)) * time.Millisecond }
 	*s = serverSocket{
-		local: end(message[4:], message[8:]), peer: end(message[6:], message[24:]), state: message[diagAnswerState],
+		local: end(message[4:], message[8:]), peer: end(message[6:], message[24:]), state: message[diagAnswerState], cookie: [8]byte(message[diagAnswerCookie:]),
 		timer: millis(message[52:]), unread: native.Uint32(message[56:]), unsent: native.Uint32(message[60:]),
 	}
-	for rest := message[diagAnswerSize:]; len(rest) >= unix.NLA_HDRLEN; {
-		size := int(native.Uint16(rest))
-		if size < unix.NLA_HDRLEN || size > len(rest) {
-			return errMalformed
-		}
-		if info := rest[unix.NLA_HDRLEN:size]; native.Uint16(rest[2:]) == diagInfo && len(info) >= infoSize {
+	var p parser
+	for b := message[diagAnswerSize:]; len(b) > 0; {
+		kind, info, rest := p.next(b)
+		if b = rest; kind == diagInfo && len(info) >= infoSize {
 			s.hasInfo = true
 			s.sinceSent, s.sinceReceived = millis(info[infoLastDataSent:]), millis(info[infoLastDataReceived:])
 			s.sinceAck, s.roundTrip = millis(info[infoLastAckReceived:]), millis(info[infoRoundTrip:])/1000
 			s.segmentsIn, s.segmentsOut = native.Uint32(info[infoDataSegmentsIn:]), native.Uint32(info[infoDataSegmentsOut:])
 			s.bytesIn, s.bytesOut = native.Uint64(info[infoBytesReceived:]), native.Uint64(info[infoBytesAcked:])
 		}
-		rest = rest[min(align(size), len(rest)):]
+	}
+	if p.malformed {
+		return errMalformed
 	}
 	return nil
 }

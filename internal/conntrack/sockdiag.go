@@ -13,7 +13,6 @@ const (
 	diagRequestCookie = 48
 	diagAnswerState   = 1
 	diagAnswerCookie  = 44
-	diagCookieSize    = 8
 )
 
 // Sockets are the TCP sockets of one network namespace. It is for one goroutine.
@@ -34,23 +33,15 @@ func (s *Sockets) Close() { s.diag.Close() }
 // Destroy aborts this namespace's connection from t.Src to t.Dst, which resets its peer.
 // It reports false if there is none, or if the kernel was built without that ability.
 func (s *Sockets) Destroy(ctx context.Context, t Tuple) bool {
-	query := diagQuery(t)
-	ask := func(message int, visit func([]byte) error) error {
-		request := nl.NewNetlinkRequest(message, unix.NLM_F_ACK)
-		request.AddRawData(query)
-		return s.diag.call(ctx, request, visit)
-	}
 	// Where the connection is gone the kernel finds the listener instead, and would destroy that.
 	// So look first, and then name the socket by its cookie.
-	connected := false
-	err := ask(nl.SOCK_DIAG_BY_FAMILY, func(answer []byte) error {
-		if len(answer) < diagAnswerCookie+diagCookieSize {
-			return errMalformed
-		}
-		state := answer[diagAnswerState]
-		connected = state == unix.BPF_TCP_ESTABLISHED || state == unix.BPF_TCP_CLOSE_WAIT
-		copy(query[diagRequestCookie:], answer[diagAnswerCookie:])
-		return nil
-	})
-	return err == nil && connected && ask(nl.SOCK_DESTROY, nil) == nil
+	var found serverSocket
+	err := s.diag.askSockets(ctx, diagQuery(t), unix.NLM_F_ACK, func(answer *serverSocket) { found = *answer })
+	if err != nil || found.state != unix.BPF_TCP_ESTABLISHED && found.state != unix.BPF_TCP_CLOSE_WAIT {
+		return false
+	}
+	query, request := diagQuery(t), nl.NewNetlinkRequest(nl.SOCK_DESTROY, unix.NLM_F_ACK)
+	copy(query[diagRequestCookie:], found.cookie[:])
+	request.AddRawData(query)
+	return s.diag.call(ctx, request, nil) == nil
 }

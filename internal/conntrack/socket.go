@@ -60,10 +60,11 @@ func (s *socket) receive(ctx context.Context) ([]byte, error) {
 			s.received = time.Now()
 			return s.buffer[:n], nil
 		}
-		if !mustWait(err) {
+		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
 			return nil, err
 		}
-		awaitInput(s.GetFd(), pollSlice)
+		// The next read reports any error.
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(s.GetFd()), Events: unix.POLLIN}}, int(pollSlice.Milliseconds()))
 	}
 	return nil, ctx.Err()
 }
@@ -96,10 +97,3 @@ func visitBatch(batch []byte, sequence uint32, visit func([]byte) error) (done b
 }
 
 func align(n int) int { return (n + 3) &^ 3 }
-
-func mustWait(err error) bool { return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) }
-
-// awaitInput leaves errors to the read that follows it.
-func awaitInput(fd int, limit time.Duration) {
-	_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, int(limit.Milliseconds()))
-}
