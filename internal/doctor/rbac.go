@@ -85,8 +85,8 @@ func (r RBAC) needs() (all []Access) {
 	need(plansPods, "get", Access{Resource: "persistentvolumes"})
 	need(plansPods, "list", Access{Group: "policy", Resource: "poddisruptionbudgets"})
 	need(plansPods, "list", Access{Group: "networking.k8s.io", Resource: "networkpolicies"})
-	for group, resource := range pods.ForeignPolicies() {
-		need(plansPods, "list", Access{Group: group, Resource: resource})
+	for _, kind := range pods.ForeignPolicies {
+		need(plansPods, "list", Access{Group: kind.Group, Resource: kind.Resource})
 	}
 	need(movesPods, "get patch delete", Access{Resource: "pods"})
 	need(movesPods, "patch", Access{Resource: "pods", Subresource: "status"})

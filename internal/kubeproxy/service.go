@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 )
@@ -57,13 +58,8 @@ type Entrance struct {
 func (s *Service) Key() string { return s.Namespace + "/" + s.Name }
 
 // Selects reports whether the Service would send to a pod of its namespace with these labels.
-func (s *Service) Selects(labels map[string]string) bool {
-	for key, want := range s.Selector {
-		if got, ok := labels[key]; !ok || got != want {
-			return false
-		}
-	}
-	return len(s.Selector) > 0
+func (s *Service) Selects(podLabels map[string]string) bool {
+	return len(s.Selector) > 0 && labels.ValidatedSetSelector(s.Selector).Matches(labels.Set(podLabels))
 }
 
 // Summarize keeps what a drain needs of a Service.

@@ -23,13 +23,6 @@ func (c Choices) LeavesOut(pod *corev1.Pod) bool {
 	return c.Selector != nil && !isDetached(pod) && !c.Selector.Matches(labels.Set(pod.Labels))
 }
 
-func (m *Mover) choices() Choices {
-	if m.Choices == nil {
-		return Choices{}
-	}
-	return m.Choices()
-}
-
 // EvictionRisks says whether a drain could evict a pod, and what would then be lost for good.
 func EvictionRisks(pod *corev1.Pod) (movable, hasNoController, hasEmptyDir bool) {
 	if whyStays(pod, step.Deadlines{Permanent: true, Start: time.Now()}) != noReasonToStay {

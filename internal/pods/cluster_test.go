@@ -79,9 +79,10 @@ func (c *cluster) restart() {
 	notes, local := &step.Notes{Log: log}, client.Pods.Cache(ctx, kube.PodsOn(c.node), changed)
 	services := func() (kubeproxy.Services, error) { return c.services, nil }
 	c.stop, c.mover = stop, NewMover(ctx, Options{
-		Client: client, Node: c.node, Namespace: apiserver.AgentNamespace, Pods: local, Services: services, Balancers: c.balancers,
+		Choices: func() Choices { return Choices{} },
+		Client:  client, Node: c.node, Namespace: apiserver.AgentNamespace, Pods: local, Services: services, Balancers: c.balancers,
 		Settings:  config.Pods{Move: true, ReplaceFirst: true, MaxReplacements: 10, StreamGrace: time.Minute},
-		Traffic:   traffic.NewWatcher(ctx, traffic.Options{Meter: c.meter, Notes: notes, Changed: changed, CheckDataPlane: func(context.Context) error { return nil }}),
+		Traffic:   traffic.NewWatcher(ctx, traffic.Options{Pacer: conntrack.NewPacer(conntrack.ThreadTime), Meter: c.meter, Notes: notes, Changed: changed, CheckDataPlane: func(context.Context) error { return nil }}),
 		Entrances: &traffic.Node{Services: services, Pods: local.Items},
 		Warn:      func(*corev1.Pod, string, string) {}, KubeletStopsPods: func() bool { return false }, Notes: notes, Log: log, Changed: changed,
 	})

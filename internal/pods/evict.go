@@ -106,7 +106,7 @@ func (mv *move) deleteOptions(p pass, dryRun bool) metav1.DeleteOptions {
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
-	if seconds := mv.choices().GraceSeconds; seconds > 0 && !p.deadlines.Forced {
+	if seconds := mv.Choices().GraceSeconds; seconds > 0 && !p.deadlines.Forced {
 		options.GracePeriodSeconds = &seconds
 	}
 	// Never zero, which would drop the pod from the API while it still runs.

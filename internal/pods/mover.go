@@ -58,8 +58,7 @@ type Options struct {
 	HasVolumes func() bool
 	// KubeletStopsPods is true in a shutdown that kubelet answers too.
 	KubeletStopsPods func() bool
-	// Choices may be nil.
-	Choices func() Choices
+	Choices          func() Choices
 	// Warn puts a warning Event on a pod.
 	Warn    func(pod *corev1.Pod, reason, message string)
 	Notes   *step.Notes
@@ -221,7 +220,7 @@ func (m *Mover) add(pod *corev1.Pod, deadlines step.Deadlines) (*move, error) {
 }
 
 func stoppedSince(pod *corev1.Pod, start time.Time) bool {
-	at := readySince(pod)
+	at, _ := kube.ReadySince(pod)
 	if due, grace := pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds; due != nil && grace != nil {
 		at = due.Add(-seconds(*grace))
 	}

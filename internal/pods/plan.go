@@ -73,7 +73,7 @@ func isMirror(pod *corev1.Pod) bool {
 func (mv *move) planAfresh(deadlines step.Deadlines) {
 	why := whyStays(mv.pod, deadlines)
 	switch {
-	case (why == noReasonToStay || why == noController) && mv.choices().LeavesOut(mv.pod):
+	case (why == noReasonToStay || why == noController) && mv.Choices().LeavesOut(mv.pod):
 		why = notSelected
 	case why == noReasonToStay && mv.cameBack && !isDetached(mv.pod):
 		why = keepsComingBack

@@ -88,8 +88,9 @@ func TestGoesLast(t *testing.T) {
 
 func loneMove(pod *corev1.Pod, warnings *int) *move {
 	return &move{pod: pod, Mover: &Mover{Options: Options{
-		Notes: &step.Notes{Log: slog.New(slog.DiscardHandler)},
-		Warn:  func(*corev1.Pod, string, string) { *warnings++ },
+		Choices: func() Choices { return Choices{} },
+		Notes:   &step.Notes{Log: slog.New(slog.DiscardHandler)},
+		Warn:    func(*corev1.Pod, string, string) { *warnings++ },
 	}}}
 }
 

@@ -3,8 +3,6 @@ package pods
 import (
 	"cmp"
 	"context"
-	"iter"
-	"path"
 	"slices"
 	"sync"
 
@@ -14,31 +12,21 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/nodeagent/nodeagent/internal/kube"
 )
 
-// foreignPolicies are the kinds of policy that may select on any label, in ways the agent cannot read.
-var foreignPolicies = []struct{ apiVersion, resource string }{
-	{"cilium.io/v2", "ciliumnetworkpolicies"},
-	{"cilium.io/v2", "ciliumclusterwidenetworkpolicies"},
-	{"crd.projectcalico.org/v1", "networkpolicies"},
-	{"crd.projectcalico.org/v1", "globalnetworkpolicies"},
-	{"crd.antrea.io/v1beta1", "networkpolicies"},
-	{"crd.antrea.io/v1beta1", "clusternetworkpolicies"},
-	{"policy.networking.k8s.io/v1alpha1", "adminnetworkpolicies"},
-}
-
-// ForeignPolicies yields the API group and resource of each kind of policy that a move looks for.
+// ForeignPolicies are the kinds of policy that may select on any label, in ways the agent cannot read.
 // Without permission to list them, no pod is replaced first, even where the kind does not exist.
-func ForeignPolicies() iter.Seq2[string, string] {
-	return func(yield func(group, resource string) bool) {
-		for _, kind := range foreignPolicies {
-			if !yield(path.Dir(kind.apiVersion), kind.resource) {
-				return
-			}
-		}
-	}
+var ForeignPolicies = []schema.GroupVersionResource{
+	{Group: "cilium.io", Version: "v2", Resource: "ciliumnetworkpolicies"},
+	{Group: "cilium.io", Version: "v2", Resource: "ciliumclusterwidenetworkpolicies"},
+	{Group: "crd.projectcalico.org", Version: "v1", Resource: "networkpolicies"},
+	{Group: "crd.projectcalico.org", Version: "v1", Resource: "globalnetworkpolicies"},
+	{Group: "crd.antrea.io", Version: "v1beta1", Resource: "networkpolicies"},
+	{Group: "crd.antrea.io", Version: "v1beta1", Resource: "clusternetworkpolicies"},
+	{Group: "policy.networking.k8s.io", Version: "v1alpha1", Resource: "adminnetworkpolicies"},
 }
 
 // selector is one use of pod labels by a policy or a budget.
@@ -143,16 +131,16 @@ func (mv *move) listedBudgets(ctx context.Context) ([]listedBudget, error) {
 // readNetworkRules makes its calls side by side: one after another, a slow server's would use up the drain.
 func readNetworkRules(ctx context.Context, client *kube.Client) (networkRules, error) {
 	var all errgroup.Group
-	cluster, namespaces := networkRules{foreignIn: map[string]string{}}, make([][]string, len(foreignPolicies))
+	cluster, namespaces := networkRules{foreignIn: map[string]string{}}, make([][]string, len(ForeignPolicies))
 	all.Go(func() error {
 		return client.NetworkPolicies.Each(ctx, kube.Query{Cached: true}, func(policy *networkingv1.NetworkPolicy) bool {
 			cluster.policies = append(cluster.policies, policySelectors(policy)...)
 			return true
 		})
 	})
-	for i, kind := range foreignPolicies {
+	for i, kind := range ForeignPolicies {
 		all.Go(func() error {
-			resource := kube.For[metav1.PartialObjectMetadata](client, kind.apiVersion, kind.resource)
+			resource := kube.For[metav1.PartialObjectMetadata](client, kind.GroupVersion().String(), kind.Resource)
 			err := resource.Each(ctx, kube.Query{}, func(policy *metav1.PartialObjectMetadata) bool {
 				namespaces[i] = append(namespaces[i], policy.Namespace)
 				return policy.Namespace != ""
@@ -164,9 +152,9 @@ func readNetworkRules(ctx context.Context, client *kube.Client) (networkRules, e
 		})
 	}
 	err := all.Wait()
-	for i, kind := range foreignPolicies {
+	for i, kind := range ForeignPolicies {
 		for _, namespace := range namespaces[i] {
-			cluster.foreignIn[namespace] = kind.resource + " of " + kind.apiVersion
+			cluster.foreignIn[namespace] = kind.Resource + " of " + kind.GroupVersion().String()
 		}
 	}
 	return cluster, err

@@ -105,6 +105,7 @@ func TestStickyPodWaitsForItsClients(t *testing.T) {
 				w.mover.Warn = func(_ *corev1.Pod, reason, _ string) { events = append(events, reason) }
 				w.mover.Balancers = stickyBalancers{w.balancers, boundClient{start, c.inBalancer}}
 				w.mover.Traffic = traffic.NewWatcher(w.t.Context(), traffic.Options{
+					Pacer: conntrack.NewPacer(conntrack.ThreadTime),
 					Meter: stickyMeter{w.meter, boundClient{start, c.inTable}}, Notes: w.mover.Notes, Changed: func() {},
 					CheckDataPlane: func(context.Context) error { return nil },
 				})

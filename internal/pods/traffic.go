@@ -176,7 +176,7 @@ func (mv *move) endClosing() {
 // would hang on a dead machine.
 func (mv *move) closeIdle(p pass) (string, error) {
 	if entrance := mv.entrance(); p.deadlines.Forced && !entrance.RemovedAt.IsZero() {
-		if _, err := mv.Traffic.Close(p, []traffic.Entrance{entrance}, disconnect.IdleFlows); err != nil {
+		if _, _, err := mv.Traffic.Close(p, []traffic.Entrance{entrance}, disconnect.IdleFlows); err != nil {
 			mv.Notes.Add(fmt.Sprintf("the idle connections of %s are left open: %v", mv.name, err))
 		}
 	}

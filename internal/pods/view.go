@@ -126,7 +126,7 @@ func (m *Mover) publish() {
 func (mv *move) successor(service *kubeproxy.Service) (successor Successor) {
 	elsewhere, err := mv.workload.readyElsewhere()
 	for _, pod := range elsewhere {
-		if since := readySince(pod); service.Selects(pod.Labels) && (successor.ReadySince.IsZero() || since.Before(successor.ReadySince)) {
+		if since, _ := kube.ReadySince(pod); service.Selects(pod.Labels) && (successor.ReadySince.IsZero() || since.Before(successor.ReadySince)) {
 			successor.ReadySince = since
 		}
 	}

@@ -173,8 +173,3 @@ func (w *workload) onlyReadyElsewhere(pods []*corev1.Pod) []*corev1.Pod {
 		return pod.Spec.NodeName == w.Node && (!w.undoing || detachedHere) || !kube.IsReady(pod) || isDetached(pod)
 	})
 }
-
-func readySince(pod *corev1.Pod) time.Time {
-	since, _ := kube.ReadySince(pod)
-	return since
-}

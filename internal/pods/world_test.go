@@ -78,12 +78,14 @@ func (w *world) restart() {
 	log := slog.New(slog.DiscardHandler)
 	notes := &step.Notes{Log: log}
 	w.stop, w.mover = stop, NewMover(ctx, Options{
-		Client: client, Node: here, Namespace: "default", KubeletStopsPods: func() bool { return w.kubeletStops }, Balancers: w.balancers, Notes: notes, Log: log, Changed: w.wake.Wake,
+		Choices: func() Choices { return Choices{} },
+		Client:  client, Node: here, Namespace: "default", KubeletStopsPods: func() bool { return w.kubeletStops }, Balancers: w.balancers, Notes: notes, Log: log, Changed: w.wake.Wake,
 		Pods:     client.Pods.Cache(ctx, kube.PodsOn(here), w.wake.Wake),
 		Services: func() (kubeproxy.Services, error) { return w.services, nil },
 		Settings: config.Pods{Move: true, ReplaceFirst: true, MaxReplacements: w.limit, StreamGrace: 30 * time.Second},
 		Warn:     func(*corev1.Pod, string, string) {},
 		Traffic: traffic.NewWatcher(ctx, traffic.Options{
+			Pacer: conntrack.NewPacer(conntrack.ThreadTime),
 			Meter: cmp.Or[traffic.Meter](w.otherMeter, w.meter), Notes: notes, Changed: w.wake.Wake, CheckDataPlane: func(context.Context) error { return nil },
 		}),
 	})

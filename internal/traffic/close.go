@@ -2,44 +2,46 @@ package traffic
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/disconnect"
 )
 
 // Close ends flows of the entrances, so that their clients reconnect now. It does not wait for the Pacer.
-func (w *Watcher) Close(ctx context.Context, entrances []Entrance, which disconnect.Selection) (closed disconnect.Closed, err error) {
+// each has the part of each entrance, in their order.
+func (w *Watcher) Close(ctx context.Context, entrances []Entrance, which disconnect.Selection) (all disconnect.Closed, each []disconnect.Closed, err error) {
 	if len(entrances) > 0 {
-		w.options.Pacer.AtOnce(func() { closed, err = w.close(ctx, entrances, which) })
+		w.options.Pacer.AtOnce(func() { all, each, err = w.close(ctx, entrances, which) })
 	}
-	return closed, err
+	return all, each, err
 }
 
 // closeInLulls is repeated, so it waits for its turn. It gives up if that has not come in time, but
 // finishes the resets that it has begun.
-func (w *Watcher) closeInLulls(ctx context.Context, entrances []Entrance, beginBy time.Time) (closed disconnect.Closed) {
+func (w *Watcher) closeInLulls(ctx context.Context, entrances []Entrance, beginBy time.Time) (all disconnect.Closed, each []disconnect.Closed) {
 	waiting, cancel := context.WithDeadline(ctx, beginBy)
 	defer cancel()
 	// An error is dropped, as the step close tries again and reports what is left.
-	_ = w.options.Pacer.InTurn(waiting, func() { closed, _ = w.close(ctx, entrances, disconnect.FlowsInLull) })
-	return closed
+	_ = w.options.Pacer.InTurn(waiting, func() { all, each, _ = w.close(ctx, entrances, disconnect.FlowsInLull) })
+	return all, each
 }
 
-func (w *Watcher) close(ctx context.Context, entrances []Entrance, which disconnect.Selection) (disconnect.Closed, error) {
+func (w *Watcher) close(ctx context.Context, entrances []Entrance, which disconnect.Selection) (all disconnect.Closed, each []disconnect.Closed, err error) {
 	if err := w.meterTurn.Acquire(ctx, 1); err != nil {
-		return disconnect.Closed{}, err
+		return all, nil, err
 	}
 	defer w.meterTurn.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	var targets []disconnect.Target
-	for _, entrance := range entrances {
+	each = make([]disconnect.Closed, len(entrances))
+	for i, entrance := range entrances {
 		for _, watch := range watchesOf([]Entrance{entrance}) {
-			targets = append(targets, disconnect.Target{Watch: watch, Closed: entrance.closed})
+			targets = append(targets, disconnect.Target{Watch: watch, Closed: &each[i]})
 		}
 	}
-	return w.options.Meter.Close(ctx, targets, which)
+	all, err = w.options.Meter.Close(ctx, targets, which)
+	return all, each, err
 }
 
 // ClosePooled has the entrance's kept-alive connections closed between two requests, from the given
@@ -52,13 +54,4 @@ func (w *Watcher) ClosePooled(ctx context.Context, entrance Entrance, from time.
 		entry.entrance.pool = pool
 	}
 	return pool
-}
-
-// counting returns the entrances with counters of their own for one Close.
-func counting(entrances []Entrance) []Entrance {
-	entrances = slices.Clone(entrances)
-	for i := range entrances {
-		entrances[i].closed = new(disconnect.Closed)
-	}
-	return entrances
 }

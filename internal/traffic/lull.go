@@ -61,13 +61,12 @@ func (l *lulls) close(ctx context.Context, watcher *Watcher, entrances []Entranc
 	if !due {
 		return
 	}
-	entrances = counting(entrances)
-	closed := watcher.closeInLulls(ctx, entrances, deadlines.CloseBy())
+	closed, each := watcher.closeInLulls(ctx, entrances, deadlines.CloseBy())
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.idle += closed.Idle
-	for _, entrance := range entrances {
-		l.between[entrance.Name] += entrance.closed.Lull
+	for i, own := range each {
+		l.between[entrances[i].Name] += own.Lull
 	}
 }
 

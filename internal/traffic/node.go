@@ -147,13 +147,13 @@ func (n *Node) Close(ctx context.Context, deadlines step.Deadlines, removals lbd
 		n.lulls.close(ctx, n.Watcher, nil, deadlines)
 		return step.Done("nothing is reset in a requested drain")
 	}
-	entrances = counting(slices.DeleteFunc(entrances, func(entrance Entrance) bool { return verdicts[entrance.Name].unused }))
-	closed, err := n.Watcher.Close(ctx, entrances, which)
+	entrances = slices.DeleteFunc(entrances, func(entrance Entrance) bool { return verdicts[entrance.Name].unused })
+	closed, each, err := n.Watcher.Close(ctx, entrances, which)
 	var inUse []string
 	cut := map[string]int{}
-	for _, entrance := range entrances {
-		if count := entrance.closed.Busy + entrance.closed.Lull; count > 0 {
-			inUse, cut[entrance.Name] = append(inUse, entrance.Name), count
+	for i, own := range each {
+		if name, count := entrances[i].Name, own.Busy+own.Lull; count > 0 {
+			inUse, cut[name] = append(inUse, name), count
 		}
 	}
 	n.mu.Lock()

@@ -55,7 +55,6 @@ type Entrance struct {
 	// keepUntil has it watched even when nobody asks, as traffic may come back.
 	keepUntil time.Time
 	pool      *disconnect.Pool
-	closed    *disconnect.Closed
 }
 
 func (g Entrance) settledAt() time.Time { return g.RemovedAt.Add(g.Settle) }

@@ -39,7 +39,7 @@ type Meter interface {
 // Options are what a Watcher works with.
 type Options struct {
 	Meter Meter
-	// Pacer is shared with other Watchers. Without one, the Watcher has its own.
+	// Pacer is shared with other Watchers.
 	Pacer      *conntrack.Pacer
 	QuietFloor time.Duration
 	// CheckDataPlane says why the table may not show Service traffic, or returns nil.
@@ -77,9 +77,6 @@ type watched struct {
 
 // NewWatcher starts a Watcher that runs until ctx ends.
 func NewWatcher(ctx context.Context, options Options) *Watcher {
-	if options.Pacer == nil {
-		options.Pacer = conntrack.NewPacer(conntrack.ThreadTime)
-	}
 	w := &Watcher{options: options, meterTurn: semaphore.NewWeighted(1), entrances: map[string]*watched{}, dataPlaneErr: errNotChecked}
 	w.poolCloser, w.clock.setBy = disconnect.NewPoolCloser(options.Pacer), wallGain
 	go w.run(ctx)

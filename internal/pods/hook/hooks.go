@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -45,7 +46,7 @@ type Hooks struct {
 	readers readers
 
 	// rereading is a lock that can be given up on.
-	rereading chan struct{}
+	rereading *semaphore.Weighted
 
 	mu      sync.Mutex
 	listed  bool
@@ -70,7 +71,7 @@ type leaver struct {
 func Start(ctx context.Context, options Options) *Hooks {
 	h := &Hooks{
 		Options: options, ctx: ctx, readers: readers{watch: options.WatchTraffic, log: options.Log},
-		rereading: make(chan struct{}, 1), leavers: map[types.UID]*leaver{}, calls: map[*call]bool{},
+		rereading: semaphore.NewWeighted(1), leavers: map[types.UID]*leaver{}, calls: map[*call]bool{},
 	}
 	go func() {
 		for {

@@ -35,12 +35,10 @@ func (h *Hooks) catchUp(ctx context.Context, c *call) error {
 func (h *Hooks) reread(ctx context.Context, c *call) error {
 	ctx, cancel := context.WithTimeout(ctx, rereadTimeout)
 	defer cancel()
-	select {
-	case h.rereading <- struct{}{}:
-		defer func() { <-h.rereading }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := h.rereading.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer h.rereading.Release(1)
 	if c.checked {
 		return nil
 	}

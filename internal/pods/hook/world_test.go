@@ -119,6 +119,7 @@ func (w *world) options() Options {
 		WatchTraffic: func(ctx context.Context, notes *step.Notes, changed func()) *traffic.Watcher {
 			w.with(func() { w.watchers++ })
 			return traffic.NewWatcher(ctx, traffic.Options{
+				Pacer: conntrack.NewPacer(conntrack.ThreadTime),
 				Meter: w, QuietFloor: 5 * second, Notes: notes, Changed: changed, CheckDataPlane: func(context.Context) error { return nil },
 			})
 		},
