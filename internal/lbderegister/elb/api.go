@@ -1,9 +1,11 @@
 package elb
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/time/rate"
 
@@ -42,19 +44,10 @@ func gone(err error) bool {
 }
 
 // summary keeps many failures to one line.
-func summary(errs ...error) error {
-	var first error
-	count := 0
-	for _, err := range errs {
-		if err == nil {
-			continue
-		}
-		if count++; first == nil {
-			first = err
-		}
+func summary(errs []error) error {
+	errs = slices.DeleteFunc(slices.Clone(errs), func(err error) bool { return err == nil })
+	if len(errs) > 1 {
+		return fmt.Errorf("%w (and %d more failures)", errs[0], len(errs)-1)
 	}
-	if count > 1 {
-		return fmt.Errorf("%w (and %d more failures)", first, count-1)
-	}
-	return first
+	return cmp.Or(errs...)
 }

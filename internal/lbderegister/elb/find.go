@@ -42,7 +42,7 @@ func (p *Provider) Find(ctx context.Context, subject lbderegister.Subject, found
 	p.deferred = s.deferred
 	p.mu.Unlock()
 	if s.rec.Complete {
-		return summary(s.errs...)
+		return summary(s.errs)
 	}
 
 	// Each pass reads what the one before could not know of. Tags take long, so they come last.
@@ -53,9 +53,9 @@ func (p *Provider) Find(ctx context.Context, subject lbderegister.Subject, found
 	groups = s.candidates(s.tried)
 	s.read(urgent, slices.Concat(groups[expected], groups[probable]))
 	s.read(ctx, groups[unread])
-	s.rec.Complete = len(s.errs) == 0
+	s.rec.Complete = summary(s.errs) == nil
 	p.remember(s.rec.encode(), s.rec.Complete)
-	return summary(s.errs...)
+	return summary(s.errs)
 }
 
 // FindNew reads what Find has deferred, and lists the account again. In a small one it then reads every
@@ -81,7 +81,7 @@ func (p *Provider) FindNew(ctx context.Context, subject lbderegister.Subject, fo
 	groups := s.candidates(func(g *group) bool { return looked[g.ID] })
 	if all := slices.Concat(groups[:]...); len(all) <= smallAccount {
 		s.read(ctx, all)
-		return summary(s.errs...)
+		return summary(s.errs)
 	}
 	groups = s.candidates(func(g *group) bool { _, read := looked[g.ID]; return read })
 	guesses := slices.Concat(groups[probable], groups[unread])
@@ -94,7 +94,7 @@ func (p *Provider) FindNew(ctx context.Context, subject lbderegister.Subject, fo
 	if left := len(guesses) - maxGuesses; left > 0 {
 		s.fail(fmt.Errorf("%d target groups that may hold this node were not read, to spare the account's rate limit: name its groups in aws.targetGroups", left))
 	}
-	return summary(s.errs...)
+	return summary(s.errs)
 }
 
 // reload takes the shared record if it can be had soon.

@@ -187,7 +187,7 @@ func (l *learner) nodes(ctx context.Context) ([]Node, error) {
 	return l.cluster.Nodes(ctx)
 }
 
-// publish sets Warnings and Problem, and logs what has changed.
+// publish sets Warnings, and logs what has changed.
 func (l *learner) publish(rec *record, problem error) {
 	if problem == nil && rec.Problem != "" {
 		problem = fmt.Errorf("%.600s", strings.Join(strings.Fields(rec.Problem), " "))

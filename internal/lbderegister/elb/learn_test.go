@@ -75,7 +75,7 @@ func TestAProblemIsSharedLoggedOnceAndClears(t *testing.T) {
 		time.Sleep(time.Hour)
 		synctest.Wait()
 		for _, p := range agents {
-			if err := p.Problem(); err == nil || !strings.Contains(err.Error(), "elasticloadbalancing:DescribeTargetHealth on arn:") {
+			if err := p.lastProblem(); err == nil || !strings.Contains(err.Error(), "elasticloadbalancing:DescribeTargetHealth on arn:") {
 				w.Errorf("problem: %v", err)
 			}
 		}
@@ -84,7 +84,7 @@ func TestAProblemIsSharedLoggedOnceAndClears(t *testing.T) {
 		}
 		undo()
 		time.Sleep(30 * time.Minute)
-		if err := errors.Join(agents[0].Problem(), agents[1].Problem()); err != nil {
+		if err := errors.Join(agents[0].lastProblem(), agents[1].lastProblem()); err != nil {
 			w.Error(err)
 		}
 	})
@@ -108,7 +108,7 @@ func TestWithoutTheSharedRecord(t *testing.T) {
 		w.addGroup(groupOptions{Name: "web"}, node.Target(80))
 		w.cloud.AddClassic(awsfake.ClassicOptions{Name: "clb"}).Seed(node)
 		p := w.learned(node, time.Minute)
-		if err := p.Problem(); !errors.Is(err, w.recordErr) {
+		if err := p.lastProblem(); !errors.Is(err, w.recordErr) {
 			w.Errorf("problem: %v", err)
 		}
 		if groups := w.expect(p.Find, "clb", "web"); len(groups["clb"].Warnings) != 1 {
@@ -173,7 +173,7 @@ func TestAScannerThatCanReadNothingGivesUpTheLease(t *testing.T) {
 		undo := w.cloud.Deny("elasticloadbalancing:*")
 		w.learned(w.addNode("a"), time.Minute)
 		undo()
-		if err := w.learned(w.addNode("a"), time.Minute).Problem(); err != nil {
+		if err := w.learned(w.addNode("a"), time.Minute).lastProblem(); err != nil {
 			w.Error(err)
 		}
 	})
@@ -199,4 +199,10 @@ func TestALongOutageOfTheAPIServerStartsNoStampede(t *testing.T) {
 			w.Errorf("%d calls and %d lists of nodes", calls, w.requests["nodes"])
 		}
 	})
+}
+
+func (p *Provider) lastProblem() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.problem
 }

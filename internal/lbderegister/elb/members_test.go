@@ -162,8 +162,8 @@ func TestZonalAndWarningsComeFromCachedAttributes(t *testing.T) {
 		w.cloud.AddClassic(awsfake.ClassicOptions{Name: "clb-zonal-warns"}).Seed(node, peer)
 		p := w.learned(node, time.Hour)
 		const annotation = "aws-load-balancer-connection-draining-enabled"
-		if got := p.Warnings(); len(got) != 3 || strings.Count(w.logged(), annotation) != 1 || p.Problem() != nil {
-			w.Errorf("warnings %q, problem %v, log:\n%s", got, p.Problem(), w.logged())
+		if got := p.Warnings(); len(got) != 3 || strings.Count(w.logged(), annotation) != 1 || p.lastProblem() != nil {
+			w.Errorf("warnings %q, problem %v, log:\n%s", got, p.lastProblem(), w.logged())
 		}
 		lists := w.requests["nodes"]
 		for name, g := range w.expect(p.Find, "alb", "alb-warns", "alb-zonal", "clb", "clb-zonal-warns", "nlb", "nlb-zonal-warns") {

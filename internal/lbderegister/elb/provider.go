@@ -75,13 +75,6 @@ func (p *Provider) Warnings() []string {
 	return append([]string(nil), p.warnings...)
 }
 
-// Problem says why Learn cannot see all of the balancers, or is nil.
-func (p *Provider) Problem() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.problem
-}
-
 // remember keeps a record for the next drain, unless it knows less than the one at hand.
 func (p *Provider) remember(data []byte, complete bool) {
 	p.mu.Lock()

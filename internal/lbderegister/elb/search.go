@@ -62,13 +62,7 @@ func (p *Provider) self() Node { return Node{InstanceID: p.api.ID, Zone: p.api.Z
 
 func (s *search) tried(g *group) bool { return s.attempted[g.ID] }
 
-func (s *search) fail(errs ...error) {
-	for _, err := range errs {
-		if err != nil {
-			s.errs = append(s.errs, err)
-		}
-	}
-}
+func (s *search) fail(errs ...error) { s.errs = append(s.errs, errs...) }
 
 // read reads the groups in parallel, and reports each that holds the subject as it comes in.
 func (s *search) read(ctx context.Context, groups []*group) {

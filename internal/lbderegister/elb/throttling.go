@@ -104,9 +104,7 @@ func (q *callQueue) untilThrottled(ctx context.Context) (context.Context, contex
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()
-		for changed := q.changed.Next(); !q.throttled() && step.Pause(ctx, changed, time.Hour); {
-			changed = q.changed.Next()
-		}
+		q.changed.Follow(ctx, func() bool { return !q.throttled() })
 	}()
 	return ctx, cancel
 }

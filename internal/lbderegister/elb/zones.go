@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/nodeagent/nodeagent/internal/cloud/aws/awsclient"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
@@ -17,7 +19,7 @@ const askAgainAfter = 30 * time.Second
 type zones struct {
 	self    awsclient.Instance
 	cluster Cluster
-	listing chan struct{}
+	listing *semaphore.Weighted
 
 	mu    sync.Mutex
 	of    map[string]string
@@ -25,7 +27,7 @@ type zones struct {
 }
 
 func newZones(self awsclient.Instance, cluster Cluster) *zones {
-	return &zones{self: self, cluster: cluster, listing: make(chan struct{}, 1), of: map[string]string{self.ID: self.Zone}, asked: map[string]time.Time{}}
+	return &zones{self: self, cluster: cluster, listing: semaphore.NewWeighted(1), of: map[string]string{self.ID: self.Zone}, asked: map[string]time.Time{}}
 }
 
 func (z *zones) learn(nodes []knownNode) {
@@ -69,12 +71,10 @@ func (z *zones) lacks(members []lbderegister.Member) bool {
 func (z *zones) list(ctx context.Context, members []lbderegister.Member) {
 	ctx, cancel := context.WithTimeout(ctx, hintTimeout)
 	defer cancel()
-	select {
-	case z.listing <- struct{}{}:
-		defer func() { <-z.listing }()
-	case <-ctx.Done():
+	if z.listing.Acquire(ctx, 1) != nil {
 		return
 	}
+	defer z.listing.Release(1)
 	if !z.lacks(members) {
 		return
 	}

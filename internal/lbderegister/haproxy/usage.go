@@ -5,7 +5,6 @@ import (
 	"encoding/csv"
 	"errors"
 	"fmt"
-	"io"
 	"strconv"
 	"strings"
 	"time"
@@ -50,14 +49,12 @@ func parseIdleTimes(reply, backend string) (map[string]time.Duration, error) {
 	if !ok || err != nil {
 		return nil, fmt.Errorf("the reply %.100q is no table of statistics", reply)
 	}
+	rows, err := reader.ReadAll()
+	if err != nil {
+		return nil, err
+	}
 	idle := map[string]time.Duration{}
-	for {
-		values, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return idle, nil
-		} else if err != nil {
-			return nil, err
-		}
+	for _, values := range rows {
 		r := row{columns: columns, values: values}
 		name, since := r.text("svname"), never
 		if r.number("scur", 32) > 0 {
@@ -72,6 +69,7 @@ func parseIdleTimes(reply, backend string) (map[string]time.Duration, error) {
 			return nil, fmt.Errorf("no usable %s for the server %.60q", r.bad, name)
 		}
 	}
+	return idle, nil
 }
 
 func (i instance) uptime(ctx context.Context) (time.Duration, error) {

@@ -107,15 +107,8 @@ func describe(addr netip.Addr) string {
 }
 
 func (d *drainedServers) save() {
-	if err := d.write(); err != nil {
+	data, _ := json.Marshal(d.addrs) // addresses always encode
+	if err := host.WriteFile(d.path, data, 0o600); err != nil {
 		d.log.Warn("a server may stay in drain after a reboot", "cause", err)
 	}
-}
-
-func (d *drainedServers) write() error {
-	data, err := json.Marshal(d.addrs)
-	if err != nil {
-		return err
-	}
-	return host.WriteFile(d.path, data, 0o600)
 }
