@@ -21,8 +21,6 @@ var recordSlots = [...]int{1 << 9, 1 << 14, 5 << 16}
 type records struct {
 	slots []record
 	used  int
-	// fetched only keeps the compiler from dropping the loads in fetch.
-	fetched uint32
 }
 
 // identify mixes in the start, since the kernel may give a later flow the same ID.
@@ -46,15 +44,6 @@ func (t *records) slot(key uint32, check uint16) *record {
 		if r := &t.slots[i]; r.key == 0 || r.key == key && r.check == check {
 			return r
 		}
-	}
-}
-
-// fetch brings the flows' slots into the cache. Loads that follow each other wait for memory
-// together, where each lookup by itself would wait alone.
-func (t *records) fetch(flows []Flow) {
-	for i := 0; i < len(flows) && t.used > 0; i++ {
-		key, _ := identify(&flows[i])
-		t.fetched += t.slots[t.home(key)].key
 	}
 }
 
