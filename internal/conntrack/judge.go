@@ -49,14 +49,14 @@ type judge struct {
 	epoch     time.Time
 	timeouts  timeouts
 	gone      map[netip.Addr]bool
-	records   records
+	records   map[flowKey]record
 	reading   uint8
 	// serverOf, if set, finds the socket that answers a flow.
 	serverOf func(*Flow) *serverSocket
 }
 
 func newJudge(idleAfter time.Duration) judge {
-	return judge{idleAfter: idleAfter, epoch: time.Now()}
+	return judge{idleAfter: idleAfter, epoch: time.Now(), records: map[flowKey]record{}}
 }
 
 // verdict judges a flow, and brings its record up to date if asked to remember it.
@@ -120,9 +120,8 @@ func (j *judge) follow(f *Flow, now time.Time, remember bool) (time.Duration, tu
 	if !f.HasCounters || !f.hasTimeout {
 		return silence, unknownTurn, talk{}
 	}
-	key, check := identify(f)
 	r := record{
-		key: key, check: check, reading: j.reading,
+		reading:     j.reading,
 		sentPackets: uint16(f.Sent.Packets), sentBytes: uint32(f.Sent.Bytes),
 		receivedPackets: uint16(f.Received.Packets), receivedBytes: uint32(f.Received.Bytes),
 	}
@@ -130,8 +129,8 @@ func (j *judge) follow(f *Flow, now time.Time, remember bool) (time.Duration, tu
 	takesTurns := f.Protocol == TCP && !f.PickedUp()
 	clock := now.Sub(j.epoch)
 	ticks := uint32(clock / tick)
-	old := j.records.find(key, check)
-	if old != nil {
+	old, known := j.records[f.key()]
+	if known {
 		r.talk = old.talk
 		sent := Counter{uint64(r.sentPackets - old.sentPackets), uint64(r.sentBytes - old.sentBytes)}.asIPv4(f)
 		received := Counter{uint64(r.receivedPackets - old.receivedPackets), uint64(r.receivedBytes - old.receivedBytes)}.asIPv4(f)
@@ -155,22 +154,8 @@ func (j *judge) follow(f *Flow, now time.Time, remember bool) (time.Duration, tu
 		}
 	}
 	r.lastPayload = ticks - uint32(silence/tick)
-	switch {
-	case !remember:
-	case old != nil:
-		*old = r
-	default:
-		j.records.add(r)
+	if remember && (known || len(j.records) < mostRecords) {
+		j.records[f.key()] = r
 	}
 	return silence, r.turn, r.talk
-}
-
-// keep saves the record of a flow that this reading does not watch, as a later one may.
-func (j *judge) keep(f *Flow) {
-	if j.records.used == 0 || f.finished() {
-		return
-	}
-	if r := j.records.find(identify(f)); r != nil {
-		r.reading = j.reading
-	}
 }

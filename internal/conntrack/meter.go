@@ -114,7 +114,7 @@ func (m *Meter) sumUp(watches []Watch, scan func(visitor) (total int, err error)
 	if err != nil {
 		return Reading{}, err
 	}
-	m.judge.records.sweep(m.judge.reading)
+	m.judge.sweep()
 	summaries := make([]Summary, len(watches))
 	for i, t := range tallies {
 		t.finish(&watches[i], &summaries[i], at)
