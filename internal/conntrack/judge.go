@@ -49,14 +49,14 @@ type judge struct {
 	epoch     time.Time
 	timeouts  timeouts
 	gone      map[netip.Addr]bool
-	records   map[flowKey]record
+	records   records
 	reading   uint8
 	// serverOf, if set, finds the socket that answers a flow.
 	serverOf func(*Flow) *serverSocket
 }
 
 func newJudge(idleAfter time.Duration) judge {
-	return judge{idleAfter: idleAfter, epoch: time.Now(), records: map[flowKey]record{}}
+	return judge{idleAfter: idleAfter, epoch: time.Now()}
 }
 
 // verdict judges a flow, and brings its record up to date if asked to remember it.
@@ -120,8 +120,9 @@ func (j *judge) follow(f *Flow, now time.Time, remember bool) (time.Duration, tu
 	if !f.HasCounters || !f.hasTimeout {
 		return silence, unknownTurn, talk{}
 	}
+	key, check := identify(f)
 	r := record{
-		reading:     j.reading,
+		key: key, check: check, reading: j.reading,
 		sentPackets: uint16(f.Sent.Packets), sentBytes: uint32(f.Sent.Bytes),
 		receivedPackets: uint16(f.Received.Packets), receivedBytes: uint32(f.Received.Bytes),
 	}
@@ -129,8 +130,8 @@ func (j *judge) follow(f *Flow, now time.Time, remember bool) (time.Duration, tu
 	takesTurns := f.Protocol == TCP && !f.PickedUp()
 	clock := now.Sub(j.epoch)
 	ticks := uint32(clock / tick)
-	old, known := j.records[f.key()]
-	if known {
+	old := j.records.find(key, check)
+	if old != nil {
 		r.talk = old.talk
 		sent := Counter{uint64(r.sentPackets - old.sentPackets), uint64(r.sentBytes - old.sentBytes)}.asIPv4(f)
 		received := Counter{uint64(r.receivedPackets - old.receivedPackets), uint64(r.receivedBytes - old.receivedBytes)}.asIPv4(f)
@@ -154,8 +155,22 @@ func (j *judge) follow(f *Flow, now time.Time, remember bool) (time.Duration, tu
 		}
 	}
 	r.lastPayload = ticks - uint32(silence/tick)
-	if remember && (known || len(j.records) < mostRecords) {
-		j.records[f.key()] = r
+	switch {
+	case !remember:
+	case old != nil:
+		*old = r
+	default:
+		j.records.add(r)
 	}
 	return silence, r.turn, r.talk
+}
+
+// keep saves the record of a flow that this reading does not watch, as a later one may.
+func (j *judge) keep(f *Flow) {
+	if j.records.used == 0 || f.finished() {
+		return
+	}
+	if r := j.records.find(identify(f)); r != nil {
+		r.reading = j.reading
+	}
 }

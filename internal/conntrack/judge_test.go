@@ -50,6 +50,31 @@ func TestLateAcknowledgementRevealsARequest(t *testing.T) {
 	}
 }
 
+func TestRecordsAgreeWithAMap(t *testing.T) {
+	r := rand.New(rand.NewPCG(5, 6))
+	var table records
+	model := map[uint32]bool{}
+	for reading := range uint8(200) {
+		for key := range model {
+			if key%4 == uint32(reading)%4 {
+				delete(model, key)
+			} else if found := table.find(key, 0); found != nil {
+				found.reading = reading
+			} else {
+				t.Fatalf("reading %d lost %d", reading, key)
+			}
+		}
+		for range reading {
+			key := r.Uint32() | 1<<8
+			model[key] = true
+			table.add(record{key: key, reading: reading})
+		}
+		if table.sweep(reading); table.used != len(model) {
+			t.Fatalf("reading %d: %d records, want %d", reading, table.used, len(model))
+		}
+	}
+}
+
 func TestFlowPastTheBoundStaysInUse(t *testing.T) {
 	j, now := newJudge(time.Minute), time.Now()
 	f := Flow{Protocol: UDP, HasCounters: true, hasTimeout: true}

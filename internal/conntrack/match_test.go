@@ -16,7 +16,9 @@ func TestAProbeStaysOneWhenItsSourceAddressHasGone(t *testing.T) {
 		own     map[netip.Addr]bool
 		isProbe bool
 	}{{nil, false}, {map[netip.Addr]bool{gateway.Addr(): true}, true}, {nil, true}} {
-		m.reset(watches, c.own)
+		if err := m.reset(watches, c.own); err != nil {
+			t.Fatal(err)
+		}
 		if got := m.isProbe(&probe, &watches[0]); got != c.isProbe {
 			t.Errorf("in reading %d it is a probe: %t", i, got)
 		}

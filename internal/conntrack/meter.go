@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -27,8 +28,8 @@ type Meter struct {
 	matcher    matcher
 	namespaces namespaces
 	audits     map[netip.Addr]*audit
-	// tallies has one for each watch, and those of earlier watches.
-	tallies map[historyKey]*tally
+	// tallies has one for each watch, in their order, and then those of earlier watches.
+	tallies []tally
 	// filterFrom is the size of table from which the kernel is asked to filter.
 	filterFrom uint32
 	// matched counts the flows of the last reading's watches.
@@ -96,45 +97,24 @@ type visitor = func(f *Flow, now time.Time) error
 
 func (m *Meter) sumUp(watches []Watch, scan func(visitor) (total int, err error)) (Reading, error) {
 	at := time.Now()
-	tallies := m.talliesOfWatches(at)
-	for i, t := range tallies {
-		t.begin(&watches[i], at)
+	b := batch{judge: &m.judge, matcher: &m.matcher, tallies: m.talliesOfWatches(at), audits: m.audits}
+	for i := range b.tallies {
+		b.tallies[i].begin(&watches[i], at)
 	}
 	m.judge.reading++
-	var matched uint32
-	total, err := scan(func(f *Flow, now time.Time) error {
-		if found := m.matcher.match(f); len(found) > 0 {
-			matched++
-			m.count(f, now, found, tallies)
-		} else {
-			m.judge.keep(f)
-		}
-		return nil
-	})
+	total, err := scan(b.visit)
 	if err != nil {
 		return Reading{}, err
 	}
-	m.judge.sweep()
-	summaries := make([]Summary, len(watches))
-	for i, t := range tallies {
-		t.finish(&watches[i], &summaries[i], at)
-	}
-	m.matched = matched
-	return Reading{Took: time.Since(at), Total: total, Summaries: summaries}, nil
-}
+	b.count()
 
-// count adds a flow to the tallies of the watches that were found for it.
-func (m *Meter) count(f *Flow, now time.Time, found []int32, tallies []*tally) {
-	crossOff(m.audits, f, m.matcher.everOwn)
-	v := m.judge.verdict(f, now, true)
-	for _, i := range found {
-		w := &m.matcher.watches[i]
-		r := m.matcher.roleOf(f, w)
-		tallies[i].add(f, v, r, now)
-		if w.OnInUse != nil && v.activity > Idle && r != ignored && r != scraper {
-			w.OnInUse(f, now)
-		}
+	m.judge.records.sweep(m.judge.reading)
+	summaries := make([]Summary, len(watches))
+	for i := range b.tallies {
+		b.tallies[i].finish(&watches[i], &summaries[i], at)
 	}
+	m.matched = b.matched
+	return Reading{Took: time.Since(at), Total: total, Summaries: summaries}, nil
 }
 
 // prepare is for one call, after which the namespaces must be released.
@@ -145,28 +125,53 @@ func (m *Meter) prepare(ctx context.Context, watches []Watch) error {
 	}
 	m.judge.timeouts, m.namespaces.own = readTimeouts(), own
 	m.judge.serverOf = func(f *Flow) *serverSocket { return m.namespaces.serverOf(ctx, f) }
-	m.matcher.reset(watches, own)
-	return nil
+	return m.matcher.reset(watches, own)
 }
 
-// talliesOfWatches returns one for each of the matcher's watches, and drops the others that have nothing recent to tell.
-func (m *Meter) talliesOfWatches(now time.Time) []*tally {
-	old, tallies := m.tallies, make([]*tally, len(m.matcher.watches))
-	m.tallies = make(map[historyKey]*tally, len(old))
-	for i, w := range m.matcher.watches {
-		key := historyKey{place: w.place(), protocol: w.Protocol}
-		for m.tallies[key] != nil {
+// talliesOfWatches puts the tallies in the order of the matcher's watches, which seldom changes.
+func (m *Meter) talliesOfWatches(now time.Time) []tally {
+	n := len(m.matcher.watches)
+	inOrder := len(m.tallies) >= n
+	for i := 0; i < n && inOrder; i++ {
+		inOrder = m.tallies[i].key == m.historyKey(i)
+	}
+	if !inOrder {
+		m.reorderTallies()
+	}
+	unwatched := slices.DeleteFunc(m.tallies[n:], func(t tally) bool {
+		return t.history.isEmpty() || now.UnixNano()-t.watched > int64(forgetAfter)
+	})
+	m.tallies = m.tallies[:n+len(unwatched)]
+	return m.tallies[:n]
+}
+
+func (m *Meter) reorderTallies() {
+	old := m.tallies
+	left := make(map[historyKey]int, len(old))
+	for i := range old {
+		left[old[i].key] = i
+	}
+	m.tallies = make([]tally, len(m.matcher.watches))
+	for i := range m.tallies {
+		t := &m.tallies[i]
+		t.key = m.historyKey(i)
+		if was, found := left[t.key]; found {
+			t.memory = old[was].memory
+			delete(left, t.key)
+		}
+	}
+	for _, was := range left {
+		m.tallies = append(m.tallies, old[was])
+	}
+}
+
+func (m *Meter) historyKey(i int) historyKey {
+	links := m.matcher.links
+	key := historyKey{place: links[i].place, protocol: links[i].protocol}
+	for n := links[i].next; n != 0; n = links[n-1].next {
+		if links[n-1].place == key.place && links[n-1].protocol == key.protocol {
 			key.repeat++
 		}
-		if tallies[i] = old[key]; tallies[i] == nil {
-			tallies[i] = new(tally)
-		}
-		m.tallies[key] = tallies[i]
 	}
-	for key, t := range old {
-		if !t.history.isEmpty() && now.UnixNano()-t.watched <= int64(forgetAfter) {
-			m.tallies[key] = t
-		}
-	}
-	return tallies
+	return key
 }

@@ -88,6 +88,10 @@ const (
 	sideline
 )
 
+func (w *Watch) hasRoles() bool {
+	return w.Insiders != nil || len(w.IgnoreFrom)+len(w.Checkers)+len(w.ProbePorts)+len(w.ScrapePorts)+len(w.SidePorts) > 0
+}
+
 func (m *matcher) roleOf(f *Flow, w *Watch) role {
 	source, port := f.Orig.Src.Addr(), f.Reply.Src.Port()
 	if f.mayBeBackwards() && (source == w.Addr.Unmap() || !w.Addr.IsValid() && m.own[source]) && (w.Port == 0 || w.Port == f.Orig.Src.Port()) {

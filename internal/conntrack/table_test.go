@@ -51,8 +51,8 @@ func TestReadDoesNotAllocateForEachFlow(t *testing.T) {
 		t.Errorf("%v allocations for %d flows", allocations, flows)
 	}
 	r, err := m.Read(t.Context(), watches)
-	if err != nil || r.Total != flows || r.Summaries[1].InUse != flows/2 || len(m.judge.records) != flows {
-		t.Errorf("got %+v, %v and %d records for %d flows", r, err, len(m.judge.records), flows)
+	if err != nil || r.Total != flows || r.Summaries[1].InUse != flows/2 || m.judge.records.used != flows {
+		t.Errorf("got %+v, %v and %d records for %d flows", r, err, m.judge.records.used, flows)
 	}
 }
 

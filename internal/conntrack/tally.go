@@ -12,11 +12,18 @@ const (
 	checksWithin   = 10 * time.Second
 )
 
-// tally follows one watch from reading to reading. Times are Unix nanoseconds.
+// tally follows one watch from reading to reading. It holds all that a usual flow needs: with
+// thousands of watches, each other place to look is a wait for memory.
 type tally struct {
 	sums
-	// watched is the last reading that had this watch.
+	memory
+	key historyKey
+	// watched is the last reading that had this watch, in Unix nanoseconds.
 	watched int64
+}
+
+// memory is the part of a tally that outlasts a reading. Times are Unix nanoseconds.
+type memory struct {
 	history history
 	// callers and scrapers are nil until they are needed.
 	callers, scrapers *callers
@@ -36,20 +43,22 @@ type sums struct {
 	// probes counts the recent ones. scrapes and polls count kept-alive connections that seem to be such.
 	probes, scrapes, polls int32
 	newlyLate              int32
+	hasRoles               bool
 	// settledAt and callersFrom are Unix nanoseconds.
 	settledAt, callersFrom int64
+	onInUse                func(*Flow, time.Time)
 }
 
 func (t *tally) begin(w *Watch, now time.Time) {
 	// What was counted may have come from insiders. The table still has the rest.
 	if w.Insiders != t.insiders {
-		*t = tally{insiders: w.Insiders}
+		t.memory = memory{insiders: w.Insiders}
 	}
 	if t.steady > now.Add(time.Second).UnixNano() { // the time was set back
 		t.callers, t.scrapers, t.steady = nil, nil, 0
 	}
 	t.history.beginReading()
-	t.sums, t.watched = sums{settledAt: math.MaxInt64, callersFrom: math.MaxInt64}, now.UnixNano()
+	t.sums, t.watched = sums{settledAt: math.MaxInt64, callersFrom: math.MaxInt64, onInUse: w.OnInUse, hasRoles: w.hasRoles()}, now.UnixNano()
 	if w.SettledAt.IsZero() {
 		return
 	}
