@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+
+	"github.com/nodeagent/nodeagent/internal/pods"
 )
 
 // permissions are written as "VERB GROUP/RESOURCE". The core group is empty.
@@ -32,14 +34,14 @@ func (r release) permissions(t *testing.T) permissions {
 
 // verbsOf has what each method of a kube.Resource asks of the API server.
 var verbsOf = map[string][]string{
-	"Get": {"get"}, "Each": {"list"}, "List": {"list"}, "Count": {"list"}, "Mirror": {"list", "watch"},
+	"Get": {"get"}, "Each": {"list"}, "List": {"list"}, "Count": {"list"}, "Cache": {"list", "watch"},
 	"Create": {"create"}, "Update": {"update"}, "Patch": {"patch"}, "Delete": {"delete"},
 }
 
 var (
 	// A field of kube.Client, such as: c.Claims = For[...](c, "v1", "persistentvolumeclaims")
 	handlePattern = regexp.MustCompile(`c\.(\w+) = For\[.*\]\(c, "(?:(.*)/)?v\w+", "(\w+)"\)`)
-	// A custom resource, which is only ever listed, such as: "cilium.io/v2", "ciliumnetworkpolicies"
+	// A custom resource, which is only ever listed, such as: "eks.amazonaws.com/v1", "targetgroupbindings"
 	customPattern = regexp.MustCompile(`"([a-z0-9.]+\.(?:io|org|aws|com))/v\w+", "([a-z]+)"\)?[}\n]`)
 )
 
@@ -71,6 +73,7 @@ func inUse(source string) permissions {
 	used := permissions{}
 	handles := handlePattern.FindAllStringSubmatch(source, -1)
 	source = handlePattern.ReplaceAllString(source, "")
+	source = strings.ReplaceAll(source, "h.API.", "h.Leases.") // kube.LeaseHolder's name for the handle
 	for _, handle := range handles {
 		name, resource := handle[1], handle[2]+"/"+handle[3]
 		calls := regexp.MustCompile(`\.(?i:` + name + `)\.([A-Z]\w+)(\(\w|,\n)`)
@@ -85,6 +88,9 @@ func inUse(source string) permissions {
 	}
 	for _, custom := range customPattern.FindAllStringSubmatch(source, -1) {
 		used["list "+custom[1]+"/"+custom[2]] = true
+	}
+	for _, kind := range pods.ForeignPolicies {
+		used["list "+kind.Group+"/"+kind.Resource] = true
 	}
 	if strings.Contains(source, ".Evict(") {
 		used["create /pods/eviction"] = true
