@@ -88,8 +88,9 @@ func TestARequestOnTheNodeOutlastsAnOutageAndARestart(t *testing.T) {
 		_, stop = a.startTrigger(t, dir, c)
 		c.want(t, "notify")
 		a.locked(func() { a.down = false })
-		if c.want(t, ""); a.node.Annotations[api.DrainAnnotation] != `{"id":"mine"}` {
-			t.Errorf("the Node has %v", a.node.Annotations)
+		c.want(t, "")
+		if node, _ := a.Live(); node.Annotations[api.DrainAnnotation] != `{"id":"mine"}` {
+			t.Errorf("the Node has %v", node.Annotations)
 		}
 		a.patch(map[string]*string{api.DrainAnnotation: nil})
 		c.want(t, "withdraw")
