@@ -20,7 +20,7 @@ const (
 
 var (
 	logMessage = regexp.MustCompile(`msg=(?:"((?:[^"\\]|\\.)*)"|(\S+))(?: step=(\S+))?`)
-	logSubject = regexp.MustCompile(` (?:pod|outcome)=(?:default/)?(\S+)`)
+	logSubject = regexp.MustCompile(` pod=(?:default/)?(\S+)`)
 )
 
 type narrator struct {

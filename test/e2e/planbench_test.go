@@ -123,7 +123,8 @@ func (c *crowd) growTo(namespaces, localPods int) {
 	})
 	c.each(c.localPods, localPods, func(ctx context.Context, i int) error {
 		template := backendTemplate(fmt.Sprint("app-", i%100))
-		template.Spec.NodeName, template.Labels["local"] = "n1", strconv.Itoa(i)
+		// A template that named the node would pin the pod, so readyLocalPods stands in for its scheduler.
+		template.Spec.SchedulerName, template.Labels["local"] = "none", strconv.Itoa(i)
 		_, err := c.Clientset.AppsV1().Deployments(namespace(i%namespaces)).Create(ctx, &appsv1.Deployment{
 			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("local-", i)},
 			Spec:       appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: template.Labels}, Template: template},
@@ -137,11 +138,17 @@ func (c *crowd) growTo(namespaces, localPods int) {
 func (c *crowd) readyLocalPods() {
 	var local []corev1.Pod
 	lab.Eventually(c.t, 2*time.Minute, "the pods of n1", func() error {
-		list, err := c.Clientset.CoreV1().Pods("").List(c.t.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=n1"})
+		list, err := c.Clientset.CoreV1().Pods("").List(c.t.Context(), metav1.ListOptions{FieldSelector: "spec.schedulerName=none"})
 		local = list.Items
 		return unless(err == nil && len(local) == c.localPods, "there are %d: %v", len(local), err)
 	})
 	c.each(0, len(local), func(ctx context.Context, i int) error {
+		if local[i].Spec.NodeName == "" {
+			binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: local[i].Name}, Target: corev1.ObjectReference{Name: "n1"}}
+			if err := c.Clientset.CoreV1().Pods(local[i].Namespace).Bind(ctx, binding, metav1.CreateOptions{}); err != nil {
+				return err
+			}
+		}
 		status := fmt.Appendf(nil, `{"status": {"phase": "Running", "podIP": %q, "podIPs": [{"ip": %[1]q}], "conditions": [{"type": "Ready", "status": "True"}]}}`,
 			fmt.Sprint("10.78.1.", i+2))
 		_, err := c.Clientset.CoreV1().Pods(local[i].Namespace).Patch(ctx, local[i].Name, types.MergePatchType, status, metav1.PatchOptions{}, "status")

@@ -58,9 +58,14 @@ type canvas struct {
 // Draw gives all runs the same scales.
 func Draw(runs ...Run) []byte {
 	var c canvas
+	// A short run gets room for its title.
+	shortest := 0
+	for _, run := range runs {
+		shortest = max(shortest, len(run.Succeeded)*2/5)
+	}
 	seconds, description := 0, ""
 	for _, run := range runs {
-		seconds += len(run.Succeeded)
+		seconds += max(len(run.Succeeded), shortest)
 		description += fmt.Sprintf("%s: %s. ", run.Title, run.summary())
 		for i, layers := range run.rows() {
 			c.ceilings[i] = max(c.ceilings[i], ceiling(layers))
@@ -81,7 +86,7 @@ func Draw(runs ...Run) []byte {
 	x := left
 	for _, run := range runs {
 		c.run(x, run)
-		x += c.perSecond*float64(len(run.Succeeded)) + gutter
+		x += c.perSecond*float64(max(len(run.Succeeded), shortest)) + gutter
 	}
 	c.text(left, bottom+40, "", "Seconds after systemctl poweroff. Requests count by their start.")
 	c.key(width-170, blue, "succeeded")

@@ -23,3 +23,26 @@ func TestBarsShareAScaleAndOneFailureShows(t *testing.T) {
 		t.Errorf("got the bars %v", r)
 	}
 }
+
+func TestAShortRunHasRoomForItsTitle(t *testing.T) {
+	run := func(title string, seconds int) Run {
+		series := make([]float64, seconds)
+		return Run{Title: title, Succeeded: series, Lost: series, Arrivals: series, Open: series}
+	}
+	var svg struct {
+		Texts []struct {
+			X    float64 `xml:"x,attr"`
+			Text string  `xml:",chardata"`
+		} `xml:"text"`
+	}
+	if err := xml.Unmarshal(Draw(run("short", 8), run("long", 70)), &svg); err != nil {
+		t.Fatal(err)
+	}
+	at := map[string]float64{}
+	for _, text := range svg.Texts {
+		at[text.Text] = text.X
+	}
+	if room := at["long"] - at["short"]; room < 220 {
+		t.Errorf("the first title has %.0f pixels", room)
+	}
+}
