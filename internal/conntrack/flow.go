@@ -1,11 +1,20 @@
 package conntrack
 
-import "net/netip"
+import (
+	"net/netip"
+	"time"
+)
 
 // Status bits, TCP states and flags, and SCTP states, as the kernel numbers them.
 const (
+	statusExpected  = 0x1
 	statusSeenReply = 0x2
 	statusAssured   = 0x4
+	statusConfirmed = 0x8
+	statusNAT       = 0x30
+	statusShifted   = 0x40
+	statusHelper    = 0x2000
+	statusOffloaded = 0xc000
 
 	tcpSynSent     = 1
 	tcpSynReceived = 2
@@ -17,6 +26,7 @@ const (
 	tcpClose       = 8
 	tcpSynSent2    = 9
 
+	tcpFlagSACK    = 0x2
 	tcpFlagLiberal = 0x8
 	// TCPFlagUnacked is set while that end has sent something that the other has not acknowledged.
 	TCPFlagUnacked = 0x10
@@ -57,12 +67,23 @@ func (f *Flow) is6() bool { return f.Orig.Src.Addr().Is6() }
 // redirected does not use the NAT status bits, which IPVS leaves unset.
 func (f *Flow) redirected() bool { return f.Reply.Src != f.Orig.Dst }
 
-// Untranslated reports a flow to which no NAT applies.
-func (f *Flow) Untranslated() bool { return f.Reply == f.Orig.Reversed() }
+// Untranslated reports a flow to which neither NAT nor a shift applies.
+func (f *Flow) Untranslated() bool { return f.Reply == f.Orig.Reversed() && !f.Shifted() }
 
-// PickedUp reports a TCP flow whose handshake the kernel did not see. It checks such flows
-// liberally, as it does not know their windows.
-func (f *Flow) PickedUp() bool { return f.Protocol == TCP && f.TCPFlags&tcpFlagLiberal != 0 }
+// olderThanEntry reports a TCP flow whose entry has not seen the handshake. The kernel checks such
+// flows liberally, as it does not know their windows.
+func (f *Flow) olderThanEntry() bool { return f.Protocol == TCP && f.TCPFlags&tcpFlagLiberal != 0 }
+
+// PickedUp reports a flow that the kernel first saw in mid-stream.
+func (f *Flow) PickedUp() bool { return f.olderThanEntry() && !f.Shifted() }
+
+// Shifted reports a flow whose entry Table.Shift has made.
+func (f *Flow) Shifted() bool { return f.olderThanEntry() && f.status&statusShifted != 0 }
+
+// StartedBefore reports whether the flow did, or may have.
+func (f *Flow) StartedBefore(moment time.Time) bool {
+	return f.start <= moment.UnixNano() || f.olderThanEntry()
+}
 
 // mayBeBackwards reports a flow whose first recorded packet may have been the server's.
 func (f *Flow) mayBeBackwards() bool {

@@ -44,6 +44,8 @@ func (f *Flow) carriedPayload() bool {
 	}
 	sent, received := f.Sent.asIPv4(f), f.Received.asIPv4(f)
 	switch {
+	case f.Shifted():
+		return true
 	case f.PickedUp():
 		// Its past is unknown. A stray segment that nobody answered is no connection, though.
 		return f.status&statusSeenReply != 0 || !f.HasCounters || !sent.Bare()

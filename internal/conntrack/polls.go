@@ -100,7 +100,7 @@ func (m *matcher) roleOf(f *Flow, w *Watch) role {
 	switch {
 	case slices.Contains(w.IgnoreFrom, source), w.Insiders != nil && (m.everOwn[source] || w.Insiders.has(source)):
 		return ignored
-	case !w.SettledAt.IsZero() && f.start > w.SettledAt.UnixNano() && !f.PickedUp() && slices.Contains(w.Checkers, source):
+	case !w.SettledAt.IsZero() && !f.StartedBefore(w.SettledAt) && slices.Contains(w.Checkers, source):
 		return ignored
 	case m.isProbe(f, w):
 		return probe

@@ -42,6 +42,11 @@ func (s *socket) call(ctx context.Context, request *nl.NetlinkRequest, visit fun
 	if err := s.Send(request); err != nil {
 		return err
 	}
+	return s.await(ctx, request, visit)
+}
+
+// await visits the answers to a request that has been sent.
+func (s *socket) await(ctx context.Context, request *nl.NetlinkRequest, visit func([]byte) error) error {
 	for {
 		batch, err := s.receive(ctx)
 		if err != nil {

@@ -70,8 +70,7 @@ func (t *tally) begin(w *Watch, now time.Time) {
 
 // add counts a flow.
 func (t *tally) add(f *Flow, v verdict, r role, now time.Time) {
-	// A picked-up flow is older than its entry, by an unknown time.
-	hasStart := v.start != 0 && !f.PickedUp()
+	hasStart := v.start != 0 && !f.olderThanEntry()
 	age := time.Duration(now.UnixNano() - v.start)
 	switch r {
 	case ignored:

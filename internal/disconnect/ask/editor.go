@@ -1,0 +1,163 @@
+package ask
+
+// smallPacket is below the least MTU that Linux accepts for a path.
+const smallPacket = 512
+
+// span is bytes that one end has not been seen to send before.
+type span struct {
+	seq, ack uint32
+	data     []byte
+}
+
+// edit is text that takes the place of the server's bytes from a sequence number on.
+type edit struct {
+	at   uint32
+	text []byte
+}
+
+// editor sees the packets of one connection, and edits the server's. It holds none back, so it reads
+// them in the order in which they come, and what it misses costs it its proof.
+type editor struct {
+	// clientEnd and serverEnd follow what each has sent, once begun is set.
+	clientEnd, serverEnd uint32
+	begun                bool
+	// acked is the client's latest acknowledgement, and hasHoles says that it came with SACK blocks.
+	acked    uint32
+	hasHoles bool
+	// If told is set, the server has had that acknowledgement once it acknowledges toldAt.
+	toldAt uint32
+	told   bool
+	// largest is the size of the server's largest packet.
+	largest int
+
+	http1 http1
+	http2 http2
+
+	// edits are made again in every retransmission, until the client has them.
+	edits []edit
+	// shifted means that the one edit is a GOAWAY, in room that the kernel makes for it.
+	shifted bool
+	// asked means that an edit was made, and unfit that none must be.
+	asked, closing, unfit bool
+}
+
+// done reports whether the connection's packets need no more looking at.
+func (e *editor) done() bool {
+	return len(e.edits) == 0 && !e.http1.midHead() && e.isSettled()
+}
+
+// isSettled reports whether it is too late or needless to begin asking.
+func (e *editor) isSettled() bool {
+	return e.asked || e.closing || e.unfit || e.http1.unfit || e.http2.leaving
+}
+
+// overlooked says that packets may have passed unseen. The room for a GOAWAY is right only if none has.
+func (e *editor) overlooked() { e.http2, e.told = http2{}, false }
+
+func (e *editor) fromClient(p *packet) {
+	if !e.admit(p, true) {
+		return
+	}
+	if distance(e.acked, p.ack) >= 0 {
+		e.acked, e.hasHoles, e.told = p.ack, p.hasSACK, e.told && p.ack == e.acked
+	}
+	if n := len(e.edits); n > 0 {
+		end := e.edits[n-1].at + uint32(len(e.edits[n-1].text))
+		if e.shifted {
+			end += uint32(len(goAway))
+		}
+		if distance(end, p.ack) >= 0 {
+			e.edits = nil
+		}
+	}
+	if e.shifted {
+		return
+	}
+	e.catchUp(false, &e.serverEnd, p.ack)
+	s := e.fresh(p, true, &e.clientEnd)
+	if len(s.data) == 0 {
+		return
+	}
+	if !e.told && p.ack == e.acked {
+		e.toldAt, e.told = p.end(), true
+	}
+	e.unfit = e.unfit || isTLS(s.data) && e.http1.method == "" && e.http2.last == 0
+	e.http1.fromClient(s, e.serverEnd)
+	e.http2.read(true, s.data)
+}
+
+// fromServer may edit p. makeRoom shifts the server's sequence numbers by the size of a GOAWAY, and reports whether it did.
+func (e *editor) fromServer(p *packet, mayAsk bool, makeRoom func() bool) {
+	if !e.admit(p, false) {
+		return
+	}
+	e.largest = max(e.largest, len(p.bytes))
+	mayAsk = mayAsk && !e.isSettled()
+	if !e.shifted {
+		e.catchUp(true, &e.clientEnd, p.ack)
+		if mayAsk && e.fitsGoAway(p) && makeRoom() {
+			e.edits, e.shifted = []edit{{p.seq - uint32(len(goAway)), goAway}}, true
+		} else if s := e.fresh(p, false, &e.serverEnd); len(s.data) > 0 {
+			e.http2.read(false, s.data)
+			e.edits = append(e.edits, e.http1.fromServer(s, mayAsk)...)
+		}
+	}
+	for _, change := range e.edits {
+		if e.asked = true; e.shifted && p.seq == change.at+uint32(len(goAway)) && len(p.data()) > 0 {
+			p.prepend(goAway, max(e.largest, smallPacket))
+			e.largest = 0 // if it has to be sent again, that may be because it was too large
+		} else {
+			p.overwrite(change.at, change.text)
+		}
+	}
+}
+
+// fitsGoAway reports whether p starts with a frame, and both ends know that the client has all before it.
+// Then the server never again sends what the shift would move into the GOAWAY's place. So if the agent
+// dies before the client has the GOAWAY, the connection stalls, and no wrong byte is delivered.
+func (e *editor) fitsGoAway(p *packet) bool {
+	caughtUp := p.seq == e.serverEnd && p.seq == e.acked && !e.hasHoles && e.told && distance(e.toldAt, p.ack) >= 0
+	return caughtUp && len(p.data()) > 0 && e.http2.betweenFrames()
+}
+
+// admit reports whether p belongs to the conversation.
+func (e *editor) admit(p *packet, fromClient bool) bool {
+	e.closing = e.closing || p.flags&(flagFIN|flagRST) != 0
+	e.unfit = e.unfit || p.flags&flagURG != 0
+	if p.flags&(flagSYN|flagRST|flagACK) != flagACK {
+		// The addresses may be those of a new connection by now.
+		e.edits, e.closing = nil, e.closing || e.begun
+		e.http1.lose()
+		return false
+	}
+	if !e.begun {
+		if e.clientEnd, e.serverEnd, e.begun = p.seq, p.ack, true; !fromClient {
+			e.clientEnd, e.serverEnd = p.ack, p.seq
+		}
+		e.acked = e.serverEnd
+	}
+	return true
+}
+
+// catchUp moves one end's place on to where it is known to be.
+func (e *editor) catchUp(client bool, end *uint32, to uint32) {
+	if gap := distance(*end, to); gap > 0 {
+		e.http1.missed(client, gap)
+		e.http2.missed(client, gap)
+		*end = to
+	}
+}
+
+// fresh returns what p adds to its sender's bytes.
+func (e *editor) fresh(p *packet, client bool, end *uint32) span {
+	if len(p.data()) == 0 || distance(*end, p.end()) <= 0 {
+		return span{}
+	}
+	e.catchUp(client, end, p.seq)
+	s := span{seq: *end, ack: p.ack, data: p.data()[*end-p.seq:]}
+	*end = p.end()
+	return s
+}
+
+// isTLS reports the start of a TLS record of application data.
+func isTLS(data []byte) bool { return len(data) > 5 && data[0] == 0x17 && data[1] == 3 && data[2] == 3 }

@@ -1,0 +1,235 @@
+package ask
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nodeagent/nodeagent/internal/conntrack"
+)
+
+const (
+	// renewal is how often the leases are renewed.
+	renewal = lease / 4
+	// packetsPerLook is enough for some exchanges. A connection that has not been asked by then is a
+	// download or another protocol, so it runs free for a rest that doubles each time.
+	packetsPerLook         = 2048
+	firstRest, longestRest = time.Second, 8 * time.Second
+	// With over busyAt packets between two renewals, a look ends after packetsWhenBusy.
+	busyAt, packetsWhenBusy = 2000, 128
+	// forgetAfter ends the look at a connection that readings no longer find in use.
+	forgetAfter = 30 * time.Second
+	// editLasts is how long an edit is made again for a client that does not acknowledge it.
+	editLasts = 30 * time.Second
+)
+
+// tap brings the packets of the chosen connections to their editors. Its methods need the Asker's
+// lock, so no lease is renewed while packets are not being handled.
+type tap struct {
+	asker *Asker
+	rules *rules
+	queue *queue
+	table *conntrack.Table
+	// cannotShift says why no room can be made for a GOAWAY.
+	cannotShift error
+
+	// known has each connection under its client's tuple, and queued under those of both ends.
+	known, queued map[conntrack.Tuple]*connection
+	// passedBy is the queue's count at the last renewal.
+	passedBy uint32
+	// packets counts those since then.
+	packets int
+}
+
+type connection struct {
+	conntrack.Flow
+	request *Request
+	// editor is nil once the connection needs nothing more.
+	editor *editor
+
+	offeredAt, renewedAt, askedAt time.Time
+	packets                       int
+	rest                          time.Duration
+	restEnds                      time.Time
+}
+
+func openTap(a *Asker) (t *tap, err error) {
+	t = &tap{asker: a, known: map[conntrack.Tuple]*connection{}, queued: map[conntrack.Tuple]*connection{}}
+	if t.table, err = conntrack.OpenTable(); err != nil {
+		return nil, err
+	}
+	if t.queue, err = openQueue(t.look); err != nil {
+		t.table.Close()
+		return nil, err
+	}
+	if t.rules, err = openRules(t.queue.number); err != nil {
+		t.queue.close()
+		t.table.Close()
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), callLimit)
+	defer cancel()
+	t.cannotShift = t.table.CheckShift(ctx)
+	go t.run()
+	return t, nil
+}
+
+func (t *tap) run() {
+	for open := true; open; {
+		time.Sleep(renewal)
+		t.asker.mu.Lock()
+		// The last connection was released a renewal ago, so none of its packets is still queued.
+		if open = len(t.known) > 0; open {
+			t.renew()
+		} else {
+			t.rules.close()
+			t.table.Close()
+			t.asker.tap = nil
+		}
+		t.asker.mu.Unlock()
+	}
+	t.queue.close()
+}
+
+func (t *tap) offer(f *conntrack.Flow, r *Request) {
+	c, now := t.known[f.Orig], time.Now()
+	if c != nil && c.ID != f.ID {
+		t.release(c)
+		c = nil
+	}
+	if c == nil {
+		if len(t.known) >= maxKnown || len(t.queued) >= 2*maxQueued {
+			return
+		}
+		c = &connection{Flow: *f, request: r, editor: new(editor)}
+		t.known[f.Orig] = c
+	}
+	if c.offeredAt = now; c.request.hasEnded() {
+		c.request = r
+	}
+	if c.editor != nil && t.queued[c.Orig] == nil && now.After(c.restEnds) && len(t.queued) < 2*maxQueued {
+		t.queued[c.Orig], t.queued[c.Reply], c.packets = c, c, 0
+		c.editor.overlooked()
+		t.extend(c)
+	}
+}
+
+// renew keeps the connections that are still wanted in the queue.
+func (t *tap) renew() {
+	t.notePassedBy()
+	t.packets = 0
+	for tuple, c := range t.known {
+		editing := c.editor != nil && len(c.editor.edits) > 0 && time.Since(c.askedAt) < editLasts
+		switch {
+		case editing:
+			t.extend(c)
+		case c.request.hasEnded(), time.Since(c.offeredAt) > forgetAfter && c.editor != nil:
+			t.release(c)
+			delete(t.known, tuple)
+		case t.queued[tuple] != nil:
+			t.extend(c)
+		}
+	}
+}
+
+func (t *tap) extend(c *connection) {
+	now := time.Now()
+	err := t.rules.queue(&c.Flow)
+	if c.mayHaveLapsed() {
+		c.editor.overlooked()
+	}
+	if c.renewedAt = now; err != nil {
+		c.request.result.Err = err
+		t.pause(c)
+	}
+}
+
+// mayHaveLapsed leaves a margin for the kernel's coarser clock.
+func (c *connection) mayHaveLapsed() bool { return time.Since(c.renewedAt) > lease-renewal/2 }
+
+// notePassedBy reports whether packets have passed a full queue since the last call, and whether it is crowded.
+func (t *tap) notePassedBy() (some, crowded bool) {
+	passedBy, crowded := t.queue.backlog()
+	if some, t.passedBy = passedBy != t.passedBy, passedBy; some {
+		for _, c := range t.queued {
+			c.editor.overlooked()
+		}
+	}
+	return some, crowded
+}
+
+func (t *tap) release(c *connection) {
+	if t.queued[c.Orig] == c {
+		t.rules.release(&c.Flow)
+		delete(t.queued, c.Orig)
+		delete(t.queued, c.Reply)
+	}
+}
+
+func (t *tap) pause(c *connection) {
+	t.release(c)
+	c.rest = min(max(2*c.rest, firstRest), longestRest)
+	c.restEnds = time.Now().Add(c.rest)
+}
+
+// look is the queue's function. It takes the lock itself.
+func (t *tap) look(b []byte) (edited []byte) {
+	p, ok := parsePacket(b)
+	t.asker.mu.Lock()
+	defer t.asker.mu.Unlock()
+	c := t.queued[p.Tuple]
+	if c == nil {
+		return nil
+	}
+	e := c.editor
+	if ok && p.Tuple == c.Orig {
+		e.fromClient(&p)
+	} else if ok {
+		e.fromServer(&p, !c.request.hasEnded(), func() bool { return t.makeRoom(c) })
+	}
+	if e.asked && c.askedAt.IsZero() {
+		c.askedAt = time.Now()
+		c.request.result.Asked++
+	}
+	c.packets, t.packets = c.packets+1, t.packets+1
+	tooMany := c.packets >= packetsPerLook || c.packets >= packetsWhenBusy && t.packets > busyAt
+	if e.done() {
+		t.release(c)
+		if c.editor = nil; e.closing {
+			delete(t.known, c.Orig)
+		}
+	} else if tooMany && len(e.edits) == 0 {
+		t.pause(c)
+	}
+	if !p.edited {
+		return nil
+	}
+	return p.seal()
+}
+
+// makeRoom shifts the connection's sequence numbers, if none of its packets can have passed unseen.
+func (t *tap) makeRoom(c *connection) bool {
+	if t.cannotShift != nil {
+		c.request.result.Err, c.editor.unfit = fmt.Errorf("make room for a GOAWAY: %w", t.cannotShift), true
+		return false
+	}
+	if passedBy, crowded := t.notePassedBy(); passedBy || crowded || c.mayHaveLapsed() {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), callLimit)
+	defer cancel()
+	err := t.table.Shift(ctx, &c.Flow, uint32(len(goAway)))
+	if err != nil && !errors.Is(err, conntrack.ErrEntryLost) {
+		c.editor.unfit = true
+		return false
+	}
+	// Had the agent been stopped for long just now, a packet could have reached the client without the shift.
+	if passedBy, _ := t.notePassedBy(); err != nil || passedBy || c.mayHaveLapsed() {
+		c.editor.unfit = true
+		c.request.result.Cut++
+		t.asker.Reset(&c.Flow)
+		return false
+	}
+	return true
+}
