@@ -16,6 +16,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/cloud/gcp"
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/control"
+	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/doctor"
 	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/drain/journal"
@@ -29,6 +30,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/plan"
 	"github.com/nodeagent/nodeagent/internal/pods"
 	"github.com/nodeagent/nodeagent/internal/telemetry"
+	"github.com/nodeagent/nodeagent/internal/traffic"
 	"github.com/nodeagent/nodeagent/internal/trigger"
 	"github.com/nodeagent/nodeagent/internal/trigger/request"
 	"github.com/nodeagent/nodeagent/internal/trigger/shutdown"
@@ -55,6 +57,7 @@ type agent struct {
 	podsChanged   step.Signal
 	// pacer is one for all that read the connection table.
 	pacer    *conntrack.Pacer
+	asker    traffic.Asker
 	cloud    *cloud.Detector
 	guard    shutdown.Guard
 	requests *request.Trigger
@@ -82,6 +85,9 @@ func (a *agent) build(ctx context.Context, records *journal.Journal) {
 		return a.Client.Pods.Cache(ctx, kube.PodsOn(a.Node), a.podsChanged.Wake)
 	})
 	a.pacer = conntrack.NewPacer(conntrack.ThreadTime)
+	if a.Config.Traffic.EditResponses && !a.Config.ObserveOnly {
+		a.asker = traffic.NewAsker(disconnect.Reset)
+	}
 	a.cloud = &cloud.Detector{Kinds: clouds, Env: cloud.Env{Settings: a.Config, Client: a.Client, Self: a.self, Namespace: a.Namespace, Log: a.Log}}
 	if settings := a.Config.HAProxy; len(settings.Instances) > 0 {
 		a.cloud.OnPremises = append(a.cloud.OnPremises, haproxy.New(haproxy.Options{Instances: settings.Instances, Backends: settings.Backends, Log: a.Log}))

@@ -4,6 +4,9 @@ import (
 	"context"
 	"log/slog"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/disconnect"
@@ -79,7 +82,10 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 		Changed:     changed,
 	})
 	watcher := a.watchTraffic(ctx, notes, changed)
-	entrances := &traffic.Node{Watcher: watcher, Services: services, Pods: localPods.Items, Cluster: kubeproxy.NewCluster(ctx, a.Client), HostPorts: a.Config.Traffic.HostPorts, Notes: notes}
+	entrances := &traffic.Node{
+		Watcher: watcher, Services: services, Pods: localPods.Items, EachPod: a.eachPod,
+		Cluster: kubeproxy.NewCluster(ctx, a.Client), HostPorts: a.Config.Traffic.HostPorts, Notes: notes,
+	}
 	mover := pods.NewMover(ctx, pods.Options{
 		Client:           a.Client,
 		Node:             a.Node,
@@ -110,11 +116,16 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 	return plan.Parts{Drain: forDrain, Mover: mover, Entrances: entrances}
 }
 
+func (a *agent) eachPod(ctx context.Context, service *kubeproxy.Service, visit func(*corev1.Pod) bool) error {
+	return a.Client.Pods.Each(ctx, kube.Query{Namespace: service.Namespace, Labels: labels.Set(service.Selector).String(), Cached: true}, visit)
+}
+
 func (a *agent) watchTraffic(ctx context.Context, notes *step.Notes, changed func()) *traffic.Watcher {
 	return traffic.NewWatcher(ctx, traffic.Options{
 		Meter:      disconnect.Closer{Meter: conntrack.NewMeter(a.Config.Traffic.IdleAfter)},
 		Pacer:      a.pacer,
 		QuietFloor: a.Config.Traffic.QuietFloor,
+		Asker:      a.asker,
 		CheckDataPlane: func(ctx context.Context) error {
 			_, err := kubeproxy.Mode(ctx, a.Config.Traffic.KubeProxy)
 			return err

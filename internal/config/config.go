@@ -59,6 +59,8 @@ type Traffic struct {
 	IdleAfter  time.Duration `yaml:"idleAfter"`
 	QuietFloor time.Duration `yaml:"quietFloor"`
 	HostPorts  []uint16      `yaml:"hostPorts"`
+	// EditResponses lets the agent edit HTTP responses, so that kept-alive clients leave.
+	EditResponses bool `yaml:"editResponses"`
 	// KubeProxy is kube-proxy's metrics address. If nothing answers there, the table is not trusted.
 	KubeProxy string `yaml:"kubeProxy"`
 }
@@ -109,7 +111,7 @@ func Default() Config {
 		Log:       Log{Level: "info", Format: "text"},
 		Triggers:  Triggers{Shutdown: true},
 		Balancers: Balancers{Settle: 2 * time.Minute, HealthyAfter: 30 * time.Second},
-		Traffic:   Traffic{IdleAfter: time.Minute, QuietFloor: 5 * time.Second, KubeProxy: "127.0.0.1:10249"},
+		Traffic:   Traffic{IdleAfter: time.Minute, QuietFloor: 5 * time.Second, EditResponses: true, KubeProxy: "127.0.0.1:10249"},
 		Pods:      Pods{Move: true, ReplaceFirst: true, MaxReplacements: 10, StreamGrace: 30 * time.Second},
 		Turns:     Turns{AtOnce: "25%"},
 		Webhook:   Webhook{Format: WebhookJSON},

@@ -1,5 +1,6 @@
 // Package disconnect ends connections, so that their clients connect elsewhere. A Closer resets all
 // that are selected at once. A PoolCloser resets each kept-alive connection between two requests.
+// Package ask has the gentler way, which comes first.
 package disconnect
 
 import (
@@ -81,6 +82,19 @@ func (c Closer) Close(ctx context.Context, targets []Target, which Selection) (C
 		return closed, err
 	}
 	return closed, errors.Join(r.finish(ctx), r.sendErr)
+}
+
+// Reset ends one TCP connection, whatever entry it has by now. What fails is left to the drain's last step.
+func Reset(f conntrack.Flow) {
+	ctx, cancel := context.WithTimeout(context.Background(), callLimit)
+	defer cancel()
+	r := resetter{repeat: true}
+	defer r.release()
+	if f.ID = 0; r.open(conntrack.TCP) == nil {
+		_, _ = r.table.Delete(ctx, &f)
+		r.begin(&f)
+		_ = r.finish(ctx)
+	}
 }
 
 // counter returns nil for an activity that is not selected.

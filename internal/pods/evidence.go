@@ -95,7 +95,7 @@ func (mv *move) evidence() ledger.Pod {
 	}
 	// Connections that were silent for a whole stream grace are between uses, so closing them cuts nothing.
 	if mv.isEvicted() && mv.verdict.Ongoing == 0 && !mv.verdict.LastUsed.IsZero() && mv.evictedAt.Sub(mv.verdict.LastUsed) > mv.Settings.StreamGrace+traffic.KubeProxySettle/2 {
-		facts.Cut = 0
+		facts.Cut = mv.verdict.Reset
 	}
 	if mv.poolClosed != nil {
 		facts.Reset, _ = mv.poolClosed()

@@ -11,6 +11,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
 func recreate(d *appsv1.Deployment) { d.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType }
@@ -180,6 +181,31 @@ func TestPooledConnectionsAreClosedOnlyByRequestAndInAForcedDrain(t *testing.T) 
 			w.want(w.closing() == c.want, "another number of closers")
 			w.move(15 * time.Second)
 			w.wantProblems("a ConnectionsCut")
+		})
+	}
+}
+
+func TestClientsAreAskedToLeaveOnlyAPodThatAllowsItAndHasLeftItsServices(t *testing.T) {
+	for _, c := range []struct {
+		key, value string
+		want       int32
+	}{
+		{traffic.EditAnnotation, " True", 1},
+		{traffic.EditAnnotation, "false", 0},
+		{traffic.EditAnnotation, "off", 0},
+		{LeaveServicesAnnotation, "true", 1},
+		{LeaveServicesAnnotation, "false", 0},
+	} {
+		inWorld(t, func(w *world) {
+			w.deployWeb(1, "a")
+			w.add("new", there)
+			w.edit("a", annotated(c.key, c.value))
+			w.meter.inUse.Store(1)
+			w.move(5 * time.Second)
+			w.want(w.askings.Load() == 0, "clients were asked while kube-proxy may still send to the pod")
+			if w.move(25 * time.Second); w.askings.Load() != c.want {
+				t.Errorf("%s=%q: asked %d times, want %d", c.key, c.value, w.askings.Load(), c.want)
+			}
 		})
 	}
 }

@@ -105,10 +105,17 @@ func (mv *move) awaitTraffic(p pass) (string, error) {
 	mv.detail = mv.verdict.Detail
 	wait := mv.trafficLimits(p, entrance)
 	waiting, graceEnds := wait.Judge(mv.verdict)
+	if !mv.isStillReached() && traffic.ShouldAsk(entrance, mv.verdict, mv.shareEnds(p)) && mv.allowsAsking() {
+		mv.Traffic.Ask(entrance)
+	}
 	if mv.exit.streamsSince = wait.GraceFrom; !graceEnds.IsZero() && mv.verdict.InUse > 0 {
 		mv.closePooled(p, entrance, graceEnds)
 	}
 	return waiting, nil
+}
+
+func (mv *move) allowsAsking() bool {
+	return mv.boolAnnotation(traffic.EditAnnotation, traffic.AllowsAsking(mv.pod.Annotations)) && !mv.undoing
 }
 
 // trafficLimits fits the wait into the pod's share of the drain's time.

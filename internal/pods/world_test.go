@@ -24,6 +24,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/disconnect"
+	"github.com/nodeagent/nodeagent/internal/disconnect/ask"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -46,6 +47,8 @@ type world struct {
 	made         int
 	kubeletStops bool
 	otherMeter   traffic.Meter
+	// askings counts the entrances whose clients were to be asked to leave.
+	askings atomic.Int32
 
 	mover  *Mover
 	stop   context.CancelFunc
@@ -86,6 +89,10 @@ func (w *world) restart() {
 		Warn:     func(*corev1.Pod, string, string) {},
 		Traffic: traffic.NewWatcher(ctx, traffic.Options{
 			Pacer: conntrack.NewPacer(conntrack.ThreadTime),
+			Asker: func(ctx context.Context) traffic.Request {
+				w.askings.Add(1)
+				return new(ask.Asker).Open(ctx)
+			},
 			Meter: cmp.Or[traffic.Meter](w.otherMeter, w.meter), Notes: notes, Changed: w.wake.Wake, CheckDataPlane: func(context.Context) error { return nil },
 		}),
 	})

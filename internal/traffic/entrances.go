@@ -58,7 +58,9 @@ func (n *Node) allEntrances(removals lbderegister.NodeRemovals) (entrances []Ent
 
 func appendService(entrances []Entrance, service *kubeproxy.Service, removals lbderegister.NodeRemovals) []Entrance {
 	for _, port := range service.Entrances {
-		entrances = append(entrances, entranceOf(port, removals))
+		entrance := entranceOf(port, removals)
+		entrance.service = service
+		entrances = append(entrances, entrance)
 	}
 	return entrances
 }

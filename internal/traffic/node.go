@@ -23,7 +23,9 @@ type Node struct {
 	Watcher  *Watcher
 	Services func() (kubeproxy.Services, error)
 	// Pods are the node's own, whose ports are entrances too.
-	Pods    func() ([]*corev1.Pod, error)
+	Pods func() ([]*corev1.Pod, error)
+	// EachPod visits a Service's pods on all nodes, until visit returns false.
+	EachPod func(ctx context.Context, service *kubeproxy.Service, visit func(*corev1.Pod) bool) error
 	Cluster Cluster
 	// HostPorts are entrances that the settings name.
 	HostPorts []uint16
@@ -31,6 +33,7 @@ type Node struct {
 
 	lulls    lulls
 	podPorts podPorts
+	consents consents
 
 	mu   sync.Mutex
 	last lastDrain
@@ -81,7 +84,7 @@ func (n *Node) judgeAll(ctx context.Context, deadlines step.Deadlines, removals 
 	if _, err := n.Pods(); errors.Is(err, kube.ErrNotListed) {
 		return step.Waiting("the list of pods"), nil
 	}
-	count := 0
+	count, asked := 0, 0
 	var waiting, details []string
 	var busy []Entrance
 	for _, entrance := range n.allEntrances(removals) {
@@ -95,6 +98,8 @@ func (n *Node) judgeAll(ctx context.Context, deadlines step.Deadlines, removals 
 		}
 		if !entrance.stays && !verdict.unused {
 			count++
+			asked += verdict.Asked
+			n.askClients(ctx, entrance, verdict, deadlines)
 		}
 		// Of a pod's port that stays, the ledger needs to know only whether it is used.
 		if verdict.Drained || entrance.stays && verdict.Read {
@@ -121,9 +126,24 @@ func (n *Node) judgeAll(ctx context.Context, deadlines step.Deadlines, removals 
 		if servicesErr != nil {
 			n.Notes.Add("only connections to the node's own addresses were watched, as the Services could not be listed")
 		}
-		return step.Done(step.Count(count, "entrance") + " drained"), nil
+		done := step.Count(count, "entrance") + " drained"
+		if asked > 0 {
+			done += ", " + step.Count(asked, "connection") + " asked to leave"
+		}
+		return step.Done(done), nil
 	}
 	return step.Waiting(step.List(waiting)).With(step.List(details)), stillUsed
+}
+
+// askClients hurries in a forced drain, so that clients are asked before any connection is closed in a lull.
+func (n *Node) askClients(ctx context.Context, entrance Entrance, verdict Verdict, deadlines step.Deadlines) {
+	var cutAt time.Time
+	if deadlines.Forced {
+		cutAt = deadlines.StopBy(lullWindow)
+	}
+	if ShouldAsk(entrance, verdict, cutAt) && n.mayAsk(ctx, entrance) {
+		n.Watcher.Ask(entrance)
+	}
 }
 
 // suspectAfter is how long traffic may go on after a removal before that is checked again.

@@ -48,6 +48,8 @@ type Entrance struct {
 
 	// port is the node's own, for one of its entrances.
 	port uint16
+	// service is set for a Service's port on the node.
+	service *kubeproxy.Service
 	// stays means that it is left in its balancers, and unlisted that it stands in for Services that are not known.
 	stays, unlisted bool
 	// podPort is set for a port that only a pod names, which is an entrance only if it is used.
@@ -55,9 +57,10 @@ type Entrance struct {
 	// keepUntil has it watched even when nobody asks, as traffic may come back.
 	keepUntil time.Time
 	pool      *disconnect.Pool
+	request   Request
 }
 
-func (g Entrance) settledAt() time.Time { return g.RemovedAt.Add(g.Settle) }
+func (e Entrance) settledAt() time.Time { return e.RemovedAt.Add(e.Settle) }
 
 // Verdict is what the readings say of an entrance.
 type Verdict struct {
@@ -68,6 +71,8 @@ type Verdict struct {
 	InUse   int
 	// Ongoing counts those in use that are in one request, upload or download, as opposed to one after another.
 	Ongoing int
+	// Asked counts the connections whose clients were asked to leave, and Reset those that broke in the attempt.
+	Asked, Reset int
 	// Busy means that new connections are arriving faster than any poll's.
 	Busy bool
 	// Read means that a reading has included the entrance.
@@ -83,12 +88,13 @@ type Verdict struct {
 	Waiting, Detail string
 
 	// unused means that it is a pod's port, and has turned out to be no entrance.
-	unused bool
+	unused      bool
+	lastArrival time.Time
 }
 
 // Traffic is the verdict as evidence for the ledger, if whatever is in use now were cut.
 func (v Verdict) Traffic() ledger.Traffic {
-	return ledger.Traffic{Quiet: !v.QuietSince.IsZero(), Late: v.Late, LateFrom: v.LateFrom, Cut: v.InUse, Unseen: v.Unseen, UnseenFix: v.UnseenFix}
+	return ledger.Traffic{Quiet: !v.QuietSince.IsZero(), Late: v.Late, LateFrom: v.LateFrom, Cut: v.InUse + v.Reset, Unseen: v.Unseen, UnseenFix: v.UnseenFix}
 }
 
 // reopened keeps what holds whenever the entrance was removed.
@@ -157,6 +163,7 @@ func judge(entrance Entrance, seen evidence, floor time.Duration, last Verdict) 
 		return Verdict{Read: true, QuietSince: cmp.Or(last.QuietSince, seen.at), Drained: true, unused: true}
 	}
 	verdict := Verdict{Read: true, InUse: seen.InUse, Ongoing: seen.Ongoing, Unseen: seen.why, UnseenFix: seen.fix, LastUsed: later(seen.LastArrival, seen.LastPayload)}
+	verdict.lastArrival = seen.LastArrival
 	verdict.Busy = seen.UsualGap > 0 && seen.UsualGap < busyGap && seen.at.Sub(seen.LastArrival) < 2*busyGap
 	inUse := fmt.Sprintf("%d in use", seen.InUse)
 	if entrance.RemovedAt.IsZero() {

@@ -42,6 +42,8 @@ type Options struct {
 	// Pacer is shared with other Watchers.
 	Pacer      *conntrack.Pacer
 	QuietFloor time.Duration
+	// Asker is nil if no client is to be asked to leave.
+	Asker Asker
 	// CheckDataPlane says why the table may not show Service traffic, or returns nil.
 	CheckDataPlane func(context.Context) error
 	Notes          *step.Notes
@@ -52,6 +54,7 @@ type Options struct {
 // Watcher reads the table for as long as anybody asks about an entrance, once for all of them.
 type Watcher struct {
 	options Options
+	ctx     context.Context
 	asked   step.Signal
 	// readings counts those that have ended.
 	readings   atomic.Int64
@@ -71,13 +74,14 @@ type Watcher struct {
 type watched struct {
 	entrance Entrance
 	verdict  Verdict
-	askedAt  time.Time
+	judgedAt time.Time
+	asking   asking
 	hasLate  bool
 }
 
 // NewWatcher starts a Watcher that runs until ctx ends.
 func NewWatcher(ctx context.Context, options Options) *Watcher {
-	w := &Watcher{options: options, meterTurn: semaphore.NewWeighted(1), entrances: map[string]*watched{}, dataPlaneErr: errNotChecked}
+	w := &Watcher{options: options, ctx: ctx, meterTurn: semaphore.NewWeighted(1), entrances: map[string]*watched{}, dataPlaneErr: errNotChecked}
 	w.poolCloser, w.clock.setBy = disconnect.NewPoolCloser(options.Pacer), wallGain
 	go w.run(ctx)
 	return w
@@ -96,9 +100,10 @@ func (w *Watcher) Judge(entrance Entrance) Verdict {
 		w.asked.Wake()
 	} else if !sameRemoval(entry.entrance, entrance) {
 		entry.verdict = entry.verdict.reopened()
+		entry.stopAsking()
 	}
 	entrance.keepUntil, entrance.pool = later(entrance.keepUntil, entry.entrance.keepUntil), entry.entrance.pool
-	entry.entrance, entry.askedAt = entrance, time.Now()
+	entry.entrance, entry.judgedAt = entrance, time.Now()
 	return entry.verdict
 }
 
@@ -159,7 +164,11 @@ func (w *Watcher) hasEntrances() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	maps.DeleteFunc(w.entrances, func(_ string, entry *watched) bool {
-		return time.Since(later(entry.askedAt, entry.entrance.keepUntil)) > forgetAfter
+		forget := time.Since(later(entry.judgedAt, entry.entrance.keepUntil)) > forgetAfter
+		if forget {
+			entry.stopAsking()
+		}
+		return forget
 	})
 	return len(w.entrances) > 0
 }
@@ -169,7 +178,9 @@ func (w *Watcher) wanted() []Entrance {
 	defer w.mu.Unlock()
 	entrances := make([]Entrance, 0, len(w.entrances))
 	for _, entry := range w.entrances {
-		entrances = append(entrances, entry.entrance)
+		entrance := entry.entrance
+		entrance.request = entry.asking.request()
+		entrances = append(entrances, entrance)
 	}
 	// The meter tells two watches of the same entrance apart by their order.
 	slices.SortFunc(entrances, func(a, b Entrance) int { return cmp.Compare(a.Name, b.Name) })
@@ -186,13 +197,22 @@ func watchesOf(entrances []Entrance) []conntrack.Watch {
 				watch.SettledAt = now.Add(entrance.settledAt().Sub(now))
 			}
 			watch.IgnoreFrom, watch.Checkers = entrance.IgnoreFrom, entrance.Checkers
-			if entrance.pool != nil {
-				watch.OnInUse = entrance.pool.Offer
+			if entrance.pool != nil || entrance.request != nil {
+				watch.OnInUse = entrance.offer
 			}
 			watches = append(watches, watch)
 		}
 	}
 	return watches
+}
+
+func (e Entrance) offer(f *conntrack.Flow, now time.Time) {
+	if e.request != nil {
+		e.request.Offer(f)
+	}
+	if e.pool != nil {
+		e.pool.Offer(f, now)
+	}
 }
 
 func (w *Watcher) read(ctx context.Context, entrances []Entrance) {
@@ -277,6 +297,7 @@ func (w *Watcher) record(entrance Entrance, seen evidence) {
 		return
 	}
 	entry.verdict = judge(entrance, seen, w.options.QuietFloor, entry.verdict)
+	w.addAsked(entry)
 	if entry.verdict.Late > 0 && !entry.hasLate {
 		entry.hasLate = true
 		w.options.Notes.Add(fmt.Sprintf("%s still gets connections from %s, %s after its removal: waiting for them to stop",
@@ -291,7 +312,7 @@ func (w *Watcher) Verdicts() map[string]Verdict {
 	verdicts := make(map[string]Verdict, len(w.entrances))
 	for name, entry := range w.entrances {
 		// Nobody waits for an entrance that is no longer asked about, such as that of a pod that has gone.
-		if entry.verdict.Drained || time.Since(entry.askedAt) < 2*time.Second {
+		if entry.verdict.Drained || time.Since(entry.judgedAt) < 2*time.Second {
 			verdicts[name] = entry.verdict
 		}
 	}

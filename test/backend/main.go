@@ -5,6 +5,7 @@
 //	/healthz   503 until READY_AFTER has passed
 //	/session   sets a cookie if there is none, and answers 410 to one that this process did not set
 //
+// It speaks HTTP/1.1, and HTTP/2 without TLS.
 // Every answer has the headers X-Pod, X-Node and X-Peer. UDP datagrams to the same port are echoed.
 // Environment: PORT (default 8080), POD_NAME (default the host name), NODE_NAME, READY_AFTER (a duration).
 package main
@@ -48,7 +49,10 @@ func run() error {
 		return err
 	}
 	failed := make(chan error, 2)
-	go func() { failed <- http.Serve(tcp, s) }()
+	web := &http.Server{Handler: s, Protocols: new(http.Protocols)}
+	web.Protocols.SetHTTP1(true)
+	web.Protocols.SetUnencryptedHTTP2(true)
+	go func() { failed <- web.Serve(tcp) }()
 	go func() { failed <- echo(udp) }()
 	slog.Info("listening", "address", address, "pod", s.pod, "node", s.node)
 	select {

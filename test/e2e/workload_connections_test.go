@@ -30,6 +30,9 @@ func (s *stage) keepBusy(service string) (clients []*load.Held) {
 	return clients
 }
 
+// uneditable keeps a pod's clients from being asked to leave, as TLS would.
+var uneditable = annotatedWith("nodeagent/edit-responses", "false")
+
 func endedBefore(clients []*load.Held, moment time.Time) (count int) {
 	for _, client := range clients {
 		if ended := client.State().Ended; !ended.IsZero() && ended.Before(moment) {
@@ -43,7 +46,11 @@ func endedBefore(clients []*load.Held, moment time.Time) (count int) {
 func TestWorkloadConnectionsEndBetweenRequests(t *testing.T) {
 	withControl(t, func(s *stage) {
 		s.start(lab.Options{})
-		n, one, closePooled := s.Node(1), []int{1}, annotatedWith("nodeagent/close-pooled", "true")
+		n, one := s.Node(1), []int{1}
+		closePooled := func(template *corev1.PodTemplateSpec) {
+			uneditable(template)
+			template.Annotations["nodeagent/close-pooled"] = "true"
+		}
 		s.runWorkloads(
 			workloadSpec{name: "pooled", on: one, edit: closePooled},
 			workloadSpec{name: "hooked", on: one, edit: func(template *corev1.PodTemplateSpec) {

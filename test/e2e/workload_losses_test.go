@@ -104,7 +104,10 @@ func TestWorkloadsThatComeToHarmAreInTheLedger(t *testing.T) {
 	s.runWorkloads(
 		workloadSpec{name: "plain", on: []int{1}},
 		workloadSpec{name: "elected", kind: "StatefulSet", on: []int{1, 2}},
-		workloadSpec{name: "pooled", on: []int{1}, edit: withPreStopSleep},
+		workloadSpec{name: "pooled", on: []int{1}, edit: func(template *corev1.PodTemplateSpec) {
+			withPreStopSleep(template)
+			uneditable(template)
+		}},
 		workloadSpec{name: "tolerant", on: []int{1}, edit: func(template *corev1.PodTemplateSpec) {
 			template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 			// No cordon places such a pod. A preference draws it to the leaving node, and its replacement too.

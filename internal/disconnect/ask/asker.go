@@ -21,8 +21,8 @@ const (
 
 // Asker serves all Requests of an agent. While it has none, it has no rule, socket or goroutine.
 type Asker struct {
-	// Reset ends a connection whose bytes can no longer be vouched for.
-	Reset func(*conntrack.Flow)
+	// Reset ends a connection whose bytes can no longer be vouched for. It runs in a goroutine of its own.
+	Reset func(conntrack.Flow)
 
 	// mu also guards the tap and the Requests.
 	mu  sync.Mutex
@@ -45,10 +45,17 @@ type Result struct {
 	Err error
 }
 
-// Open returns a Request for the connections that exist now. It lasts until ctx ends. A client
-// that comes back is not asked again, as it evidently has nowhere else to go.
+// Open returns a Request for the connections that exist now. It lasts until ctx ends.
+// Newer ones are left alone, or a client with nowhere else to go would never stop reconnecting.
 func (a *Asker) Open(ctx context.Context) *Request {
 	return &Request{asker: a, ctx: ctx, since: time.Now()}
+}
+
+// Renew adds the connections that have been opened since.
+func (r *Request) Renew() {
+	r.asker.mu.Lock()
+	defer r.asker.mu.Unlock()
+	r.since = time.Now()
 }
 
 // Result does not block for longer than one packet takes.
@@ -63,12 +70,15 @@ func (r *Request) hasEnded() bool { return r.ctx.Err() != nil }
 // Offer has a connection in use looked at, if there is room. Each reading of the table offers it again.
 func (r *Request) Offer(f *conntrack.Flow) {
 	// The order of a picked-up flow's ends is unknown.
-	if !f.Established() || f.PickedUp() || f.Shifted() || !f.StartedBefore(r.since) || r.hasEnded() {
+	if !f.Established() || f.PickedUp() || f.Shifted() || r.hasEnded() {
 		return
 	}
 	a := r.asker
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if !f.StartedBefore(r.since) {
+		return
+	}
 	if a.tap == nil {
 		if r.result.Err != nil {
 			return

@@ -216,12 +216,16 @@ func TestADownloadSoonRunsFree(t *testing.T) {
 	}
 }
 
-func TestAClientThatComesBackIsLeftAlone(t *testing.T) {
+func TestAClientThatComesBackIsLeftAloneUntilARenewal(t *testing.T) {
 	r := newRig(testnet.New(t, testnet.IPv4), testnet.ClusterPort)
 	request := r.ask()
 	r.Connect(r.entrance).Exchange()
 	if r.offer(request); hasTable(t) {
 		t.Error("a connection that is newer than the request is being looked at")
+	}
+	request.Renew()
+	if r.offer(request); !hasTable(t) {
+		t.Error("it is not being looked at after the renewal")
 	}
 }
 

@@ -46,7 +46,7 @@ type rig struct {
 
 func newRig(n *testnet.Network, port uint16) *rig {
 	r := &rig{Network: n, meter: conntrack.NewMeter(time.Minute), entrance: netip.AddrPortFrom(n.Node, port), from: n.ClientNS}
-	r.asker = &Asker{Reset: func(f *conntrack.Flow) { n.T.Errorf("the connection from %s was to be reset", f.Orig.Src) }}
+	r.asker = &Asker{Reset: func(f conntrack.Flow) { n.T.Errorf("the connection from %s was to be reset", f.Orig.Src) }}
 	r.leaving = &countingListener{Listener: n.Listeners[testnet.PodPort]}
 	if port == testnet.HostPort {
 		r.leaving.Listener = n.Listeners[port]

@@ -228,7 +228,7 @@ func (t *tap) makeRoom(c *connection) bool {
 	if passedBy, _ := t.notePassedBy(); err != nil || passedBy || c.mayHaveLapsed() {
 		c.editor.unfit = true
 		c.request.result.Cut++
-		t.asker.Reset(&c.Flow)
+		go t.asker.Reset(c.Flow)
 		return false
 	}
 	return true

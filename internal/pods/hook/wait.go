@@ -74,6 +74,9 @@ func (w *wait) judge() (reason string) {
 	if w.removedAt.IsZero() {
 		return ""
 	}
+	if !w.lastOfAll && traffic.ShouldAsk(entrance, verdict, time.Time{}) && traffic.AllowsAsking(w.pod.Annotations) {
+		w.reader.Ask(entrance)
+	}
 	wait := w.limits
 	if w.lastOfAll {
 		wait.QuietFrom = w.removedAt.Add(w.settle()) // its clients have nowhere else to go, so they will not stop coming

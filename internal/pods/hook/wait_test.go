@@ -10,6 +10,7 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/pods"
+	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
 func TestWhenAPodMayStop(t *testing.T) {
@@ -131,4 +132,19 @@ func TestASecondDeletionCutsTheWait(t *testing.T) {
 		w.edit("a", nil)
 		w.want(a, 8*second, "the pod has gone")
 	})
+}
+
+func TestKeptAliveClientsAreAskedToLeaveIfThePodAllowsIt(t *testing.T) {
+	for value, want := range map[string]int{"true": 1, "false": 0} {
+		inWorld(t, value, func(w *world) {
+			w.run("a", busyGap, 0, 1)
+			w.edit("a", func(pod *corev1.Pod) { pod.Annotations = map[string]string{traffic.EditAnnotation: value} })
+			w.want(w.stop("a", time.Hour), 35*second, "")
+			w.with(func() {
+				if w.askings != want {
+					w.t.Errorf("asked %d times, want %d", w.askings, want)
+				}
+			})
+		})
+	}
 }

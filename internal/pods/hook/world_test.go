@@ -23,6 +23,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/disconnect"
+	"github.com/nodeagent/nodeagent/internal/disconnect/ask"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
@@ -44,16 +45,16 @@ type world struct {
 	// state guards the rest.
 	state sync.Mutex
 	// stored is the API server's pods, and watched is the agent's copy of those on its node.
-	stored, watched map[string]*corev1.Pod
-	stalled, noAPI  bool
-	blind, ongoing  bool
-	skew            time.Duration
-	services        kubeproxy.Services
-	clients         map[netip.Addr]clients
-	apiCalls, reads int
-	watchers        int
-	events          []string
-	log             strings.Builder
+	stored, watched   map[string]*corev1.Pod
+	stalled, noAPI    bool
+	blind, ongoing    bool
+	skew              time.Duration
+	services          kubeproxy.Services
+	clients           map[netip.Addr]clients
+	apiCalls, reads   int
+	watchers, askings int
+	events            []string
+	log               strings.Builder
 }
 
 // clients arrive one gap apart until a moment. streams never end.
@@ -120,6 +121,10 @@ func (w *world) options() Options {
 			w.with(func() { w.watchers++ })
 			return traffic.NewWatcher(ctx, traffic.Options{
 				Pacer: conntrack.NewPacer(conntrack.ThreadTime),
+				Asker: func(ctx context.Context) traffic.Request {
+					w.with(func() { w.askings++ })
+					return new(ask.Asker).Open(ctx)
+				},
 				Meter: w, QuietFloor: 5 * second, Notes: notes, Changed: changed, CheckDataPlane: func(context.Context) error { return nil },
 			})
 		},

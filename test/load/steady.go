@@ -1,0 +1,73 @@
+package load
+
+import (
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Steady is clients of Go's own that each keep one connection busy, and open another when it ends.
+type Steady struct {
+	stop    func()
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	requests []Request
+}
+
+// StartSteady starts so many clients, of HTTP/1.1 or of HTTP/2 without TLS. Each request takes so long.
+func StartSteady(addr string, clients int, http2 bool, takes time.Duration) *Steady {
+	stopped := make(chan struct{})
+	s := &Steady{stop: sync.OnceFunc(func() { close(stopped) })}
+	for range clients {
+		transport := &http.Transport{Protocols: new(http.Protocols)}
+		transport.Protocols.SetHTTP1(!http2)
+		transport.Protocols.SetUnencryptedHTTP2(http2)
+		client := &http.Client{Transport: transport, Timeout: openTimeout}
+		s.running.Go(func() {
+			defer client.CloseIdleConnections()
+			for pause := time.Duration(0); ; {
+				select {
+				case <-stopped:
+					return
+				case <-time.After(pause):
+				}
+				if pause = 0; s.post(client, addr, takes) != nil {
+					pause = takes
+				}
+			}
+		})
+	}
+	return s
+}
+
+// post has a body that cannot be read twice, so the client does not retry it.
+func (s *Steady) post(client *http.Client, addr string, takes time.Duration) error {
+	r := Request{Start: time.Now()}
+	response, err := client.Post("http://"+addr+"/?sleep="+takes.String(), "text/plain", io.NopCloser(strings.NewReader("order")))
+	if err == nil {
+		_, err = io.Copy(io.Discard, response.Body)
+		response.Body.Close()
+		r.Status, r.Pod, r.Node = response.StatusCode, response.Header.Get("X-Pod"), response.Header.Get("X-Node")
+		if err == nil && r.Status != http.StatusOK {
+			err = statusError(r.Status)
+		}
+	}
+	if r.End, r.Err, r.Cause = time.Now(), err, causeOf(err); err != nil {
+		Report(Loss{addr, r.Start, r.End, r.Cause})
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.requests = append(s.requests, r)
+	return err
+}
+
+// Stop waits for the requests in flight. It may be called again.
+func (s *Steady) Stop() Result {
+	s.stop()
+	s.running.Wait()
+	return newResult(slices.Clone(s.requests))
+}
