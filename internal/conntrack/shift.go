@@ -21,6 +21,8 @@ const (
 	ctaShiftAt, ctaShiftBefore, ctaShiftNow = 1, 2, 3
 )
 
+const statusSourceNAT, statusDestinationNAT = 0x10, statusNAT &^ 0x10
+
 // ErrEntryLost means that Shift deleted an entry and could not make the new one, so the connection is broken.
 var ErrEntryLost = errors.New("the connection's entry was lost")
 
@@ -91,7 +93,8 @@ func (t *Table) CheckShift(ctx context.Context) error {
 // replaceable is false if something other than plain NAT works on the entry, such as a helper or IPVS.
 func (f *Flow) replaceable() bool {
 	const special = statusExpected | statusShifted | statusHelper | statusOffloaded
-	return f.Established() && f.zone == 0 && f.status&special == 0 && f.Untranslated() == (f.status&statusNAT == 0)
+	plain := f.redirected() == (f.status&statusDestinationNAT != 0) && (f.Reply.Dst != f.Orig.Src) == (f.status&statusSourceNAT != 0)
+	return f.Established() && f.zone == 0 && f.status&special == 0 && plain
 }
 
 // creation asks for an entry like f's.
