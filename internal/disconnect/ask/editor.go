@@ -1,7 +1,7 @@
 package ask
 
-// smallPacket is below the least MTU that Linux accepts for a path.
-const smallPacket = 512
+// smallPacket is below the least MTU that Linux accepts for a path, and hugePacket is the most that a verdict holds.
+const smallPacket, hugePacket = 512, 0xffff - 4
 
 // span is bytes that one end has not been seen to send before.
 type span struct {
@@ -21,14 +21,14 @@ type editor struct {
 	// clientEnd and serverEnd follow what each has sent, once begun is set.
 	clientEnd, serverEnd uint32
 	begun                bool
+	// adrift means that packets may have passed unseen since the last one.
+	adrift bool
 	// acked is the client's latest acknowledgement, and hasHoles says that it came with SACK blocks.
 	acked    uint32
 	hasHoles bool
 	// If told is set, the server has had that acknowledgement once it acknowledges toldAt.
 	toldAt uint32
 	told   bool
-	// largest is the size of the server's largest packet.
-	largest int
 
 	http1 http1
 	http2 http2
@@ -52,7 +52,7 @@ func (e *editor) isSettled() bool {
 }
 
 // overlooked says that packets may have passed unseen. The room for a GOAWAY is right only if none has.
-func (e *editor) overlooked() { e.http2, e.told = http2{}, false }
+func (e *editor) overlooked() { e.http2, e.told, e.adrift = http2{}, false, true }
 
 func (e *editor) fromClient(p *packet) {
 	if !e.admit(p, true) {
@@ -91,7 +91,6 @@ func (e *editor) fromServer(p *packet, mayAsk bool, makeRoom func() bool) {
 	if !e.admit(p, false) {
 		return
 	}
-	e.largest = max(e.largest, len(p.bytes))
 	mayAsk = mayAsk && !e.isSettled()
 	if !e.shifted {
 		e.catchUp(true, &e.clientEnd, p.ack)
@@ -103,13 +102,22 @@ func (e *editor) fromServer(p *packet, mayAsk bool, makeRoom func() bool) {
 		}
 	}
 	for _, change := range e.edits {
-		if e.asked = true; e.shifted && p.seq == change.at+uint32(len(goAway)) && len(p.data()) > 0 {
-			p.prepend(goAway, max(e.largest, smallPacket))
-			e.largest = 0 // if it has to be sent again, that may be because it was too large
+		if e.shifted && p.seq == change.at+uint32(len(goAway)) && len(p.data()) > 0 {
+			p.prepend(goAway, e.roomFor(p))
 		} else {
 			p.overwrite(change.at, change.text)
 		}
+		e.asked = true
 	}
+}
+
+// roomFor returns the size to which p may grow. What is cut off may have to wait for the server's timer.
+func (e *editor) roomFor(p *packet) int {
+	if !e.asked && p.flags&flagPSH != 0 {
+		return hugePacket // the end of a write seldom fills a packet
+	}
+	// One that is sent again may have been too large.
+	return max(len(p.bytes), smallPacket)
 }
 
 // fitsGoAway reports whether p starts with a frame, and both ends know that the client has all before it.
@@ -130,12 +138,17 @@ func (e *editor) admit(p *packet, fromClient bool) bool {
 		e.http1.lose()
 		return false
 	}
-	if !e.begun {
-		if e.clientEnd, e.serverEnd, e.begun = p.seq, p.ack, true; !fromClient {
-			e.clientEnd, e.serverEnd = p.ack, p.seq
-		}
-		e.acked = e.serverEnd
+	client, server := p.seq, p.ack
+	if !fromClient {
+		client, server = server, client
 	}
+	// After 2 GiB unseen, what lies ahead seems to lie behind.
+	behind := distance(e.clientEnd, client) < 0 || distance(e.serverEnd, server) < 0
+	if !e.begun || e.adrift && behind && !e.asked {
+		e.clientEnd, e.serverEnd, e.acked, e.begun = client, server, server, true
+		e.http1.lose()
+	}
+	e.adrift = false
 	return true
 }
 

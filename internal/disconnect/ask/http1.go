@@ -5,7 +5,11 @@ import (
 	"strings"
 )
 
-const closeLine = "Connection: close"
+const (
+	closeLine = "Connection: close"
+	// exchangesAfterDoubt is how many whole exchanges make up for what may have been a pipeline.
+	exchangesAfterDoubt = 8
+)
 
 // http1 follows the requests and responses of a connection that it joins at any point.
 //
@@ -23,16 +27,22 @@ type http1 struct {
 	last   message
 	// asking means that the response has been edited.
 	asking bool
+	// owed is how many more exchanges it takes before one is proof.
+	owed int
 	// unfit means that the connection must be left alone for good.
 	unfit bool
 }
 
 // lose forgets all but what is final.
-func (h *http1) lose() { *h = http1{unfit: h.unfit} }
+func (h *http1) lose() { *h = http1{owed: h.owed, unfit: h.unfit} }
 
 // contradict is for bytes that do not fit. Before a request line they may just be the rest of an earlier message.
+// So may a request line that nothing has answered, even in a body of HTTP/2.
 func (h *http1) contradict() {
-	h.unfit = h.unfit || h.method != "" || h.proven
+	h.unfit = h.unfit || h.method == http.MethodConnect || h.status != 0 || h.proven
+	if h.method != "" {
+		h.owed = exchangesAfterDoubt
+	}
 	h.lose()
 }
 
@@ -50,7 +60,7 @@ func (h *http1) missed(fromClient bool, count int) {
 // fromClient takes the client's next bytes. serverEnd is the end of what the server has sent.
 func (h *http1) fromClient(s span, serverEnd uint32) {
 	if h.response.next == complete {
-		*h = http1{proven: true, last: h.response}
+		*h = http1{proven: true, last: h.response, owed: max(h.owed-1, 0)}
 	}
 	if h.request.next == startLine && h.request.lineSize == 0 {
 		if h.responseAt = s.ack; s.ack != serverEnd {
@@ -89,7 +99,7 @@ func (h *http1) requestLine(line string, size int) (valid bool) {
 
 // fromServer takes the server's next bytes, and returns the edits that ask the client to leave.
 func (h *http1) fromServer(s span, mayAsk bool) (edits []edit) {
-	begins := h.status == 0 && h.response.lineSize == 0
+	begins, wasAsking := h.status == 0 && h.response.lineSize == 0, h.asking
 	if h.request.next <= headerLine || begins && s.seq != h.responseAt {
 		h.contradict()
 		return nil
@@ -113,6 +123,9 @@ func (h *http1) fromServer(s span, mayAsk bool) (edits []edit) {
 			h.asking = true
 			edits = append(edits, edit{s.seq + uint32(at-taken), []byte(closeLine + strings.Repeat(" ", size-len(closeLine)))})
 		}
+	}
+	if h.response.signed && !wasAsking {
+		h.asking, edits = false, nil // the signature came after the spare line
 	}
 	return edits
 }
@@ -144,7 +157,7 @@ func (h *http1) responseLine(line string, size int, ack uint32) (replace, valid 
 // isSpare reports a header that may give its place to closeLine. The last response shows what later lines to expect.
 func (h *http1) isSpare(name, value string) bool {
 	switch {
-	case !h.proven, h.status < http.StatusOK, h.response.saysClose, h.response.signed, h.last.signed:
+	case !h.proven, h.owed > 0, h.status < http.StatusOK, h.response.saysClose, h.response.signed, h.last.signed:
 		return false
 	case h.status == http.StatusUnauthorized, h.status == http.StatusProxyAuthRequired:
 		return false // NTLM and Negotiate go on over the same connection

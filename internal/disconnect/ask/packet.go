@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	flagFIN, flagSYN, flagRST, flagACK, flagURG = 0x01, 0x02, 0x04, 0x10, 0x20
+	flagFIN, flagSYN, flagRST, flagPSH, flagACK, flagURG = 0x01, 0x02, 0x04, 0x08, 0x10, 0x20
 
 	ipv4Header, ipv6Header, tcpHeader = 20, 40, 20
 	optionEnd, optionPad, optionSACK  = 0, 1, 5

@@ -40,6 +40,8 @@ type tap struct {
 	passedBy uint32
 	// packets counts those since then.
 	packets int
+	// wasEmpty means that the last renewal left no connection.
+	wasEmpty bool
 }
 
 type connection struct {
@@ -79,10 +81,7 @@ func (t *tap) run() {
 	for open := true; open; {
 		time.Sleep(renewal)
 		t.asker.mu.Lock()
-		// The last connection was released a renewal ago, so none of its packets is still queued.
-		if open = len(t.known) > 0; open {
-			t.renew()
-		} else {
+		if open = t.renew(); !open {
 			t.rules.close()
 			t.table.Close()
 			t.asker.tap = nil
@@ -103,27 +102,34 @@ func (t *tap) offer(f *conntrack.Flow, r *Request) {
 			return
 		}
 		c = &connection{Flow: *f, request: r, editor: new(editor)}
-		t.known[f.Orig] = c
+		t.known[f.Orig], t.wasEmpty = c, false
 	}
 	if c.offeredAt = now; c.request.hasEnded() {
 		c.request = r
 	}
-	if c.editor != nil && t.queued[c.Orig] == nil && now.After(c.restEnds) && len(t.queued) < 2*maxQueued {
+	if c.editor != nil && t.queued[c.Orig] == nil && t.queued[c.Reply] == nil && now.After(c.restEnds) && len(t.queued) < 2*maxQueued {
 		t.queued[c.Orig], t.queued[c.Reply], c.packets = c, c, 0
 		c.editor.overlooked()
 		t.extend(c)
 	}
 }
 
-// renew keeps the connections that are still wanted in the queue.
-func (t *tap) renew() {
+// renew keeps the connections that are still wanted in the queue, and reports whether the tap is.
+func (t *tap) renew() (wanted bool) {
+	// Closing drops what is still queued, so it waits for a whole renewal with no connection.
+	wanted = len(t.known) > 0 || !t.wasEmpty
 	t.notePassedBy()
 	t.packets = 0
 	for tuple, c := range t.known {
-		editing := c.editor != nil && len(c.editor.edits) > 0 && time.Since(c.askedAt) < editLasts
+		editing := c.editor != nil && len(c.editor.edits) > 0
 		switch {
-		case editing:
+		case editing && time.Since(c.askedAt) < editLasts:
 			t.extend(c)
+		case editing && c.editor.shifted:
+			// Only the agent can fill the GOAWAY's place, so the client would wait for ever.
+			t.cut(c)
+			t.release(c)
+			delete(t.known, tuple)
 		case c.request.hasEnded(), time.Since(c.offeredAt) > forgetAfter && c.editor != nil:
 			t.release(c)
 			delete(t.known, tuple)
@@ -131,6 +137,8 @@ func (t *tap) renew() {
 			t.extend(c)
 		}
 	}
+	t.wasEmpty = len(t.known) == 0
+	return wanted
 }
 
 func (t *tap) extend(c *connection) {
@@ -152,11 +160,16 @@ func (c *connection) mayHaveLapsed() bool { return time.Since(c.renewedAt) > lea
 func (t *tap) notePassedBy() (some, crowded bool) {
 	passedBy, crowded := t.queue.backlog()
 	if some, t.passedBy = passedBy != t.passedBy, passedBy; some {
-		for _, c := range t.queued {
-			c.editor.overlooked()
-		}
+		t.overlooked()
 	}
 	return some, crowded
+}
+
+// overlooked is for packets that have passed unseen, and may be any connection's.
+func (t *tap) overlooked() {
+	for _, c := range t.queued {
+		c.editor.overlooked()
+	}
 }
 
 func (t *tap) release(c *connection) {
@@ -180,12 +193,18 @@ func (t *tap) look(b []byte) (edited []byte) {
 	defer t.asker.mu.Unlock()
 	c := t.queued[p.Tuple]
 	if c == nil {
+		if !p.Src.IsValid() {
+			t.overlooked()
+		}
 		return nil
 	}
 	e := c.editor
-	if ok && p.Tuple == c.Orig {
+	switch {
+	case !ok:
+		e.overlooked()
+	case p.Tuple == c.Orig:
 		e.fromClient(&p)
-	} else if ok {
+	default:
 		e.fromServer(&p, !c.request.hasEnded(), func() bool { return t.makeRoom(c) })
 	}
 	if e.asked && c.askedAt.IsZero() {
@@ -226,10 +245,14 @@ func (t *tap) makeRoom(c *connection) bool {
 	}
 	// Had the agent been stopped for long just now, a packet could have reached the client without the shift.
 	if passedBy, _ := t.notePassedBy(); err != nil || passedBy || c.mayHaveLapsed() {
-		c.editor.unfit = true
-		c.request.result.Cut++
-		go t.asker.Reset(c.Flow)
+		t.cut(c)
 		return false
 	}
 	return true
+}
+
+func (t *tap) cut(c *connection) {
+	c.editor.unfit = true
+	c.request.result.Cut++
+	go t.asker.Reset(c.Flow)
 }
