@@ -235,8 +235,12 @@ func TestNoRoomIsMadeAfterPacketsMayHavePassed(t *testing.T) {
 	defer r.asker.mu.Unlock()
 	time.Sleep(lease)
 	for _, c := range r.asker.tap.known {
-		if r.asker.tap.makeRoom(c) {
+		c.editor = &newSteps().streams(2).editor
+		if r.asker.tap.makeRoom(c) || c.request.result.Cut > 0 {
 			t.Error("the connection was shifted after its lease had run out")
+		}
+		if r.asker.tap.extend(c); c.editor.http2.betweenFrames() {
+			t.Error("the proof has outlived the lease")
 		}
 	}
 }
@@ -252,5 +256,18 @@ func TestPacketsPassAFullQueueAndAreCounted(t *testing.T) {
 	}
 	_, err := fmt.Fprintf(c.Server, "%10000d", 0)
 	must(t, err)
-	await(t, "a packet to pass the queue by", func() bool { some, _ := tap.notePassedBy(); return some })
+	await(t, "packets to pass the queue by", func() bool {
+		for _, known := range tap.known {
+			must(t, tap.rules.queue(&known.Flow))
+		}
+		must(t, c.Client.SetReadDeadline(time.Now().Add(renewal)))
+		got, _ := c.Client.Read(make([]byte, 1))
+		return got > 0
+	})
+	for _, known := range tap.known {
+		known.renewedAt, known.editor = time.Now(), &newSteps().streams(2).editor
+		if tap.makeRoom(known) || known.editor.http2.betweenFrames() {
+			t.Error("the packets that passed were not noticed")
+		}
+	}
 }

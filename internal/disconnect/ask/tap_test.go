@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/test/testnet"
 )
 
 // stillTap returns a tap that is locked, so that only the test moves it on, and its one connection.
@@ -72,5 +73,22 @@ func TestTheLastPacketsAreNotDroppedWithTheRules(t *testing.T) {
 	}
 	if tap.renew() {
 		t.Error("the tap stays open")
+	}
+}
+
+func TestAPacketOnLoopbackIsSeenOnce(t *testing.T) {
+	const exchanges = 25
+	r := newRig(testnet.New(t, testnet.IPv4), testnet.HostPort)
+	c := r.ConnectFrom(r.NodeNS, r.entrance).Exchange()
+	r.offerUntil(r.ask(), "the connection to be queued", func() bool { return r.queued() == 1 })
+	for range exchanges {
+		c.AcknowledgeAtOnce(false).Exchange()
+	}
+	r.asker.mu.Lock()
+	defer r.asker.mu.Unlock()
+	for _, known := range r.asker.tap.known {
+		if known.packets >= 4*exchanges {
+			t.Errorf("%d packets were seen in %d exchanges", known.packets, exchanges)
+		}
 	}
 }
