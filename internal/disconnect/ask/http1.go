@@ -60,6 +60,7 @@ func (h *http1) missed(fromClient bool, count int) {
 // fromClient takes the client's next bytes. serverEnd is the end of what the server has sent.
 func (h *http1) fromClient(s span, serverEnd uint32) {
 	if h.response.next == complete {
+		h.response.line = nil
 		*h = http1{proven: true, last: h.response, owed: max(h.owed-1, 0)}
 	}
 	if h.request.next == startLine && h.request.lineSize == 0 {

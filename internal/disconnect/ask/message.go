@@ -139,7 +139,7 @@ func requestMethod(line string) string {
 	if target == "" || version != "HTTP/1.1" && version != "HTTP/1.0" || strings.Trim(method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") != "" {
 		return ""
 	}
-	return method
+	return strings.Clone(method) // so that the target is not kept
 }
 
 // responseStatus returns zero for any other line than a response's first.
