@@ -87,6 +87,7 @@ func (r *rules) install(queue uint16) error {
 	add(incoming, metaIs(expr.MetaKeyIIF, binary.NativeEndian.AppendUint32(nil, 1)), []expr.Any{&expr.Verdict{Kind: expr.VerdictAccept}})
 	for _, f := range families {
 		set := &nftables.Set{
+			ID:    uint32(f.protocol), // or the library counts one up, with no lock
 			Table: r.table, Name: f.set, Dynamic: true, HasTimeout: true, Timeout: lease,
 			KeyType: nftables.MustConcatSetType(f.addr, f.addr, nftables.TypeInetService, nftables.TypeInetService),
 		}
