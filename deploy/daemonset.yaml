@@ -170,7 +170,7 @@ spec:
         - name: agent
           image: "nodeagent:latest"
           imagePullPolicy: IfNotPresent
-          args: [run, "--logind-dirs=/host/etc/systemd/logind.conf.d", "--probe-file=/dev/shm/started"]
+          args: [run, "--logind-dirs=/host/etc/systemd/logind.conf.d", "--probe-file=/dev/shm/started", "--in-service-port=10290"]
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -214,11 +214,11 @@ spec:
             # The pods' network namespaces, also of those that start later, to read their sockets.
             - {name: netns, mountPath: /run/netns, readOnly: true, mountPropagation: HostToContainer}
             - {name: systemd-settings, mountPath: /host/etc/systemd, readOnly: true}
-        # Holds a second lock, so that the machine stays on if the agent crashes in a drain.
+        # Holds a second lock, so that the machine stays on if the agent crashes in a drain. It also answers /in-service.
         - name: keeper
           image: "nodeagent:latest"
           imagePullPolicy: IfNotPresent
-          args: [keeper]
+          args: [keeper, "--in-service-port=10290"]
           env:
             - {name: GOMAXPROCS, value: "1"}
           securityContext:
@@ -231,6 +231,7 @@ spec:
               cpu: 1m
               memory: 8Mi
           volumeMounts:
+            - {name: state, mountPath: /var/lib/nodeagent, readOnly: true}
             - {name: run, mountPath: /run/nodeagent}
             - {name: dbus, mountPath: /run/dbus, readOnly: true}
       volumes:

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -11,27 +12,42 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodeagent/nodeagent/internal/inhibit"
+	"github.com/nodeagent/nodeagent/internal/lbderegister/healthcheck"
 )
 
 func newKeeperCommand() *cobra.Command {
-	var runDir string
+	var runDir, stateDir string
+	var inServicePort uint16
 	cmd := &cobra.Command{
 		Use:   "keeper",
 		Short: "Hold a second shutdown lock, so that a crash of the agent does not power the node off",
 		Long: "Hold a second shutdown lock, so that a crash of the agent does not power the node off.\n" +
 			"The keeper lets go when the agent is done, or at the drain's deadline.\n" +
-			"While it holds a shutdown back, it outlasts SIGTERM.",
+			"While it holds a shutdown back, it outlasts SIGTERM.\n" +
+			"It also answers /in-service, so that a crash of the agent fails no health check.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cmd.SilenceUsage = true
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, os.Interrupt)
 			defer stop()
 			log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			if inServicePort != 0 {
+				// It outlasts SIGTERM with the lock.
+				serving, end := context.WithCancel(context.WithoutCancel(ctx))
+				wait, err := healthcheck.Marker{runDir, stateDir}.Serve(serving, inServicePort, true)
+				if err != nil {
+					log.Error("going on without /in-service", "cause", err)
+				}
+				defer wait()
+				defer end()
+			}
 			// Once systemctl start has returned, the agent can be restarted with no gap.
 			ready := sync.OnceFunc(func() { _, _ = daemon.SdNotify(false, daemon.SdNotifyReady) })
 			return inhibit.Keep(ctx, inhibit.KeeperOptions{RunDir: runDir, Log: log, AfterLook: func(bool, error) { ready() }})
 		},
 	}
 	cmd.Flags().StringVar(&runDir, "run-dir", inhibit.DefaultRunDir, "directory shared with the agent; it must not outlive a reboot")
+	cmd.Flags().StringVar(&stateDir, "state-dir", defaultStateDir, "the agent's state directory, which the keeper only reads")
+	addInServiceFlag(cmd, &inServicePort)
 	return cmd
 }

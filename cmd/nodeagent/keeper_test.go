@@ -27,7 +27,7 @@ func TestKeeperOutlivesAMissingBusAndEndsOnSIGTERM(t *testing.T) {
 	t.Setenv("DBUS_SYSTEM_BUS_ADDRESS", "unix:path="+filepath.Join(dir, "none"))
 	log, ended := make(logLines, 1), make(chan error, 1)
 	cmd := newKeeperCommand()
-	cmd.SetArgs([]string{"--run-dir", dir})
+	cmd.SetArgs([]string{"--run-dir", dir, "--in-service-port=0"})
 	cmd.SetErr(log)
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 	defer cancel()
@@ -52,7 +52,7 @@ func TestKeeperOutlivesAMissingBusAndEndsOnSIGTERM(t *testing.T) {
 func TestKeeperRefusesAnUnusableRunDir(t *testing.T) {
 	t.Setenv("DBUS_SYSTEM_BUS_ADDRESS", "unix:path="+filepath.Join(t.TempDir(), "none"))
 	cmd := newKeeperCommand()
-	cmd.SetArgs([]string{"--run-dir", os.DevNull + "/run"})
+	cmd.SetArgs([]string{"--run-dir", os.DevNull + "/run", "--in-service-port=0"})
 	cmd.SetErr(io.Discard)
 	if err := cmd.Execute(); err == nil || !strings.Contains(err.Error(), "run directory") {
 		t.Errorf("got %v", err)

@@ -19,6 +19,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
 	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/lbderegister/healthcheck"
 )
 
 const defaultConfigFile = "/etc/nodeagent/config.yaml"
@@ -40,15 +41,22 @@ func newRunCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			options.LogindDirs = logindDirs
+			options.LogindDirs, options.RemembersUse = logindDirs, true
 			options.Log.Info("starting", "version", version, "node", options.Node)
 			return agent.Run(cmd.Context(), options)
 		},
 	}
 	flags.add(command)
+	addInServiceFlag(command, &flags.given.InServicePort)
 	command.Flags().StringSliceVar(&logindDirs, "logind-dirs", []string{"/etc/systemd/logind.conf.d", "/usr/lib/systemd/logind.conf.d"},
 		"where others may have set logind's delay cap")
 	return command
+}
+
+const defaultStateDir = "/var/lib/nodeagent"
+
+func addInServiceFlag(command *cobra.Command, port *uint16) {
+	command.Flags().Uint16Var(port, "in-service-port", healthcheck.DefaultPort, "where load balancers can check /in-service, or 0; the same for the agent and the keeper")
 }
 
 // agentFlags are those of the commands that act as the node's agent.
@@ -63,7 +71,7 @@ func (f *agentFlags) add(command *cobra.Command) {
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "how to reach the API server (default: $KUBECONFIG, or the pod's service account)")
 	flags.StringVar(&f.given.Node, "node", os.Getenv("NODE_NAME"), "the name of this Node (default: $NODE_NAME)")
 	flags.StringVar(&f.given.Namespace, "namespace", cmp.Or(os.Getenv("POD_NAMESPACE"), "kube-system"), "where agents keep what they share")
-	flags.StringVar(&f.given.StateDir, "state-dir", "/var/lib/nodeagent", "where the journal is kept")
+	flags.StringVar(&f.given.StateDir, "state-dir", defaultStateDir, "where the journal is kept")
 	flags.StringVar(&f.given.RunDir, "run-dir", inhibit.DefaultRunDir, "a directory that a reboot empties, shared with the keeper")
 	flags.StringVar(&f.given.KubeletConfigDir, "kubelet-config-dir", os.Getenv("KUBELET_CONFIG_DIR"),
 		"kubelet's --config-dir, for the setting kubelet.turnOffGracefulShutdown (default: $KUBELET_CONFIG_DIR)")

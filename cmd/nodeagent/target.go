@@ -33,7 +33,7 @@ func (t *target) command(command *cobra.Command, run func(command *cobra.Command
 	flags.StringVar(&t.kubeconfig, "kubeconfig", "", "the kubeconfig `file`, as for kubectl")
 	flags.StringVar(&t.context, "context", "", "the `name` of the kubeconfig's context")
 	flags.StringVar(&t.local.RunDir, "run-dir", inhibit.DefaultRunDir, "on a node, the agent's run `directory`")
-	flags.StringVar(&t.local.StateDir, "state-dir", "/var/lib/nodeagent", "on a node, the agent's state `directory`")
+	flags.StringVar(&t.local.StateDir, "state-dir", defaultStateDir, "on a node, the agent's state `directory`")
 	_ = errors.Join(flags.MarkHidden("run-dir"), flags.MarkHidden("state-dir"), command.RegisterFlagCompletionFunc("context", t.completeContext))
 	command.ValidArgsFunction = t.completeNode
 	command.Args = func(command *cobra.Command, args []string) error {

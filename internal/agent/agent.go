@@ -15,6 +15,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/plan"
 	"github.com/nodeagent/nodeagent/internal/telemetry"
+	"github.com/nodeagent/nodeagent/internal/traffic/usage"
 	"github.com/nodeagent/nodeagent/internal/trigger"
 	"github.com/nodeagent/nodeagent/internal/trigger/cordon"
 	"github.com/nodeagent/nodeagent/internal/trigger/request"
@@ -39,7 +40,11 @@ type Options struct {
 	KubeletConfigDir string
 	// ProbeFile is read by the pod's startup probe, or empty.
 	ProbeFile string
-	Log       *slog.Logger
+	// RemembersUse lets the agent add rules to the network that it runs in.
+	RemembersUse bool
+	// InServicePort is zero for none.
+	InServicePort uint16
+	Log           *slog.Logger
 }
 
 // Run returns once stop has ended and no shutdown is being held.
@@ -56,14 +61,19 @@ func Run(stop context.Context, options Options) error {
 		return err
 	}
 	a.start(ctx, a.process.FeedWatchdog)
+	inServiceErr := a.serveInService(ctx)
 	if !a.process.AwaitTurn(stop, cover, &a.background) {
 		return nil
 	}
 	a.build(ctx, journal.Open(a.StateDir, a.Log))
 	a.Source.Keep(a.StateDir, a.events, a.Log)
+	if a.RemembersUse && !a.Config.ObserveOnly && !a.Source.UndoOnly {
+		a.usage = usage.Open(a.StateDir, a.Log)
+		a.start(ctx, a.usage.Run)
+	}
 	signals := a.newTelemetry()
 	// The agent before this one has gone by now, so a port that is taken must not cost the node its drains.
-	if err := errors.Join(a.serveHealth(ctx, signals), a.serveAgentCheck(ctx), a.servePreStop(ctx)); err != nil {
+	if err := errors.Join(inServiceErr, a.serveHealth(ctx, signals), a.serveAgentCheck(ctx), a.servePreStop(ctx)); err != nil {
 		a.Log.Error("going on without a listener", "cause", err)
 		a.events.OnNode(corev1.EventTypeWarning, "ListenFailed", err.Error())
 	}

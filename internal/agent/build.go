@@ -31,6 +31,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/pods"
 	"github.com/nodeagent/nodeagent/internal/telemetry"
 	"github.com/nodeagent/nodeagent/internal/traffic"
+	"github.com/nodeagent/nodeagent/internal/traffic/usage"
 	"github.com/nodeagent/nodeagent/internal/trigger"
 	"github.com/nodeagent/nodeagent/internal/trigger/request"
 	"github.com/nodeagent/nodeagent/internal/trigger/shutdown"
@@ -56,8 +57,10 @@ type agent struct {
 	listenersPods func() *kube.Cache[corev1.Pod]
 	podsChanged   step.Signal
 	// pacer is one for all that read the connection table.
-	pacer    *conntrack.Pacer
-	asker    traffic.Asker
+	pacer *conntrack.Pacer
+	asker traffic.Asker
+	// usage is nil in an agent that does not drain.
+	usage    *usage.Memory
 	cloud    *cloud.Detector
 	guard    shutdown.Guard
 	requests *request.Trigger

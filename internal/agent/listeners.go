@@ -11,6 +11,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/agent/startup"
 	"github.com/nodeagent/nodeagent/internal/config"
 	"github.com/nodeagent/nodeagent/internal/lbderegister/haproxy/agentcheck"
+	"github.com/nodeagent/nodeagent/internal/lbderegister/healthcheck"
 	"github.com/nodeagent/nodeagent/internal/telemetry"
 )
 
@@ -52,4 +53,16 @@ func (a *agent) serveAgentCheck(ctx context.Context) error {
 	}})
 	a.background.Go(func() { responder.Serve(ctx, listener) })
 	return nil
+}
+
+func (a *agent) marker() healthcheck.Marker { return healthcheck.Marker{a.RunDir, a.StateDir} }
+
+// serveInService needs no settings, and begins while another agent may still be on duty.
+func (a *agent) serveInService(ctx context.Context) error {
+	if a.InServicePort == 0 {
+		return nil
+	}
+	wait, err := a.marker().Serve(ctx, a.InServicePort, false)
+	a.background.Go(wait)
+	return err
 }

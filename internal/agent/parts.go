@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"log/slog"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -16,6 +17,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/lbderegister/healthcheck"
 	"github.com/nodeagent/nodeagent/internal/node"
 	"github.com/nodeagent/nodeagent/internal/plan"
 	"github.com/nodeagent/nodeagent/internal/pods"
@@ -69,12 +71,14 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 	localPods := a.Client.Pods.Cache(ctx, kube.PodsOn(a.Node), onListed)
 	services := kubeproxy.NewCatalog(ctx, a.Client, onListed).Services
 
+	checks := healthcheck.New(ctx, a.marker(), notes)
 	balancers := newSet(ctx, lbderegister.Options{
 		Providers: a.cloud.Providers,
 		Subject: func(ctx context.Context) (lbderegister.Subject, error) {
 			return drain.Subject(ctx, a.self.Get, localPods, services, &listed)
 		},
 		Label:       a.self,
+		Checks:      checks,
 		LabelSettle: a.Config.Balancers.Settle,
 		Journal:     a.journal,
 		Notes:       notes,
@@ -85,6 +89,15 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 	entrances := &traffic.Node{
 		Watcher: watcher, Services: services, Pods: localPods.Items, EachPod: a.eachPod,
 		Cluster: kubeproxy.NewCluster(ctx, a.Client), HostPorts: a.Config.Traffic.HostPorts, Notes: notes,
+		ResetsUnhealthy: func() bool { return a.self.Has(clouds.ResetsUnhealthy) }, HealthyAfter: a.Config.Balancers.HealthyAfter,
+	}
+	// The agent check drains a server and keeps its sticky sessions, which a failed check would end.
+	if a.Config.Balancers.FailChecks && a.Config.HAProxy.AgentCheck.Address == "" {
+		entrances.Checks = checks
+	}
+	if a.usage != nil {
+		used := sync.OnceValue(a.usage.Used)
+		entrances.WasUsed = func(entrance conntrack.Entrance) bool { return used()(entrance) }
 	}
 	mover := pods.NewMover(ctx, pods.Options{
 		Client:           a.Client,
@@ -116,8 +129,8 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 	return plan.Parts{Drain: forDrain, Mover: mover, Entrances: entrances}
 }
 
-func (a *agent) eachPod(ctx context.Context, service *kubeproxy.Service, visit func(*corev1.Pod) bool) error {
-	return a.Client.Pods.Each(ctx, kube.Query{Namespace: service.Namespace, Labels: labels.Set(service.Selector).String(), Cached: true}, visit)
+func (a *agent) eachPod(ctx context.Context, namespace string, selector map[string]string, visit func(*corev1.Pod) bool) error {
+	return a.Client.Pods.Each(ctx, kube.Query{Namespace: namespace, Labels: labels.Set(selector).String(), Cached: true}, visit)
 }
 
 func (a *agent) watchTraffic(ctx context.Context, notes *step.Notes, changed func()) *traffic.Watcher {

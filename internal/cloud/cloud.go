@@ -30,6 +30,8 @@ type Kind struct {
 	Scheme string
 	// PowerOffLimit fits inside the time after which it cuts the power of a machine that it has asked to stop.
 	PowerOffLimit time.Duration
+	// ResetsUnhealthy means that its balancers reset the connections of a target that fails its health check.
+	ResetsUnhealthy bool
 	// Sources are all the triggers that it has.
 	Sources []trigger.Source
 	// Connect is called once, on a Node with the scheme.
@@ -72,6 +74,11 @@ func (all Kinds) of(providerID string) Kind {
 // PowerOffLimit is zero for a provider ID of no known cloud.
 func (all Kinds) PowerOffLimit(providerID string) time.Duration {
 	return all.of(providerID).PowerOffLimit
+}
+
+// ResetsUnhealthy is false for a Node of no known cloud.
+func (all Kinds) ResetsUnhealthy(node *corev1.Node) bool {
+	return all.of(node.Spec.ProviderID).ResetsUnhealthy
 }
 
 // Detector starts the cloud that the Node names. A cloud controller can set that name late.

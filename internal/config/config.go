@@ -52,6 +52,8 @@ type Balancers struct {
 	Settle time.Duration `yaml:"settle"`
 	// HealthyAfter is how long one takes to start using a node that has gained a Local endpoint.
 	HealthyAfter time.Duration `yaml:"healthyAfter"`
+	// FailChecks fails the health checks at kube-proxy's ports and the traffic's own. /in-service always fails.
+	FailChecks bool `yaml:"failChecks"`
 }
 
 // Traffic sets when an entrance counts as drained.
@@ -110,7 +112,7 @@ func Default() Config {
 		Listen:    "127.0.0.1:10286",
 		Log:       Log{Level: "info", Format: "text"},
 		Triggers:  Triggers{Shutdown: true},
-		Balancers: Balancers{Settle: 2 * time.Minute, HealthyAfter: 30 * time.Second},
+		Balancers: Balancers{Settle: 2 * time.Minute, HealthyAfter: 30 * time.Second, FailChecks: true},
 		Traffic:   Traffic{IdleAfter: time.Minute, QuietFloor: 5 * time.Second, EditResponses: true, KubeProxy: "127.0.0.1:10249"},
 		Pods:      Pods{Move: true, ReplaceFirst: true, MaxReplacements: 10, StreamGrace: 30 * time.Second},
 		Turns:     Turns{AtOnce: "25%"},

@@ -43,6 +43,12 @@ func (t *Table) Delete(ctx context.Context, f *Flow) (bool, error) {
 	return true, nil
 }
 
+// Find reads the TCP flow that a client's packet belongs to.
+func (t *Table) Find(ctx context.Context, sent Tuple) (f Flow, err error) {
+	err = t.socket.call(ctx, (&Flow{Orig: sent, Protocol: TCP}).request(nl.IPCTNL_MSG_CT_GET), f.parse)
+	return f, err
+}
+
 // Query asks for one flow. It is made once, as a followed flow is read a thousand times a second.
 type Query struct {
 	message      []byte

@@ -63,6 +63,16 @@ func (f *Flow) carriedPayload() bool {
 	return true
 }
 
+// HasSentOnly reports whether a packet of this size from the client is all that has followed the handshake.
+func (f *Flow) HasSentOnly(size int) bool {
+	if !f.HasCounters || f.olderThanEntry() || f.Sent.Bytes <= uint64(size) {
+		return false
+	}
+	before := *f
+	before.Sent = Counter{f.Sent.Packets - 1, f.Sent.Bytes - uint64(size)}
+	return f.Established() && !before.carriedPayload()
+}
+
 // handshakeOnly reports whether SYNs, empty segments and resets add up to the counter.
 // A repeated SYN looks like a few bytes of payload, so it is believed only of a short flow that is over.
 func (c Counter) handshakeOnly(segment uint64, synSizes []uint64, f *Flow) bool {

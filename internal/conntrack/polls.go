@@ -98,7 +98,7 @@ func (m *matcher) roleOf(f *Flow, w *Watch) role {
 		source, port = f.Orig.Dst.Addr(), f.Orig.Src.Port()
 	}
 	switch {
-	case slices.Contains(w.IgnoreFrom, source), w.Insiders != nil && (m.everOwn[source] || w.Insiders.has(source)):
+	case slices.Contains(w.IgnoreFrom, source), w.Insiders != nil && (m.everOwn[source] || w.Insiders.Has(source)):
 		return ignored
 	case !w.SettledAt.IsZero() && !f.StartedBefore(w.SettledAt) && slices.Contains(w.Checkers, source):
 		return ignored
@@ -129,7 +129,8 @@ func (n *Networks) Add(prefix netip.Prefix) {
 	}
 }
 
-func (n *Networks) has(addr netip.Addr) bool {
+// Has reports whether the address is in the set.
+func (n *Networks) Has(addr netip.Addr) bool {
 	return slices.ContainsFunc(n.lengths, func(bits int) bool {
 		prefix, err := addr.Prefix(bits)
 		return err == nil && n.prefixes[prefix]

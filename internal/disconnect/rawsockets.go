@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nodeagent/nodeagent/internal/netfilter"
 )
 
 const (
@@ -17,9 +19,9 @@ const (
 
 // rawSockets sends segments in another's name, and sees the headers of incoming bare ACKs on every interface.
 type rawSockets struct {
-	tap, raw4, raw6 int
-	no6             error
-	header          [ipv6Header + tcpHeader]byte
+	tap    int
+	sender *netfilter.Sender
+	header [ipv6Header + tcpHeader]byte
 }
 
 // bareACKs is a socket filter. Offsets count from the IP header.
@@ -45,8 +47,7 @@ func openRawSockets() (*rawSockets, error) {
 	r := &rawSockets{}
 	var tapErr, rawErr error
 	r.tap, tapErr = openTap()
-	r.raw4, rawErr = openRaw(unix.AF_INET, unix.SOL_IP, unix.IP_TRANSPARENT)
-	r.raw6, r.no6 = openRaw(unix.AF_INET6, unix.SOL_IPV6, unix.IPV6_TRANSPARENT)
+	r.sender, rawErr = netfilter.OpenSender()
 	if err := errors.Join(tapErr, rawErr); err != nil {
 		r.close()
 		return nil, fmt.Errorf("open raw sockets to reset connections (needs CAP_NET_RAW): %w", err)
@@ -68,37 +69,16 @@ func openTap() (int, error) {
 	return fd, unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: binary.NativeEndian.Uint16([]byte{0, unix.ETH_P_ALL})})
 }
 
-func openRaw(family, level, transparent int) (int, error) {
-	fd, err := unix.Socket(family, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
-	if err != nil {
-		return -1, err
-	}
-	// Packets for neighbours that do not answer stay charged to the socket.
-	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, socketBuffer)
-	return fd, unix.SetsockoptInt(fd, level, transparent, 1)
-}
-
 func (r *rawSockets) close() {
-	for _, fd := range []int{r.tap, r.raw4, r.raw6} {
-		if fd >= 0 {
-			unix.Close(fd)
-		}
+	if r.tap >= 0 {
+		unix.Close(r.tap)
+	}
+	if r.sender != nil {
+		r.sender.Close()
 	}
 }
 
-// send names the source to the routing code too, as a pod's address may have its own interface.
-func (r *rawSockets) send(s segment) error {
-	src, dst := s.Src.Addr(), s.Dst.Addr()
-	if src.Is4() {
-		from := unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: src.As4()})
-		return unix.Sendmsg(r.raw4, s.packet(), from, &unix.SockaddrInet4{Addr: dst.As4()}, 0)
-	}
-	if r.no6 != nil {
-		return r.no6
-	}
-	from := unix.PktInfo6(&unix.Inet6Pktinfo{Addr: src.As16()})
-	return unix.Sendmsg(r.raw6, s.packet(), from, &unix.SockaddrInet6{Addr: dst.As16()}, 0)
-}
+func (r *rawSockets) send(s segment) error { return r.sender.Send(s.packet()) }
 
 // receive does not wait.
 func (r *rawSockets) receive() (s segment, ok bool, err error) {

@@ -1,9 +1,11 @@
 package kubeproxy
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -96,4 +98,30 @@ func LooksLikeTarget(pod *corev1.Pod, services []*Service) bool {
 	}) || slices.ContainsFunc(services, func(service *Service) bool {
 		return service.Annotations[NEGAnnotation] != ""
 	})
+}
+
+// ProbePaths returns those that the pods' HTTP probes fetch.
+func ProbePaths(pods []*corev1.Pod) (paths []string) {
+	for _, pod := range pods {
+		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+			for _, probe := range []*corev1.Probe{container.ReadinessProbe, container.LivenessProbe, container.StartupProbe} {
+				if probe != nil && probe.HTTPGet != nil {
+					paths = append(paths, probe.HTTPGet.Path)
+				}
+			}
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+// SiblingLabels returns a pod's labels without those that tell it from others of its workload.
+func SiblingLabels(pod *corev1.Pod) map[string]string {
+	shared := maps.Clone(pod.Labels)
+	maps.DeleteFunc(shared, func(key, _ string) bool {
+		return strings.HasPrefix(key, "nodeagent/") || strings.HasPrefix(key, "topology.kubernetes.io/") || slices.Contains([]string{
+			appsv1.DefaultDeploymentUniqueLabelKey, appsv1.ControllerRevisionHashLabelKey, "pod-template-generation", appsv1.StatefulSetPodNameLabel, appsv1.PodIndexLabel,
+		}, key)
+	})
+	return shared
 }

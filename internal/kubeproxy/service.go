@@ -18,6 +18,9 @@ import (
 // NEGAnnotation is on a Service whose pods a Google Cloud balancer reaches directly.
 const NEGAnnotation = "cloud.google.com/neg-status"
 
+// HealthPort is where kube-proxy says whether the node should get traffic.
+const HealthPort = 10256
+
 // Service is the little that a drain needs of one, so that thousands fit in memory.
 type Service struct {
 	Namespace, Name string
@@ -26,6 +29,8 @@ type Service struct {
 	Annotations map[string]string
 	// Local means that traffic from outside goes only to pods on the node where it arrives.
 	Local bool
+	// HealthCheckPort is where kube-proxy says whether the node has such a pod. It can be zero.
+	HealthCheckPort uint16
 	// Headless means that it has no cluster IP, so clients find its pods by DNS.
 	Headless bool
 	// PublishesNotReady means that it keeps a pod that is not Ready.
@@ -70,6 +75,7 @@ func Summarize(service *corev1.Service) *Service {
 		Selector:  service.Spec.Selector,
 		Local:     service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
 	}
+	s.HealthCheckPort = uint16(service.Spec.HealthCheckNodePort)
 	s.Headless, s.PublishesNotReady = service.Spec.ClusterIP == corev1.ClusterIPNone, service.Spec.PublishNotReadyAddresses
 	if policy := service.Spec.InternalTrafficPolicy; policy != nil {
 		s.NodeLocal = *policy == corev1.ServiceInternalTrafficPolicyLocal

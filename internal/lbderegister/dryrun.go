@@ -44,11 +44,11 @@ type DryRun struct {
 	changed step.Signal
 }
 
-// NewDryRun is NewSet with providers that only record, and without the label and the journal.
+// NewDryRun is NewSet with providers that only record, and without the label, the health checks and the journal.
 func NewDryRun(ctx context.Context, options Options) *DryRun {
 	d, given := new(DryRun), options
 	// With the real journal, the search would take up the removals of a real drain.
-	options.Journal, options.Label = journal.InMemory(), noLabel{}
+	options.Journal, options.Label, options.Checks = journal.InMemory(), noMarks{}, noMarks{}
 	options.Changed = func() {
 		d.changed.Wake()
 		given.Changed()
@@ -130,10 +130,12 @@ func (s *Set) planned(g Group) PlannedGroup {
 	return r
 }
 
-type noLabel struct{}
+type noMarks struct{}
 
-func (noLabel) Exclude(context.Context) error { return nil }
-func (noLabel) Include(context.Context) error { return nil }
+func (noMarks) Exclude(context.Context) error { return nil }
+func (noMarks) Include(context.Context) error { return nil }
+func (noMarks) Fail()                         {}
+func (noMarks) Pass() error                   { return nil }
 
 // recorder lets only the search reach the balancer. Removals change its copy of what was found.
 type recorder struct {

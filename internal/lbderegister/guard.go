@@ -94,7 +94,9 @@ func (s *Set) Check(deadlines step.Deadlines, capacity PeerCapacity) step.Answer
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.startSearch()
-	s.alone = capacity.Alone
+	if s.alone = capacity.Alone; s.alone && !s.labeledAt.IsZero() {
+		_ = s.options.Checks.Pass() // the other nodes have left since, and undoing the drain tries again
+	}
 	s.search.wait = min(providerWait, deadlines.Deadline.Sub(deadlines.Start)/5)
 	if !s.searched(s.search.known) && !step.Passed(deadlines.PeerBy()) {
 		return step.Waiting("the balancers to be found")

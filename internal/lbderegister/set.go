@@ -29,6 +29,8 @@ type Options struct {
 	// Subject returns what it has, and an error if the pods or Services are missing from it.
 	Subject func(context.Context) (Subject, error)
 	Label   Label
+	// Checks may be nil.
+	Checks Checks
 	// LabelSettle is the settle time of the balancers that only the label reaches.
 	LabelSettle time.Duration
 	Journal     *journal.Journal
@@ -78,6 +80,7 @@ type search struct {
 
 // NewSet makes no call until a step needs one. Its work ends with ctx.
 func NewSet(ctx context.Context, options Options) *Set {
+	options.Checks = cmp.Or[Checks](options.Checks, noMarks{})
 	s := &Set{options: options, uptime: journal.Uptime}
 	s.ctx, s.stop = context.WithCancel(ctx)
 	return s

@@ -15,7 +15,6 @@ import (
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/disconnect/ask"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
-	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 )
 
 // rounds records when clients were to be asked, in whole seconds from the rig's start.
@@ -105,7 +104,7 @@ func TestOnePodOnAnyNodeCanForbidEdits(t *testing.T) {
 			scenario(t, func(r *rig) {
 				asked := r.recordRounds()
 				r.services[0].Selector = map[string]string{"app": "web"}
-				r.node.EachPod = func(_ context.Context, _ *kubeproxy.Service, visit func(*corev1.Pod) bool) error {
+				r.node.EachPod = func(_ context.Context, _ string, _ map[string]string, visit func(*corev1.Pod) bool) error {
 					if c.failures--; c.failures >= 0 {
 						return errors.New("no answer")
 					}

@@ -15,7 +15,7 @@ import (
 func (n *Node) LeadingTo(pod *corev1.Pod, services []*kubeproxy.Service, removals lbderegister.NodeRemovals) (entrances []Entrance) {
 	for _, service := range services {
 		if service.Local {
-			entrances = appendService(entrances, service, removals)
+			entrances = n.appendService(entrances, service, removals)
 		}
 	}
 	named := n.hostPorts(removals)
@@ -47,7 +47,7 @@ func (n *Node) allEntrances(removals lbderegister.NodeRemovals) (entrances []Ent
 	}
 	entrances = slices.Grow(entrances, len(services))
 	for _, service := range services {
-		entrances = appendService(entrances, service, removals)
+		entrances = n.appendService(entrances, service, removals)
 	}
 	named := n.hostPorts(removals)
 	for _, port := range named {
@@ -56,10 +56,11 @@ func (n *Node) allEntrances(removals lbderegister.NodeRemovals) (entrances []Ent
 	return append(entrances, n.podEntrances(named, removals)...)
 }
 
-func appendService(entrances []Entrance, service *kubeproxy.Service, removals lbderegister.NodeRemovals) []Entrance {
+func (n *Node) appendService(entrances []Entrance, service *kubeproxy.Service, removals lbderegister.NodeRemovals) []Entrance {
 	for _, port := range service.Entrances {
 		entrance := entranceOf(port, removals)
 		entrance.service = service
+		entrance.neverUsed = n.WasUsed != nil && !slices.Contains(removals.Targeted, port.Port) && !slices.ContainsFunc(port.Flows, n.WasUsed)
 		entrances = append(entrances, entrance)
 	}
 	return entrances

@@ -14,6 +14,9 @@ func (n *Node) Ledger(removals lbderegister.NodeRemovals) []ledger.Entry {
 			continue
 		}
 		facts := ledger.Entrance{Name: entrance.Name, Removed: !entrance.RemovedAt.IsZero(), Stays: entrance.stays, Traffic: verdict.Traffic()}
+		if before, refused := n.checking.beforeRefusal(entrance.Name); refused {
+			facts.Quiet, facts.Late, facts.LateFrom = false, before.Late, before.LateFrom
+		}
 		n.mu.Lock()
 		facts.Cut = max(facts.Cut, n.cut[entrance.Name]) + n.lulls.cut(entrance.Name)
 		n.mu.Unlock()

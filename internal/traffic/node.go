@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
@@ -24,16 +25,24 @@ type Node struct {
 	Services func() (kubeproxy.Services, error)
 	// Pods are the node's own, whose ports are entrances too.
 	Pods func() ([]*corev1.Pod, error)
-	// EachPod visits a Service's pods on all nodes, until visit returns false.
-	EachPod func(ctx context.Context, service *kubeproxy.Service, visit func(*corev1.Pod) bool) error
+	// EachPod visits the selected pods of all nodes, until visit returns false.
+	EachPod func(ctx context.Context, namespace string, selector map[string]string, visit func(*corev1.Pod) bool) error
 	Cluster Cluster
 	// HostPorts are entrances that the settings name.
 	HostPorts []uint16
-	Notes     *step.Notes
+	// WasUsed reports whether anybody has dialled a Service's port lately. If it is nil, all may have been.
+	WasUsed func(conntrack.Entrance) bool
+	// Checks is nil if none is to be failed. ResetsUnhealthy says that the cloud's balancers would reset connections then.
+	Checks          Checks
+	ResetsUnhealthy func() bool
+	// HealthyAfter is how long a balancer takes to use a new pod.
+	HealthyAfter time.Duration
+	Notes        *step.Notes
 
 	lulls    lulls
 	podPorts podPorts
-	consents consents
+	lookups  lookups
+	checking checking
 
 	mu   sync.Mutex
 	last lastDrain
@@ -101,6 +110,9 @@ func (n *Node) judgeAll(ctx context.Context, deadlines step.Deadlines, removals 
 			asked += verdict.Asked
 			n.askClients(ctx, entrance, verdict, deadlines)
 		}
+		if !entrance.stays && (!verdict.unused || entrance.service != nil) {
+			n.failChecks(ctx, entrance, verdict, deadlines, removals)
+		}
 		// Of a pod's port that stays, the ledger needs to know only whether it is used.
 		if verdict.Drained || entrance.stays && verdict.Read {
 			continue
@@ -121,6 +133,7 @@ func (n *Node) judgeAll(ctx context.Context, deadlines step.Deadlines, removals 
 			busy = append(busy, entrance)
 		}
 	}
+	n.applyChecks(deadlines, removals)
 	n.lulls.close(ctx, n.Watcher, busy, deadlines)
 	if len(waiting) == 0 {
 		if servicesErr != nil {
@@ -129,6 +142,9 @@ func (n *Node) judgeAll(ctx context.Context, deadlines step.Deadlines, removals 
 		done := step.Count(count, "entrance") + " drained"
 		if asked > 0 {
 			done += ", " + step.Count(asked, "connection") + " asked to leave"
+		}
+		if n.Checks != nil && n.Checks.Answered() > 0 {
+			done += ", " + step.Count(n.Checks.Answered(), "health check") + " failed"
 		}
 		return step.Done(done), nil
 	}
@@ -141,7 +157,7 @@ func (n *Node) askClients(ctx context.Context, entrance Entrance, verdict Verdic
 	if deadlines.Forced {
 		cutAt = deadlines.StopBy(lullWindow)
 	}
-	if ShouldAsk(entrance, verdict, cutAt) && n.mayAsk(ctx, entrance) {
+	if ShouldAsk(entrance, verdict, cutAt) && n.mayEdit(ctx, entrance) {
 		n.Watcher.Ask(entrance)
 	}
 }

@@ -78,10 +78,14 @@ func (n *Node) podEntrances(named []uint16, removals lbderegister.NodeRemovals) 
 	return entrances
 }
 
-// isUnused reports a port that only a pod names, and that is seen to have no client outside the cluster.
+// isUnused reports a Service's port that is seen to have no client, or a pod's that has none outside the cluster.
 func (e evidence) isUnused(entrance Entrance) bool {
+	silent := e.InUse+e.Idle == 0 && e.LastArrival.IsZero() && e.LastPayload.IsZero()
+	if entrance.neverUsed {
+		return silent && e.Checks == 0 && !e.blind()
+	}
 	if entrance.podPort == nil || !entrance.podPort.ForMetrics && (e.unread || e.bypassed && entrance.podPort.Mapped) {
 		return false
 	}
-	return e.InUse+e.Idle == 0 && e.LastArrival.IsZero() && e.LastPayload.IsZero() && e.Checks < checksOfABalancer
+	return silent && e.Checks < checksOfABalancer
 }

@@ -22,7 +22,7 @@ type Sample struct {
 	Quiet time.Duration
 	// Unproven means that there is no traffic to judge by, so Quiet is the whole settle time.
 	Unproven bool
-	// Unused means that it is a port that a pod declares and nobody uses, so it is not waited for.
+	// Unused means that nobody uses it, so it is not waited for.
 	Unused bool
 }
 

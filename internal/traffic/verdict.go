@@ -50,6 +50,8 @@ type Entrance struct {
 	port uint16
 	// service is set for a Service's port on the node.
 	service *kubeproxy.Service
+	// neverUsed means that nobody had dialled that when the drain began, and no known balancer targets it.
+	neverUsed bool
 	// stays means that it is left in its balancers, and unlisted that it stands in for Services that are not known.
 	stays, unlisted bool
 	// podPort is set for a port that only a pod names, which is an entrance only if it is used.
@@ -87,7 +89,7 @@ type Verdict struct {
 	// Waiting completes "waiting for ...", and Detail has the figures, until it is drained.
 	Waiting, Detail string
 
-	// unused means that it is a pod's port, and has turned out to be no entrance.
+	// unused means that it has turned out to be no entrance.
 	unused      bool
 	lastArrival time.Time
 }

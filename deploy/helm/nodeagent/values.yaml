@@ -40,6 +40,9 @@ nodeSelector:
 tolerations:
   - operator: Exists
 
+# Where load balancers can check GET /in-service, on every address of the node. 0 turns it off. See docs/health-checks.md.
+inServicePort: 10290
+
 # Runs with the SELinux type that Bottlerocket lets speak to logind, and not privileged. See docs/install.md.
 bottlerocket: false
 

@@ -15,10 +15,11 @@ import (
 
 // Cloud is EC2.
 var Cloud = cloud.Kind{
-	Scheme:        "aws",
-	PowerOffLimit: 170 * time.Second,
-	Sources:       []trigger.Source{trigger.LifecycleHook, trigger.Spot, trigger.ScheduledEvent, trigger.Rebalance},
-	Connect:       connect,
+	Scheme:          "aws",
+	PowerOffLimit:   170 * time.Second,
+	ResetsUnhealthy: true,
+	Sources:         []trigger.Source{trigger.LifecycleHook, trigger.Spot, trigger.ScheduledEvent, trigger.Rebalance},
+	Connect:         connect,
 }
 
 func connect(ctx context.Context, env cloud.Env, providerID string) (found cloud.Parts, err error) {

@@ -20,7 +20,8 @@ func (e Entrance) Entry() Entry {
 		entry.Problems = []Problem{{NotRemoved, "was not taken out of its balancers in time", "see what the steps check, label and deregister waited for"}}
 	default:
 		entry.Problems = e.problems(
-			"make that sender follow the label node.kubernetes.io/exclude-from-external-load-balancers, or let the agent reach it (settings aws and haproxy)",
+			"make that sender check /in-service on port 10290, or follow the label node.kubernetes.io/exclude-from-external-load-balancers, "+
+				"or let the agent reach it (settings aws and haproxy)",
 			"limit how long the balancer keeps a connection, or "+moreTime)
 	}
 	return entry

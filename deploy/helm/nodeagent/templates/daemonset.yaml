@@ -48,7 +48,7 @@ spec:
         - name: agent
           image: {{ include "nodeagent.image" . }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [run, "--logind-dirs=/host/etc/systemd/logind.conf.d", "--probe-file=/dev/shm/started"]
+          args: [run, "--logind-dirs=/host/etc/systemd/logind.conf.d", "--probe-file=/dev/shm/started", "--in-service-port={{ int .Values.inServicePort }}"]
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -99,11 +99,11 @@ spec:
             {{- if .Values.webhook.secretName }}
             - {name: webhook, mountPath: /etc/nodeagent-webhook, readOnly: true}
             {{- end }}
-        # Holds a second lock, so that the machine stays on if the agent crashes in a drain.
+        # Holds a second lock, so that the machine stays on if the agent crashes in a drain. It also answers /in-service.
         - name: keeper
           image: {{ include "nodeagent.image" . }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [keeper]
+          args: [keeper, "--in-service-port={{ int .Values.inServicePort }}"]
           env:
             - {name: GOMAXPROCS, value: "1"}
           securityContext:
@@ -111,6 +111,7 @@ spec:
           resources:
             {{- toYaml .Values.resources.keeper | nindent 12 }}
           volumeMounts:
+            - {name: state, mountPath: /var/lib/nodeagent, readOnly: true}
             - {name: run, mountPath: /run/nodeagent}
             - {name: dbus, mountPath: /run/dbus, readOnly: true}
       volumes:

@@ -1,0 +1,198 @@
+package healthcheck
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/netfilter"
+)
+
+const (
+	tableName = "nodeagent-checks"
+	// lease is how long the rules work on if the agent hangs.
+	lease = time.Second
+	// beforeNAT lies after connection tracking, and beforeFilter ahead of kube-proxy's rules.
+	beforeNAT, beforeFilter = -150, -10
+
+	unavailable = "HTTP/1.1 503 Service Unavailable\r\nServer: nodeagent\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+)
+
+var stillAlive = netfilter.OrderKind{'l', 'i', 'v', 'e'}
+
+// gate is the rules, and the answers to the requests that they queue.
+type gate struct {
+	table            *netfilter.Table
+	refused, checked [len(netfilter.Families)]*nftables.Set
+	queue            *netfilter.Queue
+	sender           *netfilter.Sender
+	entries          *conntrack.Table
+	stop             context.CancelFunc
+	renewing         sync.WaitGroup
+	answered         atomic.Int64
+
+	// mu is held while a packet is looked at, so the lease is renewed only while that goes on.
+	mu    sync.Mutex
+	ports map[netip.AddrPort]Port
+}
+
+func openGate() (*gate, error) {
+	g := new(gate)
+	ctx, stop := context.WithCancel(context.Background())
+	g.stop = stop
+	var errs [4]error
+	g.sender, errs[0] = netfilter.OpenSender()
+	g.entries, errs[1] = conntrack.OpenTable()
+	g.queue, errs[2] = netfilter.OpenQueue(g.look)
+	g.table, errs[3] = netfilter.OpenTable(tableName)
+	err := errors.Join(errs[:]...)
+	if err == nil {
+		err = errors.Join(g.addRules(), g.table.Order(stillAlive, nil))
+	}
+	if err != nil {
+		g.close()
+		return nil, err
+	}
+	g.renewing.Go(func() {
+		for step.Pause(ctx, nil, lease/4) {
+			g.mu.Lock()
+			_ = g.table.Order(stillAlive, nil) // the traffic shows if the rules have gone
+			g.mu.Unlock()
+		}
+	})
+	return g, nil
+}
+
+func (g *gate) addRules() error {
+	t := g.table
+	alive := t.Set("alive", lease, nftables.TypeMark)
+	key := netfilter.Constant(0, 0, 0, 0)
+	t.OnOrder(t.Chain("orders", nftables.ChainTypeFilter, nftables.ChainHookOutput, *nftables.ChainPriorityRaw), stillAlive, key, netfilter.Change(alive, netfilter.AddOrRenew))
+
+	chain := func(name string, hook *nftables.ChainHook, priority nftables.ChainPriority) *nftables.Chain {
+		chain := t.Chain(name, nftables.ChainTypeFilter, hook, priority)
+		t.Rule(chain, netfilter.FromLoopback(), netfilter.Verdict(expr.VerdictAccept))
+		return chain
+	}
+	incoming := chain("prerouting", nftables.ChainHookPrerouting, beforeNAT)
+	delivered := []*nftables.Chain{chain("input", nftables.ChainHookInput, beforeFilter), chain("forward", nftables.ChainHookForward, beforeFilter)}
+	// With its handshake, a connection's first request is among its first seven packets.
+	amongFirst := append(netfilter.Tracked(expr.CtKeyPKTS), netfilter.MaskedIs(binary.NativeEndian.AppendUint64(nil, ^uint64(7)), make([]byte, 8))...)
+	fromClient := append(netfilter.Tracked(expr.CtKeyDIRECTION), netfilter.Is(0)...)
+	for i, f := range netfilter.Families {
+		g.refused[i] = t.Set("refused-"+f.Name, 0, f.Addr, nftables.TypeInetService)
+		g.checked[i] = t.Set("checked-"+f.Name, 0, f.Addr, nftables.TypeInetService)
+		t.Rule(incoming, netfilter.TCPFlagsAre(netfilter.PSH, netfilter.PSH), amongFirst, fromClient,
+			f.Dialled(), netfilter.In(g.checked[i]), key, netfilter.In(alive), g.queue.Target())
+		for _, chain := range delivered {
+			t.Rule(chain, netfilter.TCPFlagsAre(netfilter.SYN|netfilter.ACK, netfilter.SYN),
+				f.Dialled(), netfilter.In(g.refused[i]), key, netfilter.In(alive), []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
+		}
+	}
+	return t.Commit()
+}
+
+func (g *gate) set(wanted Wanted) error {
+	own, err := conntrack.OwnAddresses()
+	if err != nil {
+		return err
+	}
+	refused, checked := map[netip.AddrPort]Port{}, map[netip.AddrPort]Port{}
+	spread := func(port Port, to map[netip.AddrPort]Port) {
+		if port.Addr.IsValid() {
+			to[netip.AddrPortFrom(port.Addr.Unmap(), port.Port)] = port
+			return
+		}
+		for addr := range own {
+			if addr.IsGlobalUnicast() {
+				to[netip.AddrPortFrom(addr, port.Port)] = port
+			}
+		}
+	}
+	for _, entrance := range wanted.Refused {
+		spread(Port{Entrance: entrance}, refused)
+	}
+	for _, port := range wanted.Checked {
+		spread(port, checked)
+	}
+	g.mu.Lock()
+	g.ports = checked
+	g.mu.Unlock()
+	return errors.Join(g.fill(g.refused, refused), g.fill(g.checked, checked), g.table.Commit())
+}
+
+func (g *gate) fill(sets [len(netfilter.Families)]*nftables.Set, ports map[netip.AddrPort]Port) (err error) {
+	var elements [len(sets)][]nftables.SetElement
+	for to := range ports {
+		family := netfilter.FamilyOf(to.Addr())
+		elements[family] = append(elements[family], nftables.SetElement{Key: netfilter.DialledKey(to)})
+	}
+	for i, set := range sets {
+		g.table.FlushSet(set)
+		// One message holds at most 64 KiB.
+		for some := range slices.Chunk(elements[i], 1000) {
+			err = errors.Join(err, g.table.SetAddElements(set, some))
+		}
+	}
+	return err
+}
+
+// look answers a health check in the server's name. The request becomes a reset for the server.
+func (g *gate) look(b []byte) (edited []byte) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	p, ok := netfilter.ParsePacket(b)
+	port, watched := g.ports[p.Dst]
+	if !ok || !watched || port.Insiders != nil && port.Insiders.Has(p.Src.Addr()) || !isCheck(p.Data(), port.ProbePaths) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), lease)
+	defer cancel()
+	// Later in a connection, the same bytes could be part of a body.
+	f, err := g.entries.Find(ctx, p.Tuple)
+	if err != nil || !f.HasSentOnly(p.Size()) {
+		return nil
+	}
+	if g.sender.Send(netfilter.NewPacket(f.Reply, p.Ack, p.End(), netfilter.ACK|netfilter.PSH|netfilter.FIN, []byte(unavailable))) != nil {
+		return nil
+	}
+	// Without its entry the check is no traffic to the drain. The packet in hand is still translated by it.
+	_, _ = g.entries.Delete(ctx, &f)
+	g.answered.Add(1)
+	p.SetData(nil)
+	p.Flags = netfilter.RST | netfilter.ACK
+	return p.Seal()
+}
+
+func (g *gate) close() {
+	g.stop()
+	g.renewing.Wait()
+	if g.table != nil && g.ports != nil {
+		// A packet that is still queued when its chain goes is dropped.
+		_ = errors.Join(g.fill(g.checked, nil), g.table.Commit())
+		time.Sleep(20 * time.Millisecond)
+	}
+	if g.table != nil {
+		g.table.Close()
+	}
+	if g.queue != nil {
+		g.queue.Close()
+	}
+	if g.entries != nil {
+		g.entries.Close()
+	}
+	if g.sender != nil {
+		g.sender.Close()
+	}
+}
