@@ -41,7 +41,7 @@ func newRunCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			options.LogindDirs, options.RemembersUse = logindDirs, true
+			options.LogindDirs, options.OwnsNetwork = logindDirs, true
 			options.Log.Info("starting", "version", version, "node", options.Node)
 			return agent.Run(cmd.Context(), options)
 		},

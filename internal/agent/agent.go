@@ -40,8 +40,8 @@ type Options struct {
 	KubeletConfigDir string
 	// ProbeFile is read by the pod's startup probe, or empty.
 	ProbeFile string
-	// RemembersUse lets the agent add rules to the network that it runs in.
-	RemembersUse bool
+	// OwnsNetwork lets the agent add nftables rules, which it must not where it shares a network with others, as in a test.
+	OwnsNetwork bool
 	// InServicePort is zero for none.
 	InServicePort uint16
 	Log           *slog.Logger
@@ -67,7 +67,7 @@ func Run(stop context.Context, options Options) error {
 	}
 	a.build(ctx, journal.Open(a.StateDir, a.Log))
 	a.Source.Keep(a.StateDir, a.events, a.Log)
-	if a.RemembersUse && !a.Config.ObserveOnly && !a.Source.UndoOnly {
+	if a.OwnsNetwork && !a.Config.ObserveOnly && !a.Source.UndoOnly {
 		a.usage = usage.Open(a.StateDir, a.Log)
 		a.start(ctx, a.usage.Run)
 	}

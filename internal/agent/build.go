@@ -88,7 +88,7 @@ func (a *agent) build(ctx context.Context, records *journal.Journal) {
 		return a.Client.Pods.Cache(ctx, kube.PodsOn(a.Node), a.podsChanged.Wake)
 	})
 	a.pacer = conntrack.NewPacer(conntrack.ThreadTime)
-	if a.Config.Traffic.EditResponses && !a.Config.ObserveOnly {
+	if a.OwnsNetwork && a.Config.Traffic.EditResponses && !a.Config.ObserveOnly {
 		a.asker = traffic.NewAsker(disconnect.Reset)
 	}
 	a.cloud = &cloud.Detector{Kinds: clouds, Env: cloud.Env{Settings: a.Config, Client: a.Client, Self: a.self, Namespace: a.Namespace, Log: a.Log}}

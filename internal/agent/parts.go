@@ -92,7 +92,7 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 		ResetsUnhealthy: func() bool { return a.self.Has(clouds.ResetsUnhealthy) }, HealthyAfter: a.Config.Balancers.HealthyAfter,
 	}
 	// The agent check drains a server and keeps its sticky sessions, which a failed check would end.
-	if a.Config.Balancers.FailChecks && a.Config.HAProxy.AgentCheck.Address == "" {
+	if a.OwnsNetwork && a.Config.Balancers.FailChecks && a.Config.HAProxy.AgentCheck.Address == "" {
 		entrances.Checks = checks
 	}
 	if a.usage != nil {

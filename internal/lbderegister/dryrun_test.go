@@ -15,7 +15,7 @@ func (r *rig) plan(capacity PeerCapacity) Plan {
 	began := time.Now()
 	plan, err := dry.Plan(r.t.Context(), r.deadlines, capacity)
 	r.want(err == nil && time.Since(began) <= dryRunSearch, "a plan within the search's time")
-	r.want(!r.called("Remove") && !r.called("Restore") && !r.labelled, "no write")
+	r.want(!r.called("Remove") && !r.called("Restore") && !r.labelled && !r.failing, "no write")
 	return plan
 }
 
@@ -44,7 +44,7 @@ func TestDryRun(t *testing.T) {
 	withMembers(t, "does not take up the removals in the journal", []Member{thisNode(), peer(Healthy)}, func(r *rig) {
 		r.leave(time.Second, capacity)
 		r.restart()
-		r.labelled = false
+		r.labelled, r.failing = false, false
 		r.change(func(b *balancer) { b.group.Members[0].State, b.calls = Healthy, nil })
 		r.plan(PeerCapacity{Alone: true, NoEndpointElsewhere: capacity.NoEndpointElsewhere})
 		r.want(r.recorded() == 1 && r.state(0) == Healthy, "the journal and the balancer as they were")

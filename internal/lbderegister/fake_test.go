@@ -120,13 +120,13 @@ func (b slotted) Vacate(ctx context.Context, _ GroupRef, targets []Target) (kept
 // rig is a Set on a fake clock.
 type rig struct {
 	*Set
-	t         *testing.T
-	balancer  *balancer
-	provider  Provider
-	journal   *journal.Journal
-	deadlines step.Deadlines
-	podAddrs  []netip.Addr
-	labelled  bool
+	t                 *testing.T
+	balancer          *balancer
+	provider          Provider
+	journal           *journal.Journal
+	deadlines         step.Deadlines
+	podAddrs          []netip.Addr
+	labelled, failing bool
 }
 
 func withMembers(t *testing.T, name string, members []Member, scenario func(*rig)) {
@@ -151,13 +151,15 @@ func (r *rig) restart() {
 	r.Set = NewSet(r.t.Context(), Options{
 		Providers: func(context.Context) ([]Provider, error) { return []Provider{r.provider}, nil },
 		Subject:   func(context.Context) (Subject, error) { return Subject{PodAddrs: r.podAddrs}, nil },
-		Label:     r, LabelSettle: labelSettle, Journal: r.journal, Notes: &step.Notes{Log: log}, Log: log, Changed: func() {},
+		Label:     r, Checks: r, LabelSettle: labelSettle, Journal: r.journal, Notes: &step.Notes{Log: log}, Log: log, Changed: func() {},
 	})
 	r.uptime = func() time.Duration { return time.Hour + time.Since(r.deadlines.Start) }
 }
 
 func (r *rig) Exclude(context.Context) error { r.labelled = true; return nil }
 func (r *rig) Include(context.Context) error { r.labelled = false; return nil }
+func (r *rig) Fail()                         { r.failing = true }
+func (r *rig) Pass() error                   { r.failing = false; return nil }
 
 // run repeats a step until it no longer waits, or the time is up.
 func (r *rig) run(limit time.Duration, do func() step.Answer) step.Answer {

@@ -37,9 +37,23 @@ func TestGuard(t *testing.T) {
 			last.NoEndpointElsewhere = capacity.NoEndpointElsewhere
 			r.leave(time.Hour, last)
 			_, _, leaves := r.removalAt(80)
-			r.want(!leaves && !r.labelled && r.state(0) == Healthy, "the node left in service, and that reported")
+			r.want(!leaves && !r.labelled && !r.failing && r.state(0) == Healthy, "the node left in service, and that reported")
 		})
 	}
+}
+
+func TestHealthChecksFailWithTheLabel(t *testing.T) {
+	withMembers(t, "until the node returns", pair(), func(r *rig) {
+		r.leave(time.Second, capacity)
+		r.want(r.failing, "the checks failing")
+		r.RemoveLabel(r.t.Context(), r.deadlines)
+		r.want(!r.failing, "the checks passing again")
+	})
+	withMembers(t, "until the other nodes have left too", pair(), func(r *rig) {
+		r.leave(time.Second, capacity)
+		r.check(0, PeerCapacity{Alone: true})
+		r.want(!r.failing, "the checks passing again")
+	})
 }
 
 func TestRemovalIsReadBack(t *testing.T) {
