@@ -188,18 +188,20 @@ func TestPooledConnectionsAreClosedOnlyByRequestAndInAForcedDrain(t *testing.T) 
 func TestClientsAreAskedToLeaveOnlyAPodThatAllowsItAndHasLeftItsServices(t *testing.T) {
 	for _, c := range []struct {
 		key, value string
+		headless   bool
 		want       int32
 	}{
-		{traffic.EditAnnotation, " True", 1},
-		{traffic.EditAnnotation, "false", 0},
-		{traffic.EditAnnotation, "off", 0},
-		{LeaveServicesAnnotation, "true", 1},
-		{LeaveServicesAnnotation, "false", 0},
+		{traffic.EditAnnotation, " True", false, 1},
+		{traffic.EditAnnotation, "false", false, 0},
+		{traffic.EditAnnotation, "off", false, 0},
+		{traffic.EditAnnotation, "true", true, 0},
+		{LeaveServicesAnnotation, "false", false, 0},
 	} {
 		inWorld(t, func(w *world) {
 			w.deployWeb(1, "a")
 			w.add("new", there)
 			w.edit("a", annotated(c.key, c.value))
+			w.services[0].Headless = c.headless // its clients would come straight back
 			w.meter.inUse.Store(1)
 			w.move(5 * time.Second)
 			w.want(w.askings.Load() == 0, "clients were asked while kube-proxy may still send to the pod")

@@ -143,8 +143,10 @@ func TestNothingIsDoneBeforeTheLabelOrAfterTheDrain(t *testing.T) {
 
 func TestRequestsPassAnAgentThatHangs(t *testing.T) {
 	n := testnet.New(t, testnet.IPv4)
-	checks := failing(t, Wanted{Checked: []Port{{Entrance: conntrack.Entrance{Port: testnet.ClusterPort}}}})
+	checks := failing(t, Wanted{Checked: []Port{{Entrance: conntrack.Entrance{Port: testnet.ClusterPort}}}, Refused: []conntrack.Entrance{{Port: testnet.LocalPort}}})
 	checks.gate.mu.Lock()
 	defer checks.gate.mu.Unlock()
 	n.Connect(netip.AddrPortFrom(n.Node, testnet.ClusterPort)).Exchange()
+	time.Sleep(lease)
+	n.Connect(netip.AddrPortFrom(n.Node, testnet.LocalPort)).Exchange()
 }
