@@ -60,6 +60,8 @@ type PlannedEntrance struct {
 	Idle      int     `json:"idle"`
 	// QuietSeconds is the silence that would prove it drained.
 	QuietSeconds int `json:"quietSeconds"`
+	// StoppedBy says what would stop the clients of a busy port of the node.
+	StoppedBy string `json:"stoppedBy,omitempty"`
 }
 
 // PlannedPod is what would happen to one pod.

@@ -16,7 +16,7 @@ func printSheets(text string) string {
 	Plan(&out, api.Plan{
 		Node: text, Slowest: text, Risks: []string{text},
 		Balancers: []api.PlannedBalancer{{Provider: text, Name: text}},
-		Entrances: []api.PlannedEntrance{{Name: text, PerSecond: 1e90}},
+		Entrances: []api.PlannedEntrance{{Name: text, PerSecond: 1e90, StoppedBy: text}},
 		Pods:      []api.PlannedPod{{Namespace: text, Name: text, Method: text, Why: text, After: text, Risks: []string{text}}},
 	})
 	Doctor(&out, api.Doctor{Node: text, Checks: []api.Check{{Name: text, Result: api.Result(text), Message: text, Fix: text}}})

@@ -76,6 +76,9 @@ func (f *frame) entrances(p api.Plan) {
 	for _, e := range p.Entrances {
 		quiet := time.Duration(e.QuietSeconds) * time.Second
 		f.line(fmt.Sprintf(row, strconv.FormatFloat(e.PerSecond, 'f', -1, 64), strconv.Itoa(e.InUse), strconv.Itoa(e.Idle), quiet), e.Name)
+		if e.StoppedBy != "" {
+			f.line("      ", "stopped by "+e.StoppedBy)
+		}
 	}
 	if p.MoreEntrances > 0 {
 		f.line("  ", fmt.Sprintf("and %d more, none of them busier", p.MoreEntrances))

@@ -100,12 +100,12 @@ func (f *findings) findTraffic(ctx context.Context) {
 	}
 	for _, entrance := range f.podEntrances {
 		if count := f.samples[entrance.Name].Lasting; count > 0 {
-			f.Notes.Add(ledger.WithFix(fmt.Sprintf("%s has %s older than two minutes in use, which will delay its stop and then be cut", entrance.Name, step.Count(count, "connection")),
+			f.Notes.Add(ledger.WithFix(fmt.Sprintf("%s has %s older than two minutes in use, which will delay its stop and then be cut, unless asked to leave as plain HTTP is", entrance.Name, step.Count(count, "connection")),
 				"have the application or its clients limit how long a connection lives"))
 		}
 	}
 	if len(lasting) > 0 {
-		f.Notes.Add(ledger.WithFix("connections older than two minutes are in use, and hold the drain to its timeout if they stay so: "+step.List(lasting),
+		f.Notes.Add(ledger.WithFix("connections older than two minutes are in use, and hold the drain to its timeout if they stay so and are not plain HTTP: "+step.List(lasting),
 			"limit how long the balancer keeps a connection"))
 	}
 }

@@ -41,9 +41,16 @@ func (f *findings) plan(node string) api.Plan {
 			})
 		}
 	}
+	stoppedBy, removals := map[string]string{}, f.Balancers.NodeRemovals()
+	for _, entrance := range f.entrances {
+		if sample := f.samples[entrance.Name]; sample.PerSecond > 0 || sample.InUse > 0 {
+			stoppedBy[entrance.Name] = f.Entrances.StoppedBy(entrance, sample, removals)
+		}
+	}
 	for name, sample := range f.samples {
 		plan.Entrances = append(plan.Entrances, api.PlannedEntrance{
 			Name: name, PerSecond: math.Round(100*sample.PerSecond) / 100, InUse: sample.InUse, Idle: sample.Idle, QuietSeconds: seconds(sample.Quiet),
+			StoppedBy: stoppedBy[name],
 		})
 	}
 	slices.SortFunc(plan.Entrances, func(a, b api.PlannedEntrance) int {

@@ -166,3 +166,24 @@ func TestOnlyAPortThatNobodyHasDialledIsNotWaitedFor(t *testing.T) {
 		})
 	}
 }
+
+func TestAPlanSaysWhatStopsAnEntrancesTraffic(t *testing.T) {
+	scenario(t, func(r *rig) {
+		checks := r.recordChecks()
+		want := func(handshakes int, text string) {
+			t.Helper()
+			r.table = func(conntrack.Watch) conntrack.Summary { return conntrack.Summary{Checks: handshakes} }
+			entrances := r.node.Entrances(r.removals())
+			samples, _ := r.node.Watcher.Sample(r.t.Context(), entrances)
+			if got := r.node.StoppedBy(entrances[0], samples["web"], r.removals()); !strings.Contains(got, text) {
+				t.Errorf("got %q, want %q", got, text)
+			}
+		}
+		want(0, "or a failed health check")
+		want(5, "by TCP cannot be failed: a balancer that ignores the label must check /in-service")
+		checks.resetsUnhealthy = true
+		want(0, "label: a balancer that ignores")
+		r.targeted = ports(webPort)
+		want(5, "API")
+	})
+}

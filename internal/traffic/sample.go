@@ -24,6 +24,8 @@ type Sample struct {
 	Unproven bool
 	// Unused means that nobody uses it, so it is not waited for.
 	Unused bool
+	// CheckedByTCP means that somebody only shakes hands with it, as a health check does that the agent cannot fail.
+	CheckedByTCP bool
 }
 
 // clusterPatience is how long a plan waits to know which clients are inside the cluster.
@@ -63,6 +65,7 @@ func (w *Watcher) Sample(ctx context.Context, entrances []Entrance) (samples map
 		sample := Sample{
 			InUse: seen.InUse, Idle: seen.Idle, Lasting: max(seen.InUse-seen.Arrivals, 0),
 			Quiet: quietAt(entrance, seen, w.options.QuietFloor).Sub(now), Unproven: seen.blind() || seen.UsualGap == 0,
+			CheckedByTCP: seen.Checks >= checksOfABalancer,
 		}
 		if seen.UsualGap > 0 && seen.Arrivals > 0 {
 			// The usual gap ends with the last arrival, so the silence since then is added.
@@ -94,4 +97,18 @@ func (w *Watcher) readOnce(ctx context.Context, watches []conntrack.Watch) ([]co
 		return make([]conntrack.Summary, len(watches)), fmt.Errorf("%w: %w", errUnread, err)
 	}
 	return reading.Summaries, w.options.CheckDataPlane(ctx)
+}
+
+// StoppedBy says what would keep new clients from an entrance of the node. Nothing shows whether a balancer follows the label.
+func (n *Node) StoppedBy(entrance Entrance, sample Sample, removals lbderegister.NodeRemovals) string {
+	const label, fix = "the exclusion label", ": a balancer that ignores the label must check /in-service"
+	switch {
+	case slices.Contains(removals.Targeted, entrance.port):
+		return "its balancer's API"
+	case n.Checks == nil || n.ResetsUnhealthy():
+		return label + fix
+	case sample.CheckedByTCP:
+		return label + ", as its checks by TCP cannot be failed" + fix
+	}
+	return label + ", or a failed health check"
 }
