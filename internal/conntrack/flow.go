@@ -7,14 +7,15 @@ import (
 
 // Status bits, TCP states and flags, and SCTP states, as the kernel numbers them.
 const (
-	statusExpected  = 0x1
-	statusSeenReply = 0x2
-	statusAssured   = 0x4
-	statusConfirmed = 0x8
-	statusNAT       = 0x30
-	statusShifted   = 0x40
-	statusHelper    = 0x2000
-	statusOffloaded = 0xc000
+	statusExpected       = 0x1
+	statusSeenReply      = 0x2
+	statusAssured        = 0x4
+	statusConfirmed      = 0x8
+	statusSourceNAT      = 0x10
+	statusDestinationNAT = 0x20
+	statusShifted        = 0x40
+	statusHelper         = 0x2000
+	statusOffloaded      = 0xc000
 
 	tcpSynSent     = 1
 	tcpSynReceived = 2

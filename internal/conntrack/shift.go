@@ -21,8 +21,6 @@ const (
 	ctaShiftAt, ctaShiftBefore, ctaShiftNow = 1, 2, 3
 )
 
-const statusSourceNAT, statusDestinationNAT = 0x10, statusNAT &^ 0x10
-
 // ErrEntryLost means that Shift deleted an entry and could not make the new one, so the connection is broken.
 var ErrEntryLost = errors.New("the connection's entry was lost")
 

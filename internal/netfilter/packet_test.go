@@ -47,6 +47,18 @@ func TestASealedPacketParsesUnlessItIsDamagedOrCut(t *testing.T) {
 	}
 }
 
+func TestSACKBlocksAreFoundAmongTheOptions(t *testing.T) {
+	const stamps, sack = "\x01\x01\x08\x0a\x05\x05\x05\x05\x05\x05\x05\x05", "\x01\x01\x05\x0a12345678"
+	for options, want := range map[string]bool{"": false, stamps: false, sack: true, stamps + sack: true, "\x00\x05\x02\x00": false, "\x08\xff\x05\x02": false} {
+		p := randomPacket(rand.New(rand.NewPCG(1, 2)))
+		p.SetData([]byte(options))
+		p.bytes[p.tcpAt+12] = byte((TCPHeader + len(options)) / 4 << 4)
+		if got, ok := ParsePacket(p.Seal()); !ok || got.HasSACK != want || len(got.Data()) != 0 {
+			t.Errorf("%q: got %+v, want SACK to be %v", options, got, want)
+		}
+	}
+}
+
 func FuzzParsePacket(f *testing.F) {
 	for seed := range uint64(4) {
 		p := randomPacket(rand.New(rand.NewPCG(seed, 0)))

@@ -37,6 +37,7 @@ type Table struct {
 	table  *nftables.Table
 	socket *netlink.Conn
 	orders int
+	sets   uint32
 }
 
 // OrderKind starts an order, and tells it from those of other rules and tables.
@@ -105,7 +106,8 @@ func (t *Table) Chain(name string, kind nftables.ChainType, hook *nftables.Chain
 
 // Set adds one with keys of these parts. With a timeout, rules fill it and its elements expire.
 func (t *Table) Set(name string, timeout time.Duration, parts ...nftables.SetDatatype) *nftables.Set {
-	set := &nftables.Set{Table: t.table, Name: name, KeyType: parts[0], Dynamic: timeout > 0, HasTimeout: timeout > 0, Timeout: timeout}
+	t.sets++ // or the library counts the IDs up, with no lock
+	set := &nftables.Set{Table: t.table, ID: t.sets, Name: name, KeyType: parts[0], Dynamic: timeout > 0, HasTimeout: timeout > 0, Timeout: timeout}
 	if len(parts) > 1 {
 		set.KeyType = nftables.MustConcatSetType(parts...)
 	}

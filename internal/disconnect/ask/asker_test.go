@@ -201,7 +201,7 @@ func TestAnAgentThatDiesLeavesNoRule(t *testing.T) {
 	r, c := startUnaskable(t)
 	r.asker.mu.Lock()
 	defer r.asker.mu.Unlock()
-	must(t, r.asker.tap.rules.socket.Close())
+	must(t, r.asker.tap.rules.CloseLasting())
 	await(t, "the rules to go", func() bool { return !hasTable(t) })
 	c.Exchange()
 }

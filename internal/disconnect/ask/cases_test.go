@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/netfilter"
 )
 
 // steps hands an editor one packet at a time, for cases that chance seldom brings.
@@ -19,13 +20,13 @@ func newSteps() *steps { return &steps{addrs: newWire(randomOf(0), talk{}).clien
 
 func (s *steps) clientPacket(text string) packet {
 	p := makePacket(s.addrs, s.client, s.server, false, []byte(text))
-	s.client = p.end()
+	s.client = p.End()
 	return p
 }
 
 func (s *steps) serverPacket(text string) packet {
 	p := makePacket(s.addrs.Reversed(), s.server, s.client, false, []byte(text))
-	s.server = p.end()
+	s.server = p.End()
 	return p
 }
 
@@ -42,7 +43,7 @@ func (s *steps) pass(p packet) string {
 	if !s.done() {
 		s.fromServer(&p, true, func() bool { return true })
 	}
-	return string(p.data())
+	return string(p.Data())
 }
 
 func (s *steps) respond(text string) string { return s.pass(s.serverPacket(text)) }
@@ -114,7 +115,7 @@ func TestAGoAwayCutsNothingOffTheEndOfAWrite(t *testing.T) {
 	s := newSteps().streams(2)
 	answer := s.open() + frameOf(frameData, 1, s.stream, strings.Repeat("x", 1000))
 	p := s.serverPacket(answer)
-	p.flags |= flagPSH
+	p.Flags |= netfilter.PSH
 	again := reparse(&p)
 	if got := s.pass(p); got != string(goAway)+answer {
 		t.Errorf("the client got %d bytes, want %d", len(got), len(goAway)+len(answer))

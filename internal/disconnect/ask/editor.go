@@ -1,5 +1,7 @@
 package ask
 
+import "github.com/nodeagent/nodeagent/internal/netfilter"
+
 // smallPacket is below the least MTU that Linux accepts for a path, and hugePacket is the most that a verdict holds.
 const smallPacket, hugePacket = 512, 0xffff - 4
 
@@ -58,28 +60,28 @@ func (e *editor) fromClient(p *packet) {
 	if !e.admit(p, true) {
 		return
 	}
-	if distance(e.acked, p.ack) >= 0 {
-		e.acked, e.hasHoles, e.told = p.ack, p.hasSACK, e.told && p.ack == e.acked
+	if distance(e.acked, p.Ack) >= 0 {
+		e.acked, e.hasHoles, e.told = p.Ack, p.HasSACK, e.told && p.Ack == e.acked
 	}
 	if n := len(e.edits); n > 0 {
 		end := e.edits[n-1].at + uint32(len(e.edits[n-1].text))
 		if e.shifted {
 			end += uint32(len(goAway))
 		}
-		if distance(end, p.ack) >= 0 {
+		if distance(end, p.Ack) >= 0 {
 			e.edits = nil
 		}
 	}
 	if e.shifted {
 		return
 	}
-	e.catchUp(false, &e.serverEnd, p.ack)
+	e.catchUp(false, &e.serverEnd, p.Ack)
 	s := e.fresh(p, true, &e.clientEnd)
 	if len(s.data) == 0 {
 		return
 	}
-	if !e.told && p.ack == e.acked {
-		e.toldAt, e.told = p.end(), true
+	if !e.told && p.Ack == e.acked {
+		e.toldAt, e.told = p.End(), true
 	}
 	e.unfit = e.unfit || isTLS(s.data) && e.http1.method == "" && e.http2.last == 0
 	e.http1.fromClient(s, e.serverEnd)
@@ -93,16 +95,16 @@ func (e *editor) fromServer(p *packet, mayAsk bool, makeRoom func() bool) {
 	}
 	mayAsk = mayAsk && !e.isSettled()
 	if !e.shifted {
-		e.catchUp(true, &e.clientEnd, p.ack)
+		e.catchUp(true, &e.clientEnd, p.Ack)
 		if mayAsk && e.fitsGoAway(p) && makeRoom() {
-			e.edits, e.shifted = []edit{{p.seq - uint32(len(goAway)), goAway}}, true
+			e.edits, e.shifted = []edit{{p.Seq - uint32(len(goAway)), goAway}}, true
 		} else if s := e.fresh(p, false, &e.serverEnd); len(s.data) > 0 {
 			e.http2.read(false, s.data)
 			e.edits = append(e.edits, e.http1.fromServer(s, mayAsk)...)
 		}
 	}
 	for _, change := range e.edits {
-		if e.shifted && p.seq == change.at+uint32(len(goAway)) && len(p.data()) > 0 {
+		if e.shifted && p.Seq == change.at+uint32(len(goAway)) && len(p.Data()) > 0 {
 			p.prepend(goAway, e.roomFor(p))
 		} else {
 			p.overwrite(change.at, change.text)
@@ -113,32 +115,32 @@ func (e *editor) fromServer(p *packet, mayAsk bool, makeRoom func() bool) {
 
 // roomFor returns the size to which p may grow. What is cut off may have to wait for the server's timer.
 func (e *editor) roomFor(p *packet) int {
-	if !e.asked && p.flags&flagPSH != 0 {
+	if !e.asked && p.Flags&netfilter.PSH != 0 {
 		return hugePacket // the end of a write seldom fills a packet
 	}
 	// One that is sent again may have been too large.
-	return max(len(p.bytes), smallPacket)
+	return max(p.Size(), smallPacket)
 }
 
 // fitsGoAway reports whether p starts with a frame, and both ends know that the client has all before it.
 // Then the server never again sends what the shift would move into the GOAWAY's place. So if the agent
 // dies before the client has the GOAWAY, the connection stalls, and no wrong byte is delivered.
 func (e *editor) fitsGoAway(p *packet) bool {
-	caughtUp := p.seq == e.serverEnd && p.seq == e.acked && !e.hasHoles && e.told && distance(e.toldAt, p.ack) >= 0
-	return caughtUp && len(p.data()) > 0 && e.http2.betweenFrames()
+	caughtUp := p.Seq == e.serverEnd && p.Seq == e.acked && !e.hasHoles && e.told && distance(e.toldAt, p.Ack) >= 0
+	return caughtUp && len(p.Data()) > 0 && e.http2.betweenFrames()
 }
 
 // admit reports whether p belongs to the conversation.
 func (e *editor) admit(p *packet, fromClient bool) bool {
-	e.closing = e.closing || p.flags&(flagFIN|flagRST) != 0
-	e.unfit = e.unfit || p.flags&flagURG != 0
-	if p.flags&(flagSYN|flagRST|flagACK) != flagACK {
+	e.closing = e.closing || p.Flags&(netfilter.FIN|netfilter.RST) != 0
+	e.unfit = e.unfit || p.Flags&netfilter.URG != 0
+	if p.Flags&(netfilter.SYN|netfilter.RST|netfilter.ACK) != netfilter.ACK {
 		// The addresses may be those of a new connection by now.
 		e.edits, e.closing = nil, e.closing || e.begun
 		e.http1.lose()
 		return false
 	}
-	client, server := p.seq, p.ack
+	client, server := p.Seq, p.Ack
 	if !fromClient {
 		client, server = server, client
 	}
@@ -163,12 +165,12 @@ func (e *editor) catchUp(client bool, end *uint32, to uint32) {
 
 // fresh returns what p adds to its sender's bytes.
 func (e *editor) fresh(p *packet, client bool, end *uint32) span {
-	if len(p.data()) == 0 || distance(*end, p.end()) <= 0 {
+	if len(p.Data()) == 0 || distance(*end, p.End()) <= 0 {
 		return span{}
 	}
-	e.catchUp(client, end, p.seq)
-	s := span{seq: *end, ack: p.ack, data: p.data()[*end-p.seq:]}
-	*end = p.end()
+	e.catchUp(client, end, p.Seq)
+	s := span{seq: *end, ack: p.Ack, data: p.Data()[*end-p.Seq:]}
+	*end = p.End()
 	return s
 }
 

@@ -195,12 +195,3 @@ func FuzzAnyBytes(f *testing.F) {
 		}
 	})
 }
-
-func TestADamagedPacketIsNotRead(t *testing.T) {
-	w := newWire(randomOf(1), talk{})
-	p := makePacket(w.server.Tuple, 1, 1, false, []byte(fakeResponse))
-	p.data()[20] ^= 1
-	if _, ok := parsePacket(p.bytes); ok {
-		t.Error("it was read, so an edit would have given it a right checksum")
-	}
-}

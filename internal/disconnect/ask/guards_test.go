@@ -3,6 +3,8 @@ package ask
 import (
 	"strings"
 	"testing"
+
+	"github.com/nodeagent/nodeagent/internal/netfilter"
 )
 
 // Each case is one step from being asked, so no other guard hides the loss of its own.
@@ -11,7 +13,7 @@ func TestEachGuardOfHTTP1HoldsAlone(t *testing.T) {
 		"a request that was sent before the last response came": func(s *steps) {
 			p := makePacket(s.addrs, s.client, s.server-1, false, []byte(fakeRequest))
 			s.fromClient(&p)
-			if s.client = p.end(); !s.done() {
+			if s.client = p.End(); !s.done() {
 				t.Error("an early request did not end the looking")
 			}
 		},
@@ -42,7 +44,7 @@ func TestEachGuardOfHTTP1HoldsAlone(t *testing.T) {
 		},
 		"urgent data": func(s *steps) {
 			p := s.request(fakeRequest).serverPacket(fakeResponse)
-			p.flags |= flagURG
+			p.Flags |= netfilter.URG
 			s.pass(p)
 		},
 	} {
@@ -83,7 +85,7 @@ func TestEachGuardOfHTTP2HoldsAlone(t *testing.T) {
 		"though the server has not had the request that carried it": func(s *steps) {
 			s.respond(s.open())
 			p := s.serverPacket(data)
-			s.server = p.seq
+			s.server = p.Seq
 			s.open()
 			s.pass(p)
 		},

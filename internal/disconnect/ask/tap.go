@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/netfilter"
 )
 
 const (
@@ -29,7 +30,7 @@ const (
 type tap struct {
 	asker *Asker
 	rules *rules
-	queue *queue
+	queue *netfilter.Queue
 	table *conntrack.Table
 	// cannotShift says why no room can be made for a GOAWAY.
 	cannotShift error
@@ -61,12 +62,12 @@ func openTap(a *Asker) (t *tap, err error) {
 	if t.table, err = conntrack.OpenTable(); err != nil {
 		return nil, err
 	}
-	if t.queue, err = openQueue(t.look); err != nil {
+	if t.queue, err = netfilter.OpenQueue(t.look); err != nil {
 		t.table.Close()
 		return nil, err
 	}
-	if t.rules, err = openRules(t.queue.number); err != nil {
-		t.queue.close()
+	if t.rules, err = openRules(t.queue); err != nil {
+		t.queue.Close()
 		t.table.Close()
 		return nil, err
 	}
@@ -82,13 +83,13 @@ func (t *tap) run() {
 		time.Sleep(renewal)
 		t.asker.mu.Lock()
 		if open = t.renew(); !open {
-			t.rules.close()
+			t.rules.Close()
 			t.table.Close()
 			t.asker.tap = nil
 		}
 		t.asker.mu.Unlock()
 	}
-	t.queue.close()
+	t.queue.Close()
 }
 
 func (t *tap) offer(f *conntrack.Flow, r *Request) {
@@ -158,7 +159,7 @@ func (c *connection) mayHaveLapsed() bool { return time.Since(c.renewedAt) > lea
 
 // notePassedBy reports whether packets have passed a full queue since the last call, and whether it is crowded.
 func (t *tap) notePassedBy() (some, crowded bool) {
-	passedBy, crowded := t.queue.backlog()
+	passedBy, crowded := t.queue.Backlog()
 	if some, t.passedBy = passedBy != t.passedBy, passedBy; some {
 		t.overlooked()
 	}
@@ -224,7 +225,7 @@ func (t *tap) look(b []byte) (edited []byte) {
 	if !p.edited {
 		return nil
 	}
-	return p.seal()
+	return p.Seal()
 }
 
 // makeRoom shifts the connection's sequence numbers, if none of its packets can have passed unseen.

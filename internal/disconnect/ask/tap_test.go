@@ -1,6 +1,7 @@
 package ask
 
 import (
+	"bytes"
 	"context"
 	"testing"
 	"time"
@@ -29,7 +30,7 @@ func TestAPacketThatCannotBeReadCostsTheProof(t *testing.T) {
 		c := &connection{Flow: conntrack.Flow{Orig: s.addrs, Reply: s.addrs.Reversed()}, editor: &s.editor}
 		tap := &tap{asker: new(Asker), queued: map[conntrack.Tuple]*connection{c.Orig: c, c.Reply: c}}
 		p := s.serverPacket(s.open())
-		tap.look(spoil(reparse(&p).bytes))
+		tap.look(spoil(bytes.Clone(p.Seal())))
 		if s.pass(p); s.asked {
 			t.Errorf("%s: a GOAWAY was put before bytes that the client may have", name)
 		}

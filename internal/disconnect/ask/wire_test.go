@@ -2,14 +2,12 @@ package ask
 
 import (
 	"bytes"
-	"encoding/binary"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/netfilter"
 )
 
 // write is one call of an application, made once it has read so many of its peer's bytes.
@@ -126,28 +124,17 @@ func (e *end) packet(from, to int) packet {
 }
 
 func makePacket(addrs conntrack.Tuple, seq, ack uint32, sack bool, data []byte) packet {
-	header := []byte{0x45, 0, 0, 0, 0, 0, 0x40, 0, 64, unix.IPPROTO_TCP, 0, 0}
-	if addrs.Src.Addr().Is6() {
-		header = []byte{0x60, 0, 0, 0, 0, 0, unix.IPPROTO_TCP, 64}
-	}
-	header = slices.Concat(header, addrs.Src.Addr().AsSlice(), addrs.Dst.Addr().AsSlice())
-	tcp := make([]byte, tcpHeader)
-	if sack {
-		tcp = append(tcp, optionPad, optionPad, optionSACK, 10, 0, 0, 0, 0, 0, 0, 0, 0)
-	}
-	binary.BigEndian.PutUint16(tcp, addrs.Src.Port())
-	binary.BigEndian.PutUint16(tcp[2:], addrs.Dst.Port())
-	binary.BigEndian.PutUint32(tcp[8:], ack)
-	tcp[12] = byte(len(tcp) / 4 << 4)
-	p := packet{Tuple: addrs, seq: seq, flags: flagACK, tcpAt: len(header), bytes: slices.Concat(header, tcp, data)}
-	return reparse(&p)
+	p := packet{Packet: netfilter.NewPacket(addrs, seq, ack, netfilter.ACK, data)}
+	p.HasSACK = sack
+	return p
 }
 
 func reparse(p *packet) packet {
-	parsed, ok := parsePacket(bytes.Clone(p.seal()))
+	parsed, ok := parsePacket(bytes.Clone(p.Seal()))
 	if !ok {
 		panic("a sealed packet does not parse")
 	}
+	parsed.HasSACK = p.HasSACK
 	return parsed
 }
 
@@ -190,19 +177,19 @@ func (w *wire) forward(p packet) {
 		p = reparse(&p)
 	}
 	if fromClient {
-		p.ack -= w.shift
+		p.Ack -= w.shift
 	} else {
-		p.seq += w.shift
+		p.Seq += w.shift
 	}
-	w.far = append(w.far, makePacket(p.Tuple, p.seq, p.ack, p.hasSACK, p.data()))
+	w.far = append(w.far, makePacket(p.Tuple, p.Seq, p.Ack, p.HasSACK, p.Data()))
 }
 
 func (e *end) receive(p packet) {
-	if acked := distance(e.start, p.ack); acked <= e.sent {
+	if acked := distance(e.start, p.Ack); acked <= e.sent {
 		e.acked = max(e.acked, acked)
 	}
-	from := distance(e.peerStart, p.seq)
-	for i, b := range p.data() {
+	from := distance(e.peerStart, p.Seq)
+	for i, b := range p.Data() {
 		if e.owesAck = true; from+i == len(e.in) && len(e.beyond) == 0 {
 			e.in = append(e.in, b)
 		} else if _, has := e.beyond[from+i]; !has && from+i >= len(e.in) {
