@@ -1,7 +1,9 @@
 package ask
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -269,5 +271,25 @@ func TestPacketsPassAFullQueueAndAreCounted(t *testing.T) {
 		if tap.makeRoom(known) || known.editor.http2.betweenFrames() {
 			t.Error("the packets that passed were not noticed")
 		}
+	}
+}
+
+// An agent that stands still can edit a response whose retransmission has already passed it.
+func TestAClientThatGoesOnIsAskedAgain(t *testing.T) {
+	r := newRig(testnet.New(t, testnet.IPv4), testnet.ClusterPort)
+	c := r.Connect(r.entrance).Exchange()
+	request, told := r.ask(), 0
+	r.offerUntil(request, "a second response to be edited", func() bool {
+		testnet.Pass(t, c.Client, c.Server, fakeRequest)
+		got := make([]byte, len(fakeResponse))
+		_, err := io.WriteString(c.Server, fakeResponse)
+		must(t, errors.Join(err, c.Client.SetReadDeadline(time.Now().Add(testnet.Patience))))
+		_, err = io.ReadFull(c.Client, got)
+		must(t, err)
+		told += bytes.Count(got, []byte(closeLine))
+		return told == 2
+	})
+	if asked := request.Result().Asked; asked != 1 {
+		t.Errorf("the connection was counted %d times", asked)
 	}
 }

@@ -199,27 +199,34 @@ func (t *tap) look(b []byte) (edited []byte) {
 		}
 		return nil
 	}
-	e := c.editor
+	e, wasAsked := c.editor, c.editor.asked
 	switch {
 	case !ok:
 		e.overlooked()
 	case p.Tuple == c.Orig:
 		e.fromClient(&p)
 	default:
-		e.fromServer(&p, !c.request.hasEnded(), func() bool { return t.makeRoom(c) })
+		e.fromServer(&p, !c.request.hasEnded() && !c.mayHaveLapsed(), func() bool { return t.makeRoom(c) })
 	}
 	if e.asked && c.askedAt.IsZero() {
-		c.askedAt = time.Now()
 		c.request.result.Asked++
+	}
+	if e.asked && !wasAsked {
+		c.askedAt = time.Now()
 	}
 	c.packets, t.packets = c.packets+1, t.packets+1
 	tooMany := c.packets >= packetsPerLook || c.packets >= packetsWhenBusy && t.packets > busyAt
-	if e.done() {
+	switch {
+	case e.done() && e.asked && !e.shifted && !e.closing:
+		// A retransmission may have reached the client first, without the edit. If it goes on, it is asked again.
+		t.pause(c)
+		c.editor = new(editor)
+	case e.done():
 		t.release(c)
 		if c.editor = nil; e.closing {
 			delete(t.known, c.Orig)
 		}
-	} else if tooMany && len(e.edits) == 0 {
+	case tooMany && len(e.edits) == 0:
 		t.pause(c)
 	}
 	if !p.edited {
