@@ -131,7 +131,9 @@ func TestTrafficThatNothingStopsIsRefusedAtTheEndAndReported(t *testing.T) {
 		checks.want(ports(kubeproxy.HealthPort), ports(webPort))
 
 		deadlines := r.deadlines(200, true)
+		r.mu.Lock()
 		r.arrivals(busyTraffic, 0, deadlines.StopBy(refuseAhead).Sub(r.began).Seconds()-0.5, 0)
+		r.mu.Unlock()
 		r.drain(deadlines)
 		checks.want(ports(kubeproxy.HealthPort, webPort), ports(webPort))
 		if text := r.wantLedger(ledger.StillArriving); !strings.Contains(text, "192.0.2.7") {
