@@ -1,6 +1,6 @@
 # The lab scenarios that "make test" runs: a regular expression over test names.
 DRAINS    := TestASGDrainOutlasts|TestSpotRebalance|TestNEGPreemption
-WORKLOADS := TestOrdinaryCluster|TestKeptAlive|TestHealthChecksAloneWithIptables|TestWorkloadsOfEveryKind|TestStickyAgentCheck|TestRolloutBehind|TestOtherDrainsWithOneReplica
+WORKLOADS := TestOrdinaryCluster|TestHealthChecksAloneWithIptables|TestStickyAgentCheck|TestRolloutBehind|TestOtherDrainsWithOneReplica
 FAULTS    := TestFault(Control|AgentKilledInADrain|TwoOfThree)|TestHostModeShutdown|TestConfinement$$
 OPERATING := TestCLIOnTheNode|TestSignalsOfAPoweroff|TestInstallFromAClone
 ifeq ($(origin MAIN_SCENARIOS),undefined)

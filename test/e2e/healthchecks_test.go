@@ -62,13 +62,15 @@ func behindHealthChecksAlone(t *testing.T, number int) {
 			s.t.Cleanup(func() { generator.Stop() })
 			clients[name] = generator
 		}
+		keptAlive := s.keepAlive("kept alive", addrs["a NodePort's own path"], 8)
 		time.Sleep(3 * time.Second)
 
 		s.wantOffWithin(s.powerOff(n, wholeDrain), noTimer)
 		s.wantEachSpared(clients)
+		keptAlive()
 		if !s.control {
 			s.wantOutcomeOf(s.lastDrain(n), api.Drained)
-			s.wantLog(n, "4 entrances drained", "health checks failed")
+			s.wantLog(n, "4 entrances drained", "connections asked to leave", "health checks failed")
 		}
 	})
 }

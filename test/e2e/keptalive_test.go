@@ -11,6 +11,23 @@ import (
 	"github.com/nodeagent/nodeagent/test/load"
 )
 
+// keepAlive starts so many clients of HTTP/1.1, and of HTTP/2. They each make a dozen requests a second.
+func (s *stage) keepAlive(name, addr string, clients int) (wantSpared func()) {
+	const takes = 80 * time.Millisecond
+	all := map[string]*load.Steady{"HTTP/1.1 " + name: load.StartSteady(addr, clients, false, takes), "HTTP/2 " + name: load.StartSteady(addr, clients, true, takes)}
+	for _, steady := range all {
+		s.t.Cleanup(func() { steady.Stop() })
+	}
+	return func() {
+		s.t.Helper()
+		for name, steady := range all {
+			result := steady.Stop()
+			s.t.Logf("%s: %s", name, result)
+			s.wantSpared(name, unless(result.Failed == 0, "%d requests failed", result.Failed))
+		}
+	}
+}
+
 // The backend dies at once on SIGTERM, and its clients never open a connection unless they must.
 func TestKeptAliveClientsAreAskedToLeave(t *testing.T) {
 	withControl(t, func(s *stage) {
@@ -25,27 +42,12 @@ func TestKeptAliveClientsAreAskedToLeave(t *testing.T) {
 		pod := s.servingAddr("leaving")
 
 		// The balancer gives the node half of its 80.
-		const takes = 80 * time.Millisecond
-		clients := map[string]*load.Steady{
-			"HTTP/1.1 through the node": load.StartSteady(balancer, 80, false, takes),
-			"HTTP/2 through the node":   load.StartSteady(balancer, 80, true, takes),
-			"HTTP/1.1 to its pod":       load.StartSteady(pod, 10, false, takes),
-			"HTTP/2 to its pod":         load.StartSteady(pod, 10, true, takes),
-		}
-		for _, steady := range clients {
-			s.t.Cleanup(func() { steady.Stop() })
-		}
+		throughNode, toPod := s.keepAlive("through the node", balancer, 80), s.keepAlive("to its pod", pod, 10)
 		time.Sleep(2 * time.Second)
 
 		s.wantOffWithin(s.powerOff(n, wholeDrain), noTimer)
-		for _, steady := range clients {
-			go steady.Stop() // in a control, each waits for its timeouts
-		}
-		for name, steady := range clients {
-			result := steady.Stop()
-			s.t.Logf("%s: %s", name, result)
-			s.wantSpared(name, unless(result.Failed == 0, "%d requests failed", result.Failed))
-		}
+		throughNode()
+		toPod()
 		if !s.control {
 			s.wantOutcomeOf(s.lastDrain(n), api.Drained)
 		}

@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
-
 	"github.com/nodeagent/nodeagent/test/awsfake"
 	"github.com/nodeagent/nodeagent/test/haproxy"
 	"github.com/nodeagent/nodeagent/test/lab"
@@ -67,15 +65,12 @@ func total(generators ...*load.Generator) load.Result {
 	return sum
 }
 
-// An ALB pools its connections to the nodes, so they must go idle or be closed between requests.
+// An ALB pools its connections to the nodes, so they must go idle or be asked to leave.
 func TestPoweroffBehindALBAndCLB(t *testing.T) {
 	compare(t, func(s *stage) load.Result {
 		const secondPort = webPort + 1
 		aws := s.startOnAWS(2)
-		// The backend cuts busy kept-alive connections on SIGTERM, so it asks to have them closed between requests.
-		s.deploy(app{on: []int{1, 2}, nodePorts: []int32{webPort, secondPort}, edit: func(d *appsv1.Deployment) {
-			d.Spec.Template.Annotations["nodeagent/close-pooled"] = "true"
-		}})
+		s.deploy(app{on: []int{1, 2}, nodePorts: []int32{webPort, secondPort}})
 		bothPorts := aws.targetGroup(awsfake.TargetGroupOptions{Kind: awsfake.ALB, Lag: lag}, webPort, secondPort)
 		onePort := aws.targetGroup(awsfake.TargetGroupOptions{Kind: awsfake.ALB, Lag: lag / 2}, secondPort)
 		classic := aws.AddClassic(awsfake.ClassicOptions{
