@@ -108,11 +108,14 @@ func TestFaultDeadHoldersTurnRunsOut(t *testing.T) {
 	traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
 	// The stream keeps the holder in its drain, so that it dies with its turn and with no other client.
 	holder, next := s.Node(1), s.Node(2)
-	stream, err := load.Stream(holder.IP + ":30080")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer stream.Close()
+	// From the next node's pod, it would hold that node too: a server cannot tell that its client has vanished.
+	s.eventually(time.Minute, "a stream from the node that stays", func() error {
+		stream := s.streamFrom(holder.IP + ":30080")
+		if stream.Node == next.Name {
+			stream.Close()
+		}
+		return unless(stream.Node != next.Name, "it is from %s", next.Name)
+	})
 	holder.Poweroff()
 	s.awaitLog(holder, time.Minute, "open connections to end")
 	next.Poweroff()

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -73,6 +74,10 @@ func TestWorkloadServesAgainWhenTheAgentIsGone(t *testing.T) {
 	s, n, agent := startWithMarkedPod(t)
 	n.Run("shutdown", "-c")
 	s.removeAgent()
+	// Until kubelet knows that, it would start a new agent, which would take the mark back.
+	s.eventually(time.Minute, "kubelet to stop the agent's pod", func() error {
+		return unless(strings.Contains(n.Journal("-u", "containerd"), "StopContainer"), "it has not begun")
+	})
 	_, _ = n.TryRun("sh", "-c", `kill -KILL "$0"`, agent) // kubelet may have been quicker
 	// kubelet tries to make the pod Ready every 10 s.
 	time.Sleep(25 * time.Second)
