@@ -16,7 +16,6 @@ import (
 	"github.com/nodeagent/nodeagent/internal/cloud/gcp"
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/control"
-	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/doctor"
 	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/drain/journal"
@@ -89,7 +88,7 @@ func (a *agent) build(ctx context.Context, records *journal.Journal) {
 	})
 	a.pacer = conntrack.NewPacer(conntrack.ThreadTime)
 	if a.OwnsNetwork && a.Config.Traffic.EditResponses && !a.Config.ObserveOnly {
-		a.asker = traffic.NewAsker(disconnect.Reset)
+		a.asker = traffic.NewAsker()
 	}
 	a.cloud = &cloud.Detector{Kinds: clouds, Env: cloud.Env{Settings: a.Config, Client: a.Client, Self: a.self, Namespace: a.Namespace, Log: a.Log}}
 	if settings := a.Config.HAProxy; len(settings.Instances) > 0 {

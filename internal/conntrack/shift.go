@@ -75,8 +75,8 @@ func (t *Table) CheckShift(ctx context.Context) error {
 	if err := t.socket.call(ctx, trial.creation(1, nil), nil); err != nil {
 		return fmt.Errorf("add an entry to the connection table: %w", err)
 	}
-	var made Flow
-	if err := t.socket.call(ctx, trial.request(nl.IPCTNL_MSG_CT_GET), made.parse); err != nil {
+	made, err := t.Find(ctx, trial.Orig)
+	if err != nil {
 		return err
 	}
 	if _, err := t.Delete(ctx, &made); err != nil {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/netfilter"
 )
 
 const (
@@ -19,7 +20,7 @@ const (
 	// exchangesOfProof is how many plain exchanges show that a connection is a pooled one.
 	exchangesOfProof = 2
 	// segmentHeaders are those of IPv4 and TCP, with the timestamp option.
-	segmentHeaders = ipv4Header + tcpHeader + 12
+	segmentHeaders = netfilter.IPv4Header + netfilter.TCPHeader + 12
 )
 
 // turn says which end of a flow sent payload last.

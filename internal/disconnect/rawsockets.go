@@ -14,14 +14,14 @@ import (
 const (
 	socketBuffer = 2 << 20
 	// largestACK is an IPv6 header and a TCP header with all the options that fit.
-	largestACK = ipv6Header + 60
+	largestACK = netfilter.IPv6Header + 60
 )
 
 // rawSockets sends segments in another's name, and sees the headers of incoming bare ACKs on every interface.
 type rawSockets struct {
 	tap    int
 	sender *netfilter.Sender
-	header [ipv6Header + tcpHeader]byte
+	header [netfilter.IPv6Header + netfilter.TCPHeader]byte
 }
 
 // bareACKs is a socket filter. Offsets count from the IP header.
@@ -32,13 +32,13 @@ var bareACKs = []unix.SockFilter{
 	3:  {Code: unix.BPF_JMP | unix.BPF_JGT, K: largestACK, Jt: 10},
 	4:  {Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: 0xfffff000}, // SKF_AD_PROTOCOL
 	5:  {Code: unix.BPF_JMP | unix.BPF_JEQ, K: unix.ETH_P_IP, Jf: 2},
-	6:  {Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: ipv4Header + 13},
+	6:  {Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: netfilter.IPv4Header + 13},
 	7:  {Code: unix.BPF_JMP | unix.BPF_JA, K: 2},
 	8:  {Code: unix.BPF_JMP | unix.BPF_JEQ, K: unix.ETH_P_IPV6, Jf: 5},
-	9:  {Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: ipv6Header + 13},
+	9:  {Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: netfilter.IPv6Header + 13},
 	10: {Code: unix.BPF_ALU | unix.BPF_AND, K: 0x3f}, // all flags but those of ECN
-	11: {Code: unix.BPF_JMP | unix.BPF_JEQ, K: flagACK, Jf: 2},
-	12: {Code: unix.BPF_LD | unix.BPF_IMM, K: ipv6Header + tcpHeader},
+	11: {Code: unix.BPF_JMP | unix.BPF_JEQ, K: netfilter.ACK, Jf: 2},
+	12: {Code: unix.BPF_LD | unix.BPF_IMM, K: netfilter.IPv6Header + netfilter.TCPHeader},
 	13: {Code: unix.BPF_RET | unix.BPF_A},
 	14: {Code: unix.BPF_RET, K: 0},
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/netfilter"
 )
 
 const (
@@ -141,7 +142,7 @@ func (r *resetter) destroyOwnSocket(ctx context.Context, f *conntrack.Flow) bool
 }
 
 func (r *resetter) sendStrayACKs(p *pendingReset) {
-	r.sendBoth(p, segment{flags: flagACK, seq: rand.Uint32(), ack: rand.Uint32()}, segment{flags: flagACK, seq: rand.Uint32(), ack: rand.Uint32()})
+	r.sendBoth(p, segment{flags: netfilter.ACK, seq: rand.Uint32(), ack: rand.Uint32()}, segment{flags: netfilter.ACK, seq: rand.Uint32(), ack: rand.Uint32()})
 }
 
 func (r *resetter) sendBoth(p *pendingReset, toClient, toServer segment) {
@@ -180,7 +181,7 @@ func (r *resetter) answer(p *pendingReset, s segment) {
 	if !fromClient {
 		clientExpects, serverExpects = s.seq, s.ack
 	}
-	r.sendBoth(p, segment{flags: flagRST, seq: clientExpects}, segment{flags: flagRST, seq: serverExpects})
+	r.sendBoth(p, segment{flags: netfilter.RST, seq: clientExpects}, segment{flags: netfilter.RST, seq: serverExpects})
 	// A translated flow has stood still since its entry went. Any other may have outrun both resets.
 	if r.repeat && p.Untranslated() {
 		_ = r.raw.send(s.probe())

@@ -5,11 +5,6 @@ import (
 	"github.com/nodeagent/nodeagent/internal/netfilter"
 )
 
-const (
-	flagRST, flagACK                  = netfilter.RST, netfilter.ACK
-	ipv4Header, ipv6Header, tcpHeader = netfilter.IPv4Header, netfilter.IPv6Header, netfilter.TCPHeader
-)
-
 // segment is a TCP segment whose payload, if it has one, is zeros.
 type segment struct {
 	conntrack.Tuple
@@ -22,7 +17,7 @@ type segment struct {
 // so it is dropped and changes nothing.
 func (s segment) probe() segment {
 	const payload = 2
-	return segment{Tuple: s.Reversed(), flags: flagACK, seq: s.ack - 2*payload, ack: s.seq, payload: payload}
+	return segment{Tuple: s.Reversed(), flags: netfilter.ACK, seq: s.ack - 2*payload, ack: s.seq, payload: payload}
 }
 
 func (s segment) packet() netfilter.Packet {

@@ -18,7 +18,7 @@ import (
 func PodFlows(pod *corev1.Pod, services []*Service) []conntrack.Watch {
 	var listens, probes []uint16
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		for _, probe := range []*corev1.Probe{container.ReadinessProbe, container.LivenessProbe, container.StartupProbe} {
+		for _, probe := range probesOf(container) {
 			if port := probePort(probe, container.Ports); port != 0 {
 				probes = append(probes, port)
 			}
@@ -66,6 +66,11 @@ func ServesHostPort(pod *corev1.Pod, port uint16) bool {
 	})
 }
 
+// probesOf has nil for each that the container lacks.
+func probesOf(container corev1.Container) []*corev1.Probe {
+	return []*corev1.Probe{container.ReadinessProbe, container.LivenessProbe, container.StartupProbe}
+}
+
 func probePort(probe *corev1.Probe, declared []corev1.ContainerPort) uint16 {
 	switch {
 	case probe == nil:
@@ -104,7 +109,7 @@ func LooksLikeTarget(pod *corev1.Pod, services []*Service) bool {
 func ProbePaths(pods []*corev1.Pod) (paths []string) {
 	for _, pod := range pods {
 		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-			for _, probe := range []*corev1.Probe{container.ReadinessProbe, container.LivenessProbe, container.StartupProbe} {
+			for _, probe := range probesOf(container) {
 				if probe != nil && probe.HTTPGet != nil {
 					paths = append(paths, probe.HTTPGet.Path)
 				}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
+	"github.com/nodeagent/nodeagent/internal/disconnect"
 	"github.com/nodeagent/nodeagent/internal/disconnect/ask"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
@@ -51,8 +52,8 @@ type Request interface {
 }
 
 // NewAsker returns one that all of an agent's Watchers share.
-func NewAsker(reset func(conntrack.Flow)) Asker {
-	asker := &ask.Asker{Reset: reset}
+func NewAsker() Asker {
+	asker := &ask.Asker{Reset: disconnect.Reset}
 	return func(ctx context.Context) Request { return asker.Open(ctx) }
 }
 
