@@ -5,6 +5,8 @@ set -eu
 
 version=$1
 shift
+# Its cache has the paths of the checkout that filled it, and would give that one's findings in another.
+export GOLANGCI_LINT_CACHE="$PWD/bin/tools/lint-cache"
 if command -v golangci-lint >/dev/null; then
 	exec golangci-lint "$@"
 fi
