@@ -149,6 +149,7 @@ func (a *agent) doctor(ctx context.Context) api.Doctor {
 		doctor.Balancers{Client: a.Client, Misnamed: found.Misnamed, Search: func(ctx context.Context) ([]lbderegister.Group, error) {
 			return a.partsToPlan(ctx, pods.Choices{}).Balancers.Search(ctx)
 		}}.Check,
+		func(ctx context.Context) []api.Check { return doctor.Entrances(a.planner.ForRequest(ctx, nil)) },
 		doctor.Journal{Dir: a.StateDir, LastErr: a.journal.Err(), ObserveOnly: a.Config.ObserveOnly}.Check,
 	})...)
 }

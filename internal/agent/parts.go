@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"log/slog"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -87,17 +86,17 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 	})
 	watcher := a.watchTraffic(ctx, notes, changed)
 	entrances := &traffic.Node{
-		Watcher: watcher, Services: services, Pods: localPods.Items, EachPod: a.eachPod,
+		Watcher: watcher, Services: services, Pods: localPods.Items, EachPod: a.eachPod, CountNodes: a.Client.Nodes.Count,
 		Cluster: kubeproxy.NewCluster(ctx, a.Client), HostPorts: a.Config.Traffic.HostPorts, Notes: notes,
 		ResetsUnhealthy: func() bool { return a.self.Has(clouds.ResetsUnhealthy) }, HealthyAfter: a.Config.Balancers.HealthyAfter,
+		InServicePort: a.InServicePort,
 	}
 	// The agent check drains a server and keeps its sticky sessions, which a failed check would end.
 	if a.OwnsNetwork && a.Config.Balancers.FailChecks && a.Config.HAProxy.AgentCheck.Address == "" {
 		entrances.Checks = checks
 	}
 	if a.usage != nil {
-		used := sync.OnceValue(a.usage.Used)
-		entrances.WasUsed = func(entrance conntrack.Entrance) bool { return used()(entrance) }
+		entrances.WasUsed = a.usage.Follow()
 	}
 	mover := pods.NewMover(ctx, pods.Options{
 		Client:           a.Client,

@@ -62,6 +62,8 @@ type PlannedEntrance struct {
 	QuietSeconds int `json:"quietSeconds"`
 	// StoppedBy says what would stop the clients of a busy port of the node.
 	StoppedBy string `json:"stoppedBy,omitempty"`
+	// LabelOnly means that nothing would, unless their balancer follows the exclusion label.
+	LabelOnly bool `json:"labelOnly,omitempty"`
 }
 
 // PlannedPod is what would happen to one pod.

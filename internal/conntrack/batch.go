@@ -77,7 +77,11 @@ func (b *batch) add(f *Flow, watches []int32, now time.Time) {
 	for _, i := range watches {
 		r := client
 		if b.tallies[i].hasRoles {
-			r = b.matcher.roleOf(f, &b.matcher.watches[i])
+			w := &b.matcher.watches[i]
+			r = b.matcher.roleOf(f, w)
+			if len(w.Fronts) > 0 && v.payload && (r == client || r == sideline) && !b.matcher.cameBy(f, w.Fronts) {
+				b.tallies[i].bypassed = true
+			}
 		}
 		b.tallies[i].add(f, v, r, now)
 		if onInUse := b.tallies[i].onInUse; onInUse != nil && v.activity > Idle && r != ignored && r != scraper {

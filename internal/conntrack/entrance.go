@@ -62,6 +62,8 @@ type Watch struct {
 	// ListenPorts help an entrance on any port to recognise flows that the kernel picked up in
 	// mid-stream, and so recorded the wrong way round.
 	ListenPorts []uint16
+	// Fronts are entrances of the machine that lead to this server. Summary.Bypassed goes by them.
+	Fronts []Entrance
 	// OnInUse, if set, is given each flow in use that a reading finds. It must not keep the pointer.
 	OnInUse func(f *Flow, now time.Time)
 }
@@ -91,6 +93,8 @@ type Summary struct {
 	// LastSteady is the newest arrival near or after SettledAt that was no sparse poll. SteadyFrom sent it.
 	LastSteady time.Time
 	SteadyFrom netip.Addr
+	// Bypassed means that the watch has Fronts, and some client has come by none of them.
+	Bypassed bool
 	// Hidden means that the server's own sockets have shown connections that the table does not.
 	Hidden bool
 }

@@ -183,3 +183,10 @@ func (m *matcher) collect(f *Flow, side Side, server netip.AddrPort, backwards b
 func (m *matcher) isProbe(f *Flow, w *Watch) bool {
 	return !f.redirected() && slices.Contains(w.ProbePorts, f.Orig.Dst.Port()) && m.everOwn[f.Orig.Src.Addr()]
 }
+
+func (m *matcher) cameBy(f *Flow, fronts []Entrance) bool {
+	dialled := f.Orig.Dst
+	return slices.ContainsFunc(fronts, func(e Entrance) bool {
+		return e.Port == dialled.Port() && (e.Addr.Unmap() == dialled.Addr() || !e.Addr.IsValid() && m.own[dialled.Addr()])
+	})
+}

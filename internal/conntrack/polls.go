@@ -89,7 +89,7 @@ const (
 )
 
 func (w *Watch) hasRoles() bool {
-	return w.Insiders != nil || len(w.IgnoreFrom)+len(w.Checkers)+len(w.ProbePorts)+len(w.ScrapePorts)+len(w.SidePorts) > 0
+	return w.Insiders != nil || len(w.IgnoreFrom)+len(w.Checkers)+len(w.ProbePorts)+len(w.ScrapePorts)+len(w.SidePorts)+len(w.Fronts) > 0
 }
 
 func (m *matcher) roleOf(f *Flow, w *Watch) role {

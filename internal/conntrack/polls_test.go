@@ -127,3 +127,19 @@ func TestACheckersFlowsCountUntilTheSettleTime(t *testing.T) {
 		t.Errorf("got %+v, want the checks left out", s)
 	}
 }
+
+func TestAClientThatBypassesThePodsFrontsIsNoticed(t *testing.T) {
+	testnet.BothFamilies(t, func(t *testing.T, n *testnet.Network) {
+		m, w := NewMeter(time.Minute), back(n.Pod)
+		w.Fronts = []Entrance{{Port: testnet.LocalPort}, {Addr: n.VIP, Port: testnet.VIPPort}}
+		n.Connect(at(n.Node, testnet.LocalPort)).Exchange()
+		n.Connect(at(n.VIP, testnet.VIPPort)).Exchange()
+		if want(t, m, w, counts{2, 0, 2}).Bypassed {
+			t.Error("the clients of the fronts have bypassed them")
+		}
+		n.Connect(at(n.Pod, testnet.PodPort)).Exchange()
+		if !want(t, m, w, counts{3, 0, 3}).Bypassed {
+			t.Error("the client of the pod's own address has not")
+		}
+	})
+}

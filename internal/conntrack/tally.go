@@ -34,6 +34,7 @@ type memory struct {
 	lateSince, counted int64
 	// These are set while there is more traffic than probes or scrapes would explain.
 	tooManyProbes, tooManyScrapes bool
+	bypassed                      bool
 	insiders                      *Networks
 }
 
@@ -156,6 +157,7 @@ func (v verdict) isPoll(r role, settled bool) bool {
 
 func (t *tally) finish(w *Watch, s *Summary, now time.Time) {
 	s.InUse, s.Ongoing, s.Idle, s.Checks = int(t.inUse), int(t.ongoing), int(t.idle), int(t.checks)
+	s.Bypassed = t.bypassed
 	if t.polls+t.scrapes > fewPollers {
 		s.InUse += int(t.polls + t.scrapes)
 	} else {

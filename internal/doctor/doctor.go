@@ -50,6 +50,7 @@ const (
 	proxy     Name = "proxy"
 	rbac      Name = "rbac"
 	balancers Name = "balancers"
+	entrances Name = "entrances"
 	records   Name = "journal"
 )
 

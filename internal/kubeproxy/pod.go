@@ -43,6 +43,12 @@ func PodFlows(pod *corev1.Pod, services []*Service) []conntrack.Watch {
 		ports = listens
 	}
 	scrape, side := polledPorts(pod, services)
+	var fronts []conntrack.Entrance
+	for _, service := range services {
+		for i := 0; service.Local && i < len(service.Entrances); i++ {
+			fronts = append(fronts, service.Entrances[i].Flows...)
+		}
+	}
 	var flows []conntrack.Watch
 	for _, addr := range kube.PodAddrs(pod) {
 		for _, port := range ports {
@@ -52,6 +58,7 @@ func PodFlows(pod *corev1.Pod, services []*Service) []conntrack.Watch {
 				ScrapePorts: scrape,
 				SidePorts:   side,
 				ListenPorts: listens,
+				Fronts:      fronts,
 			})
 		}
 	}

@@ -27,6 +27,8 @@ type findings struct {
 	// entrances are the node's own, and podEntrances those of the pods that would be waited for.
 	entrances, podEntrances []traffic.Entrance
 	samples                 map[string]traffic.Sample
+	// nodeChecks are those that balancers make of the node itself.
+	nodeChecks traffic.Sample
 }
 
 // find only reads.
@@ -89,9 +91,12 @@ func (f *findings) findTraffic(ctx context.Context) {
 		}
 	}
 	var blind error
-	if f.samples, blind = f.Entrances.Watcher.Sample(ctx, slices.Concat(f.entrances, f.podEntrances)); blind != nil {
+	nodeChecks := f.Entrances.NodeChecks()
+	if f.samples, blind = f.Entrances.Watcher.Sample(ctx, append(slices.Concat(f.entrances, f.podEntrances), nodeChecks)); blind != nil {
 		f.Notes.Add(ledger.WithFix(fmt.Sprintf("the drain waits by the clock, and ends as incomplete: %v", blind), "run nodeagent doctor, which checks the table and kube-proxy"))
 	}
+	f.nodeChecks = f.samples[nodeChecks.Name]
+	delete(f.samples, nodeChecks.Name)
 	var lasting []string
 	for _, entrance := range f.entrances {
 		if count := f.samples[entrance.Name].Lasting; count > 0 {

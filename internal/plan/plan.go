@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/doctor"
+	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/pods"
 )
@@ -41,21 +43,10 @@ func (f *findings) plan(node string) api.Plan {
 			})
 		}
 	}
-	stoppedBy, removals := map[string]string{}, f.Balancers.NodeRemovals()
-	for _, entrance := range f.entrances {
-		if sample := f.samples[entrance.Name]; sample.PerSecond > 0 || sample.InUse > 0 {
-			stoppedBy[entrance.Name] = f.Entrances.StoppedBy(entrance, sample, removals)
-		}
+	plan.Entrances = f.plannedEntrances()
+	if ports := doctor.LabelOnly(plan.Entrances); len(ports) > 0 {
+		plan.Risks = append(plan.Risks, ledger.WithFix(doctor.LabelOnlyRisk(ports), doctor.LabelOnlyFix))
 	}
-	for name, sample := range f.samples {
-		plan.Entrances = append(plan.Entrances, api.PlannedEntrance{
-			Name: name, PerSecond: math.Round(100*sample.PerSecond) / 100, InUse: sample.InUse, Idle: sample.Idle, QuietSeconds: seconds(sample.Quiet),
-			StoppedBy: stoppedBy[name],
-		})
-	}
-	slices.SortFunc(plan.Entrances, func(a, b api.PlannedEntrance) int {
-		return cmp.Or(cmp.Compare(b.PerSecond, a.PerSecond), b.InUse-a.InUse, b.QuietSeconds-a.QuietSeconds, cmp.Compare(a.Name, b.Name))
-	})
 	if more := len(plan.Entrances) - listedEntrances; more > 0 {
 		plan.Entrances, plan.MoreEntrances = plan.Entrances[:listedEntrances], more
 	}
@@ -64,6 +55,25 @@ func (f *findings) plan(node string) api.Plan {
 	}
 	plan.Risks = append(plan.Risks, f.Notes.Lines()...)
 	return plan
+}
+
+// plannedEntrances has the busiest first.
+func (f *findings) plannedEntrances() []api.PlannedEntrance {
+	planned, removals := make([]api.PlannedEntrance, 0, len(f.samples)), f.Balancers.NodeRemovals()
+	for i, entrance := range slices.Concat(f.entrances, f.podEntrances) {
+		sample := f.samples[entrance.Name]
+		e := api.PlannedEntrance{
+			Name: entrance.Name, PerSecond: math.Round(100*sample.PerSecond) / 100, InUse: sample.InUse, Idle: sample.Idle, QuietSeconds: seconds(sample.Quiet),
+		}
+		if i < len(f.entrances) && (sample.PerSecond > 0 || sample.InUse > 0) {
+			e.StoppedBy, e.LabelOnly = f.Entrances.StoppedBy(entrance, sample, f.nodeChecks, removals)
+		}
+		planned = append(planned, e)
+	}
+	slices.SortFunc(planned, func(a, b api.PlannedEntrance) int {
+		return cmp.Or(cmp.Compare(b.PerSecond, a.PerSecond), b.InUse-a.InUse, b.QuietSeconds-a.QuietSeconds, cmp.Compare(a.Name, b.Name))
+	})
+	return planned
 }
 
 func plannedPod(f *pods.Forecast) api.PlannedPod {

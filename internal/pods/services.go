@@ -22,6 +22,8 @@ type exit struct {
 	leftServices, leftBalancers time.Time
 	// unused means that it stays, and had no client left when it left its Services.
 	unused bool
+	// wasSilent means that it had had no traffic for a moment by then.
+	wasSilent bool
 	// keptBy are the Services that go on sending to it.
 	keptBy []*kubeproxy.Service
 	// streamsSince is when only its open connections were left to wait for.
@@ -209,6 +211,7 @@ func (mv *move) follow(ctx context.Context, r route) error {
 		mv.exit.leftServices = time.Now()
 		neverUsed := mv.verdict.Read && mv.verdict.LastUsed.IsZero() && mv.settle() == traffic.KubeProxySettle
 		mv.exit.unused = mv.plan.Method == Stay && mv.verdict.Unseen == "" && (neverUsed || mv.verdict.Drained)
+		mv.exit.wasSilent = time.Since(mv.verdict.LastUsed) > unusedSettle
 		mv.Log.Info("took a pod out of its Services", "pod", mv.name, "labels", r.drop)
 	}
 	return nil

@@ -206,14 +206,15 @@ func (mv *move) entrance() traffic.Entrance {
 		return entrance
 	}
 	entrance.Settle, entrance.Checkers = mv.settle(), mv.Balancers.PodCheckers(mv.target())
-	if mv.exit.unused {
+	// Such a pod leaves its Services only after the node's ports have drained, and then has no client left.
+	onlyLocal := mv.exit.wasSilent && mv.verdict.OnlyLocal && mv.verdict.Unseen == "" && entrance.Settle == traffic.KubeProxySettle
+	if mv.exit.unused || onlyLocal {
 		entrance.Settle = unusedSettle
 	}
 	return entrance
 }
 
-// unusedSettle is for a pod that stays, and that the table shows no client of. Nearly every node has
-// one, and it is waited for after all the others.
+// unusedSettle is for a pod that the table shows no client of, if it is waited for after all else.
 const unusedSettle = 2 * time.Second
 
 // peerAddrs are those whose connections last as long as the pod: the other members of its

@@ -146,3 +146,36 @@ func TestWhatGoesWrongInAskingIsReported(t *testing.T) {
 		r.wantLedger(ledger.ConnectionsCut)
 	})
 }
+
+func TestOldConnectionsAreAskedAsATrial(t *testing.T) {
+	for name, c := range map[string]struct {
+		nodes, comeBack int
+		asked           []int
+		drainedAt       float64
+	}{
+		"none comes back":                {3, 0, []int{20}, 26},
+		"some come back":                 {3, 13, []int{20, 120}, 121},
+		"too few for so large a cluster": {6, 0, []int{120}, 121},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, func(r *rig) {
+				asked := r.recordRounds()
+				asked.result.Asked = 40
+				r.node.CountNodes = func(context.Context) (int, error) { return c.nodes, nil }
+				r.table = func(conntrack.Watch) conntrack.Summary {
+					s := conntrack.Summary{InUse: 40, UsualGap: time.Millisecond, LastArrival: r.at(-100)}
+					for round, at := range asked.at {
+						if left := r.at(float64(at + 1)); time.Now().Before(left) {
+							break
+						} else if s.InUse = 0; round == 0 && c.comeBack > 0 {
+							s.InUse, s.LastArrival = c.comeBack, left
+						}
+					}
+					return s
+				}
+				r.wantDrainedAt(c.drainedAt)
+				asked.want(c.asked...)
+			})
+		})
+	}
+}

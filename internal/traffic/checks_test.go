@@ -172,19 +172,23 @@ func TestOnlyAPortThatNobodyHasDialledIsNotWaitedFor(t *testing.T) {
 func TestAPlanSaysWhatStopsAnEntrancesTraffic(t *testing.T) {
 	scenario(t, func(r *rig) {
 		checks := r.recordChecks()
+		var nodeChecks Sample
 		want := func(handshakes int, text string) {
 			t.Helper()
 			r.table = func(conntrack.Watch) conntrack.Summary { return conntrack.Summary{Checks: handshakes} }
 			entrances := r.node.Entrances(r.removals())
 			samples, _ := r.node.Watcher.Sample(r.t.Context(), entrances)
-			if got := r.node.StoppedBy(entrances[0], samples["web"], r.removals()); !strings.Contains(got, text) {
+			got, labelOnly := r.node.StoppedBy(entrances[0], samples["web"], nodeChecks, r.removals())
+			if !strings.Contains(got, text) || labelOnly != strings.Contains(text, "alone") {
 				t.Errorf("got %q, want %q", got, text)
 			}
 		}
 		want(0, "or a failed health check")
-		want(5, "by TCP cannot be failed: a balancer that ignores the label must check /in-service")
+		want(5, "alone, as its checks by TCP cannot be failed")
 		checks.resetsUnhealthy = true
-		want(0, "label: a balancer that ignores")
+		want(0, "label alone")
+		nodeChecks.PerSecond = 0.5
+		want(5, "the failed check of the node")
 		r.targeted = ports(webPort)
 		want(5, "API")
 	})

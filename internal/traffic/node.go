@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,6 +29,8 @@ type Node struct {
 	// EachPod visits the selected pods of all nodes, until visit returns false.
 	EachPod func(ctx context.Context, namespace string, selector map[string]string, visit func(*corev1.Pod) bool) error
 	Cluster Cluster
+	// CountNodes may be nil.
+	CountNodes func(context.Context) (int, error)
 	// HostPorts are entrances that the settings name.
 	HostPorts []uint16
 	// WasUsed reports whether anybody has dialled a Service's port lately. If it is nil, all may have been.
@@ -35,6 +38,8 @@ type Node struct {
 	// Checks is nil if none is to be failed. ResetsUnhealthy says that the cloud's balancers would reset connections then.
 	Checks          Checks
 	ResetsUnhealthy func() bool
+	// InServicePort is zero for none.
+	InServicePort uint16
 	// HealthyAfter is how long a balancer takes to use a new pod.
 	HealthyAfter time.Duration
 	Notes        *step.Notes
@@ -43,6 +48,8 @@ type Node struct {
 	podPorts podPorts
 	lookups  lookups
 	checking checking
+	// nodes is what CountNodes has said.
+	nodes atomic.Int64
 
 	mu   sync.Mutex
 	last lastDrain
@@ -159,6 +166,8 @@ func (n *Node) askClients(ctx context.Context, entrance Entrance, verdict Verdic
 	}
 	if ShouldAsk(entrance, verdict, cutAt) && n.mayEdit(ctx, entrance) {
 		n.Watcher.Ask(entrance)
+	} else if needed := n.trialSize(ctx, entrance, verdict); needed > 0 && n.mayEdit(ctx, entrance) {
+		n.Watcher.try(entrance, needed)
 	}
 }
 

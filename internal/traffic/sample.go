@@ -9,6 +9,7 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/conntrack"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
 
@@ -99,16 +100,34 @@ func (w *Watcher) readOnce(ctx context.Context, watches []conntrack.Watch) ([]co
 	return reading.Summaries, w.options.CheckDataPlane(ctx)
 }
 
-// StoppedBy says what would keep new clients from an entrance of the node. Nothing shows whether a balancer follows the label.
-func (n *Node) StoppedBy(entrance Entrance, sample Sample, removals lbderegister.NodeRemovals) string {
-	const label, fix = "the exclusion label", ": a balancer that ignores the label must check /in-service"
+// NodeChecks stands for the ports at which a balancer can check the node itself, to be sampled beside its entrances.
+func (n *Node) NodeChecks() Entrance {
+	ports := []uint16{n.InServicePort}
+	if n.Checks != nil && !n.ResetsUnhealthy() {
+		ports = append(ports, kubeproxy.HealthPort)
+	}
+	entrance := Entrance{Name: "the node's own health checks"}
+	for _, port := range ports {
+		if port != 0 {
+			entrance.Flows = append(entrance.Flows, conntrack.Watch{Entrance: conntrack.Entrance{Port: port, Protocol: conntrack.TCP}, Insiders: new(conntrack.Networks)})
+		}
+	}
+	return entrance
+}
+
+// StoppedBy says what would keep new clients from an entrance of the node. With labelOnly, nothing
+// will unless its balancer follows the label, which the agent cannot see.
+func (n *Node) StoppedBy(entrance Entrance, sample, nodeChecks Sample, removals lbderegister.NodeRemovals) (what string, labelOnly bool) {
+	const label = "the exclusion label"
 	switch {
 	case slices.Contains(removals.Targeted, entrance.port):
-		return "its balancer's API"
+		return "its balancer's API", false
+	case nodeChecks.PerSecond > 0:
+		return label + ", or the failed check of the node that a balancer makes", false
 	case n.Checks == nil || n.ResetsUnhealthy():
-		return label + fix
+		return label + " alone", true
 	case sample.CheckedByTCP:
-		return label + ", as its checks by TCP cannot be failed" + fix
+		return label + " alone, as its checks by TCP cannot be failed", true
 	}
-	return label + ", or a failed health check"
+	return label + ", or a failed health check by HTTP", false
 }

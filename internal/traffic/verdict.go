@@ -77,6 +77,8 @@ type Verdict struct {
 	Asked, Reset int
 	// Busy means that new connections are arriving faster than any poll's.
 	Busy bool
+	// OnlyLocal means that it is a pod with a Local Service, and all its clients have come by the node's ports for that.
+	OnlyLocal bool
 	// Read means that a reading has included the entrance.
 	Read bool
 	// Late counts the arrivals after the settle time, if they are more than a sparse poll. LateFrom sent the newest.
@@ -109,6 +111,8 @@ func (v Verdict) reopened() Verdict {
 type evidence struct {
 	conntrack.Summary
 	at time.Time
+	// provedAt, if set, is when a trial will have shown that new connections go elsewhere.
+	provedAt time.Time
 	blindness
 }
 
@@ -127,6 +131,9 @@ func quietAt(entrance Entrance, seen evidence, floor time.Duration) time.Time {
 		return entrance.RemovedAt
 	}
 	limit := later(entrance.settledAt(), steadyUntil(entrance, seen, floor))
+	if !seen.blind() && !seen.provedAt.IsZero() && seen.provedAt.Before(limit) {
+		limit = seen.provedAt
+	}
 	if seen.blind() || seen.UsualGap == 0 {
 		return limit
 	}
@@ -166,6 +173,7 @@ func judge(entrance Entrance, seen evidence, floor time.Duration, last Verdict) 
 	}
 	verdict := Verdict{Read: true, InUse: seen.InUse, Ongoing: seen.Ongoing, Unseen: seen.why, UnseenFix: seen.fix, LastUsed: later(seen.LastArrival, seen.LastPayload)}
 	verdict.lastArrival = seen.LastArrival
+	verdict.OnlyLocal = len(entrance.Flows) > 0 && len(entrance.Flows[0].Fronts) > 0 && !seen.Bypassed
 	verdict.Busy = seen.UsualGap > 0 && seen.UsualGap < busyGap && seen.at.Sub(seen.LastArrival) < 2*busyGap
 	inUse := fmt.Sprintf("%d in use", seen.InUse)
 	if entrance.RemovedAt.IsZero() {
@@ -210,7 +218,7 @@ func merge(summaries []conntrack.Summary) conntrack.Summary {
 		sum.Idle += s.Idle
 		sum.Checks += s.Checks
 		sum.Late += s.Late
-		sum.Hidden = sum.Hidden || s.Hidden
+		sum.Hidden, sum.Bypassed = sum.Hidden || s.Hidden, sum.Bypassed || s.Bypassed
 		sum.Arrivals += s.Arrivals
 		sum.LastArrival = later(sum.LastArrival, s.LastArrival)
 		sum.LastPayload = later(sum.LastPayload, s.LastPayload)

@@ -76,6 +76,7 @@ type watched struct {
 	verdict  Verdict
 	judgedAt time.Time
 	asking   asking
+	trial    trial
 	hasLate  bool
 }
 
@@ -101,6 +102,7 @@ func (w *Watcher) Judge(entrance Entrance) Verdict {
 	} else if !sameRemoval(entry.entrance, entrance) {
 		entry.verdict = entry.verdict.reopened()
 		entry.stopAsking()
+		entry.trial = trial{}
 	}
 	entrance.keepUntil, entrance.pool = later(entrance.keepUntil, entry.entrance.keepUntil), entry.entrance.pool
 	entry.entrance, entry.judgedAt = entrance, time.Now()
@@ -296,6 +298,7 @@ func (w *Watcher) record(entrance Entrance, seen evidence) {
 	if entry == nil || !sameRemoval(entry.entrance, entrance) {
 		return
 	}
+	entry.trial.weigh(&seen, entry.verdict.Asked, w.options.QuietFloor)
 	entry.verdict = judge(entrance, seen, w.options.QuietFloor, entry.verdict)
 	w.addAsked(entry)
 	if entry.verdict.Late > 0 && !entry.hasLate {

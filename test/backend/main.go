@@ -7,7 +7,8 @@
 //
 // It speaks HTTP/1.1, and HTTP/2 without TLS.
 // Every answer has the headers X-Pod, X-Node and X-Peer. UDP datagrams to the same port are echoed.
-// Environment: PORT (default 8080), POD_NAME (default the host name), NODE_NAME, READY_AFTER (a duration).
+// Environment: PORT (default 8080), POD_NAME (default the host name), NODE_NAME, READY_AFTER (a duration),
+// TLS (if set, it speaks only HTTPS).
 package main
 
 import (
@@ -16,6 +17,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/signal"
 	"syscall"
@@ -52,7 +54,12 @@ func run() error {
 	web := &http.Server{Handler: s, Protocols: new(http.Protocols)}
 	web.Protocols.SetHTTP1(true)
 	web.Protocols.SetUnencryptedHTTP2(true)
-	go func() { failed <- web.Serve(tcp) }()
+	if os.Getenv("TLS") != "" {
+		secure := &httptest.Server{Listener: tcp, Config: web} // it has a certificate
+		secure.StartTLS()
+	} else {
+		go func() { failed <- web.Serve(tcp) }()
+	}
 	go func() { failed <- echo(udp) }()
 	slog.Info("listening", "address", address, "pod", s.pod, "node", s.node)
 	select {

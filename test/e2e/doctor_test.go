@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/cli"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 	"github.com/nodeagent/nodeagent/test/lab"
+	"github.com/nodeagent/nodeagent/test/load"
 )
 
 // ailment is one way to break a node. cause returns what mends it.
@@ -68,6 +70,14 @@ func (s *stage) clusterAilments() []ailment {
 		}
 	}
 	return []ailment{
+		{"entrances", api.CheckWarned, "/in-service", func() func() {
+			s.deploy(app{on: []int{1}, nodePorts: []int32{webPort + 1}})
+			clients := s.startLoad(load.Options{Addr: fmt.Sprint(s.Node(1).IP, ":", webPort+1), Rate: 10, SlowEvery: -1})
+			return func() {
+				clients.Stop()
+				s.Kubectl("delete", "service/web", "deployment/web")
+			}
+		}},
 		{"rbac", api.CheckFailed, "may not create pods/eviction", func() func() {
 			var whole []rbacv1.PolicyRule
 			editRole(func(rules []rbacv1.PolicyRule) []rbacv1.PolicyRule {
@@ -171,7 +181,11 @@ func TestCLIDoctorFindsEachFault(t *testing.T) {
 	}
 	s.awaitDoctor(n, ailment{})
 	for _, check := range healthy.Checks {
-		if !slices.ContainsFunc(ailments, func(a ailment) bool { return a.check == check.Name && a.result == api.CheckFailed }) {
+		worst := api.CheckFailed
+		if check.Name == "entrances" {
+			worst = api.CheckWarned // nothing shows whether a balancer follows the label
+		}
+		if !slices.ContainsFunc(ailments, func(a ailment) bool { return a.check == check.Name && a.result == worst }) {
 			t.Errorf("the check %s is never seen to fail", check.Name)
 		}
 	}

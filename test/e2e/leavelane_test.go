@@ -42,7 +42,6 @@ func newLane(aws *account, w way, leaver *lab.Node) *lane {
 	port := uint16(webPort + leaver.Number)
 	l := &lane{stage: aws.stage, way: w, leaver: leaver, app: "web-" + leaver.Name, target: aws.instance(leaver.Number).Target(port)}
 	l.deploy(app{name: l.app, nodePorts: []int32{int32(port)}, edit: func(deployment *appsv1.Deployment) {
-		deployment.Spec.Template.Annotations["nodeagent/close-pooled"] = "true"
 		l.spreadOverBothNodes(deployment)
 		forgetClosedConnections(&deployment.Spec.Template.Spec)
 	}})

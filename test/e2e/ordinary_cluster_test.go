@@ -41,7 +41,7 @@ var ordinaryReplicas = []struct {
 var ordinaryDaemonSets = []string{"ingress", "resolver", "exporter"}
 
 // ordinaryCluster is three nodes that run the workloads of testdata/ordinary.yaml, behind a HAProxy
-// that follows the exclusion label late.
+// that follows the exclusion label late, and goes on checking by HTTP.
 type ordinaryCluster struct {
 	*stage
 	// leaving runs something of every workload.
@@ -55,7 +55,9 @@ func (s *stage) startOrdinary(options lab.Options) *ordinaryCluster {
 	s.t.Helper()
 	options.Nodes, options.Images = 3, []string{lab.NginxImage, lab.PostgresImage}
 	s.start(options)
-	c := &ordinaryCluster{stage: s, leaving: s.Node(1), balancer: haproxy.Start(s.t, *healthChecks())}
+	checks := *healthChecks()
+	checks.Check, checks.CheckAfterRemoval = "/healthz", true
+	c := &ordinaryCluster{stage: s, leaving: s.Node(1), balancer: haproxy.Start(s.t, checks)}
 	c.addLocalVolume("data-orders-0", s.Node(1))
 	c.addLocalVolume("data-orders-1", s.Node(2))
 	s.Apply(s.readFile("testdata/ordinary.yaml"))

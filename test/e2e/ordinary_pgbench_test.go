@@ -32,7 +32,9 @@ type pgbench struct {
 	*ordinaryCluster
 	pidFile string
 	ended   chan struct{}
-	output  string // set before ended is closed
+	// These are set before ended is closed.
+	output  string
+	endedAt time.Time
 }
 
 var (
@@ -88,6 +90,7 @@ func (c *ordinaryCluster) startPgbench(host, name, flags string) *pgbench {
 		if p.output, err = c.TryKubectl("exec", "deployment/pgbench", "--", "sh", "-c", script); err != nil {
 			p.output += err.Error() // an abort is an error too
 		}
+		p.endedAt = time.Now()
 		for _, abort := range pgbenchAborted.FindAllString(p.output, -1) {
 			load.Report(load.Loss{Addr: host, Start: began, End: time.Now(), Cause: load.Cause(abort)})
 		}

@@ -16,9 +16,10 @@ import (
 
 // ordinaryRun is what one power-off of the ordinary cluster's node cost.
 type ordinaryRun struct {
-	name   string
-	took   time.Duration
-	losses []workloadLoss
+	name string
+	// lingered is the part of took after the node's last request.
+	took, lingered time.Duration
+	losses         []workloadLoss
 	// drain is the agent's report, and empty in a control.
 	drain api.Drain
 }
@@ -41,6 +42,7 @@ func (w *ordinaryWork) powerOffAndCount(name string, first func()) ordinaryRun {
 		run.drain = *record.Last
 	}
 	run.losses = w.countLosses()
+	run.lingered = began.Add(run.took).Sub(w.lastServed)
 	return run
 }
 
@@ -63,6 +65,12 @@ func lossTable(runs ...ordinaryRun) string {
 		row(loss.workload+": "+loss.things, func(r ordinaryRun) string { return fmt.Sprintf("%d of %d", r.losses[i].lost, r.losses[i].of) })
 	}
 	row("Node off after", func(r ordinaryRun) string { return fmt.Sprintf("%.1f s", r.took.Seconds()) })
+	row("After its last request", func(r ordinaryRun) string {
+		if r.drain.Outcome == "" {
+			return "-"
+		}
+		return fmt.Sprintf("%.1f s", r.lingered.Seconds())
+	})
 	row("Outcome", func(r ordinaryRun) string {
 		if r.drain.Outcome == "" {
 			return "-"

@@ -29,10 +29,13 @@ var (
 type ordinaryWork struct {
 	*ordinaryCluster
 	requests  map[string]*load.Generator
+	keptAlive *load.Steady
 	databases map[string]database
 	scrapes   *load.Generator
 	// note is what was written to the emptyDir.
 	note string
+	// lastServed is the end of the leaving node's last request or session. countLosses sets it.
+	lastServed time.Time
 }
 
 // A workloadLoss is how many of a workload's requests, transactions or other things were lost.
@@ -92,6 +95,8 @@ func (w *ordinaryWork) startRequests() {
 	for name, options := range loads {
 		w.requests[name] = w.startGenerator(options)
 	}
+	w.keptAlive = load.StartSteady(w.balancer.Addr().String()+"/api", 12, load.HTTP1, 4*steadyRequest)
+	w.t.Cleanup(func() { w.keptAlive.Stop() })
 }
 
 func (w *ordinaryWork) startGenerator(options load.Options) *load.Generator {
@@ -136,7 +141,8 @@ func (w *ordinaryWork) stopRequests() load.Result {
 // Scrapes are not counted: those of a machine that is off fail, however it left.
 func (w *ordinaryWork) countLosses() (losses []workloadLoss) {
 	w.t.Helper()
-	w.stopRequests()
+	go w.keptAlive.Stop()
+	w.lastServed = lastServedBy(w.leaving, w.stopRequests())
 	if scrapes := w.scrapes.Stop(); scrapes.Failed == scrapes.Sent {
 		w.t.Errorf("the exporter was never scraped: %s", scrapes)
 	}
@@ -147,11 +153,19 @@ func (w *ordinaryWork) countLosses() (losses []workloadLoss) {
 		}
 		losses = append(losses, workloadLoss{name, "requests", result.Failed, result.Sent})
 	}
+	keptAlive := w.keptAlive.Stop()
+	if keptAlive.Failed > 0 {
+		w.t.Logf("kept alive: %s", keptAlive)
+	}
+	losses = append(losses, workloadLoss{"api", "kept-alive requests", keptAlive.Failed, keptAlive.Sent})
 	committed := map[string]int{}
 	for _, name := range ordinaryDatabases {
 		kept, aborted := w.databases[name].kept.stop()
 		brief, failed := w.databases[name].brief.stop()
 		committed[name] = kept + brief
+		if ended := w.databases[name].kept.endedAt; ended.After(w.lastServed) {
+			w.lastServed = ended
+		}
 		losses = append(losses, workloadLoss{name, "transactions", aborted, aborted + kept}, workloadLoss{name, "new sessions", failed, failed + brief})
 	}
 

@@ -51,6 +51,16 @@ func TestPoweroffBehindNLB(t *testing.T) {
 	})
 }
 
+// lastServedBy is when the last request ended that a pod on the node has answered.
+func lastServedBy(n *lab.Node, result load.Result) (last time.Time) {
+	for _, request := range result.Requests {
+		if request.Node == n.Name && request.End.After(last) {
+			last = request.End
+		}
+	}
+	return last
+}
+
 // total adds up the results of several loads.
 func total(generators ...*load.Generator) load.Result {
 	sum := load.Result{Failures: map[load.Cause][]load.Request{}}
@@ -136,6 +146,7 @@ func TestPoweroffWithPolicyLocal(t *testing.T) {
 				traffic := s.startLoad(load.Options{Addr: group.Addr().String()})
 				s.powerOff(leaving, wholeDrain)
 				s.wantLog(leaving, "the entrance default/web tcp/30080 to drain", drainedCleanly)
+				s.t.Logf("off %s after its last request", leaving.WaitOff(0).Sub(lastServedBy(leaving, traffic.Stop())).Round(100*time.Millisecond))
 				return traffic.Stop()
 			})
 		})

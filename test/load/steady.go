@@ -1,6 +1,7 @@
 package load
 
 import (
+	"crypto/tls"
 	"io"
 	"net/http"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 // Steady is clients of Go's own that each keep one connection busy, and open another when it ends.
 type Steady struct {
+	scheme  string
 	stop    func()
 	running sync.WaitGroup
 
@@ -18,14 +20,27 @@ type Steady struct {
 	requests []Request
 }
 
-// StartSteady starts so many clients, of HTTP/1.1 or of HTTP/2 without TLS. Each request takes so long.
-func StartSteady(addr string, clients int, http2 bool, takes time.Duration) *Steady {
+// Protocol is what a Steady speaks.
+type Protocol string
+
+// HTTP2 is without TLS, and HTTPS is HTTP/1.1 with it.
+const (
+	HTTP1 Protocol = "HTTP/1.1"
+	HTTP2 Protocol = "HTTP/2"
+	HTTPS Protocol = "HTTPS"
+)
+
+// StartSteady starts so many clients of an address, which a path may follow. Each request takes so long.
+func StartSteady(addr string, clients int, protocol Protocol, takes time.Duration) *Steady {
 	stopped := make(chan struct{})
-	s := &Steady{stop: sync.OnceFunc(func() { close(stopped) })}
+	s := &Steady{scheme: "http", stop: sync.OnceFunc(func() { close(stopped) })}
+	if protocol == HTTPS {
+		s.scheme = "https"
+	}
 	for range clients {
-		transport := &http.Transport{Protocols: new(http.Protocols)}
-		transport.Protocols.SetHTTP1(!http2)
-		transport.Protocols.SetUnencryptedHTTP2(http2)
+		transport := &http.Transport{Protocols: new(http.Protocols), TLSClientConfig: &tls.Config{InsecureSkipVerify: true}} // the backend signs its own
+		transport.Protocols.SetHTTP1(protocol != HTTP2)
+		transport.Protocols.SetUnencryptedHTTP2(protocol == HTTP2)
 		client := &http.Client{Transport: transport, Timeout: openTimeout}
 		s.running.Go(func() {
 			defer client.CloseIdleConnections()
@@ -47,7 +62,7 @@ func StartSteady(addr string, clients int, http2 bool, takes time.Duration) *Ste
 // post has a body that cannot be read twice, so the client does not retry it.
 func (s *Steady) post(client *http.Client, addr string, takes time.Duration) error {
 	r := Request{Start: time.Now()}
-	response, err := client.Post("http://"+addr+"/?sleep="+takes.String(), "text/plain", io.NopCloser(strings.NewReader("order")))
+	response, err := client.Post(s.scheme+"://"+addr+"/?sleep="+takes.String(), "text/plain", io.NopCloser(strings.NewReader("order")))
 	if err == nil {
 		_, err = io.Copy(io.Discard, response.Body)
 		response.Body.Close()

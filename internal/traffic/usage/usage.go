@@ -136,6 +136,21 @@ func (m *Memory) collect() bool {
 	return len(m.days) < maxPorts
 }
 
+// Follow is Used for a drain, which can last for days. The connection table has what came since it last looked.
+func (m *Memory) Follow() func(conntrack.Entrance) bool {
+	var mu sync.Mutex
+	var due step.Pace
+	var used func(conntrack.Entrance) bool
+	return func(e conntrack.Entrance) bool {
+		mu.Lock()
+		defer mu.Unlock()
+		if due.Due(time.Minute) {
+			used = m.Used()
+		}
+		return used(e)
+	}
+}
+
 // Used returns the test of whether an entrance has been dialled so far. In any doubt, all have.
 func (m *Memory) Used() func(conntrack.Entrance) bool {
 	m.mu.Lock()

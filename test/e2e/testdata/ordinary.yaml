@@ -1,7 +1,7 @@
 # The workloads of the ordinary cluster. None was changed for the agent.
 # Those with "replicas: 0" are scaled up node by node, as ordinaryReplicas says.
 
-# nginx never retries, so every request that an upstream loses reaches the client.
+# nginx never retries, so every request that an upstream loses reaches the client. It pools its connections to api.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: nginx}
@@ -12,11 +12,12 @@ data:
       access_log off;
       proxy_next_upstream off;
       proxy_connect_timeout 2s;
+      upstream api { server 10.96.0.11; keepalive 16; }
       server {
         listen 80;
         location = /healthz { return 204; }
         location /shop/     { proxy_pass http://10.96.0.10/; }
-        location /api/      { proxy_pass http://10.96.0.11/; }
+        location /api/      { proxy_pass http://api/; proxy_http_version 1.1; proxy_set_header Connection ""; }
         location /canary/   { proxy_pass http://10.96.0.12/; }
         location /resolver/ { proxy_pass http://10.96.0.13/; }
         location /queue/    { proxy_pass http://10.96.0.14/; }
@@ -312,3 +313,14 @@ spec:
           image: lab.local/postgres:lab
           volumeMounts: [{name: scripts, mountPath: /scripts}]
       volumes: [{name: scripts, configMap: {name: postgres}}]
+---
+# Nobody uses these two NodePorts.
+apiVersion: v1
+kind: Service
+metadata: {name: shop-by-hand}
+spec: {type: NodePort, selector: {app: shop}, ports: [{port: 80, targetPort: 8080}]}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: retired}
+spec: {type: NodePort, selector: {app: retired}, ports: [{port: 80}]}
