@@ -15,7 +15,7 @@ data:
       upstream api { server 10.96.0.11; keepalive 16; }
       server {
         listen 80;
-        location = /healthz { return 204; }
+        location = /healthz { return 200; }
         location /shop/     { proxy_pass http://10.96.0.10/; }
         location /api/      { proxy_pass http://api/; proxy_http_version 1.1; proxy_set_header Connection ""; }
         location /canary/   { proxy_pass http://10.96.0.12/; }
