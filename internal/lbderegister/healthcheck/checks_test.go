@@ -95,6 +95,21 @@ func TestWhatOnlyLooksLikeACheckReachesTheServer(t *testing.T) {
 	})
 }
 
+func TestDataArrivesAheadOfItsClientsReset(t *testing.T) {
+	testnet.BothFamilies(t, func(t *testing.T, n *testnet.Network) {
+		failing(t, Wanted{Checked: []Port{{Entrance: conntrack.Entrance{Port: testnet.ClusterPort}}}})
+		const message = "metric 1\n"
+		for range 20 {
+			c := n.Connect(netip.AddrPortFrom(n.Node, testnet.ClusterPort))
+			_, err := io.WriteString(c.Client, message)
+			must(t, errors.Join(err, c.Client.SetLinger(0), c.Client.Close(), c.Server.SetDeadline(time.Now().Add(testnet.Patience))))
+			if got, err := io.ReadAll(c.Server); string(got) != message {
+				t.Fatalf("the server got %q, %v", got, err)
+			}
+		}
+	})
+}
+
 func TestARefusedPortKeepsItsOpenConnections(t *testing.T) {
 	testnet.BothFamilies(t, func(t *testing.T, n *testnet.Network) {
 		checks := failing(t, Wanted{})

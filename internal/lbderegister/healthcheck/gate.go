@@ -93,8 +93,11 @@ func (g *gate) addRules() error {
 	for i, f := range netfilter.Families {
 		g.refused[i] = t.Set("refused-"+f.Name, 0, f.Addr, nftables.TypeInetService)
 		g.checked[i] = t.Set("checked-"+f.Name, 0, f.Addr, nftables.TypeInetService)
-		t.Rule(incoming, netfilter.TCPFlagsAre(netfilter.PSH, netfilter.PSH), amongFirst, fromClient,
-			f.Dialled(), netfilter.In(g.checked[i]), key, netfilter.In(alive), g.queue.Target())
+		// A reset that overtook the queued data would make the server lose it.
+		for _, flag := range []byte{netfilter.PSH, netfilter.RST} {
+			t.Rule(incoming, netfilter.TCPFlagsAre(flag, flag), amongFirst, fromClient,
+				f.Dialled(), netfilter.In(g.checked[i]), key, netfilter.In(alive), g.queue.Target())
+		}
 		for _, chain := range delivered {
 			t.Rule(chain, netfilter.TCPFlagsAre(netfilter.SYN|netfilter.ACK, netfilter.SYN),
 				f.Dialled(), netfilter.In(g.refused[i]), key, netfilter.In(alive), []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
