@@ -89,7 +89,7 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 		Watcher: watcher, Services: services, Pods: localPods.Items, EachPod: a.eachPod, CountNodes: a.Client.Nodes.Count,
 		Cluster: kubeproxy.NewCluster(ctx, a.Client), HostPorts: a.Config.Traffic.HostPorts, Notes: notes,
 		ResetsUnhealthy: func() bool { return a.self.Has(clouds.ResetsUnhealthy) }, HealthyAfter: a.Config.Balancers.HealthyAfter,
-		InServicePort: a.InServicePort,
+		InServicePort: a.InServicePort, IsExcluded: a.isExcluded,
 	}
 	// The agent check drains a server and keeps its sticky sessions, which a failed check would end.
 	if a.OwnsNetwork && a.Config.Balancers.FailChecks && a.Config.HAProxy.AgentCheck.Address == "" {
@@ -130,6 +130,11 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 
 func (a *agent) eachPod(ctx context.Context, namespace string, selector map[string]string, visit func(*corev1.Pod) bool) error {
 	return a.Client.Pods.Each(ctx, kube.Query{Namespace: namespace, Labels: labels.Set(selector).String(), Cached: true}, visit)
+}
+
+func (a *agent) isExcluded(ctx context.Context, name string) bool {
+	other, err := a.Client.Nodes.Get(ctx, "", name)
+	return err == nil && node.IsExcluded(other)
 }
 
 func (a *agent) watchTraffic(ctx context.Context, notes *step.Notes, changed func()) *traffic.Watcher {

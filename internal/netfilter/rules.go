@@ -44,6 +44,11 @@ func (f Family) Tuple() []expr.Any {
 		Load(2*words, expr.PayloadBaseTransportHeader, 0, 2), Load(2*words+1, expr.PayloadBaseTransportHeader, 2, 2))
 }
 
+// Source loads a packet's source address.
+func (f Family) Source() []expr.Any {
+	return append(MetaIs(expr.MetaKeyNFPROTO, f.Protocol), Load(0, expr.PayloadBaseNetworkHeader, f.sourceAt, f.Addr.Bytes)...)
+}
+
 // Dialled loads the address and port that a connection's client has dialled, whatever they were translated to.
 func (f Family) Dialled() []expr.Any {
 	return append(MetaIs(expr.MetaKeyNFPROTO, f.Protocol), &expr.Ct{Register: first, Key: expr.CtKeyDST}, &expr.Ct{Register: first + f.Addr.Bytes/4, Key: expr.CtKeyPROTODST})

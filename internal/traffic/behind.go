@@ -30,20 +30,21 @@ type lookup struct {
 func (l *lookups) get(key string, question func() (yes, final bool)) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if known := l.byKey[key]; known.final || time.Now().Before(known.askAt) {
+	known := l.byKey[key]
+	if known.final || time.Now().Before(known.askAt) {
 		return known.yes
 	}
 	if l.byKey == nil {
 		l.byKey = map[string]lookup{}
 	}
-	l.byKey[key] = lookup{askAt: time.Now().Add(time.Hour)}
+	l.byKey[key] = lookup{yes: known.yes, askAt: time.Now().Add(time.Hour)}
 	go func() {
 		yes, final := question()
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.byKey[key] = lookup{yes, final, time.Now().Add(lookupRetry)}
 	}()
-	return false
+	return known.yes
 }
 
 // podsBehind returns the node's own pods that an entrance is known to lead to.

@@ -69,7 +69,12 @@ func (n *Node) failChecks(ctx context.Context, entrance Entrance, verdict Verdic
 	}
 	toCheck := c.checked[entrance.Name] == nil && !verdict.lastArrival.IsZero() && n.mayEdit(ctx, entrance)
 	toClose := c.closed[entrance.Name] == nil && !resets && entrance.service != nil && entrance.service.HealthCheckPort != 0
-	if !toCheck && !toClose || !n.isServedElsewhere(ctx, entrance, deadlines) {
+	if !toCheck && !toClose && c.checked[entrance.Name] == nil && c.closed[entrance.Name] == nil {
+		return
+	}
+	if !n.isServedElsewhere(ctx, entrance, deadlines) {
+		delete(c.checked, entrance.Name)
+		delete(c.closed, entrance.Name)
 		return
 	}
 	if toClose {
@@ -102,6 +107,12 @@ func (n *Node) applyChecks(deadlines step.Deadlines, removals lbderegister.NodeR
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.refused)) {
 		wanted.Refused = append(wanted.Refused, c.refused[name].flows...)
+	}
+	if len(c.refused) > 0 {
+		pods, _ := n.Pods() // Drain and Ledger see to the error
+		for _, pod := range pods {
+			wanted.Spared = append(wanted.Spared, kube.PodAddrs(pod)...)
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.checked)) {
 		wanted.Checked = append(wanted.Checked, c.checked[name]...)
@@ -147,9 +158,9 @@ func (n *Node) isServedElsewhere(ctx context.Context, entrance Entrance, deadlin
 			// A balancer takes a while to find a new pod healthy.
 			since, ready := kube.ReadySince(pod)
 			served = ready && pod.DeletionTimestamp == nil && pod.Spec.NodeName != here[0].Spec.NodeName &&
-				(since.Before(deadlines.Start) || step.Passed(since.Add(n.HealthyAfter)))
+				(since.Before(deadlines.Start) || step.Passed(since.Add(n.HealthyAfter))) && !n.IsExcluded(ctx, pod.Spec.NodeName)
 			return !served
 		})
-		return served, served
+		return served, false // that pod may go, or its node leave
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -23,12 +24,14 @@ type wantedChecks struct {
 	healthcheck.Wanted
 	resetsUnhealthy bool
 	elsewhere       []*corev1.Pod
+	excluded        atomic.Bool
 }
 
 func (r *rig) recordChecks() *wantedChecks {
 	c := &wantedChecks{rig: r}
 	r.recordRounds()
 	r.node.Checks, r.node.ResetsUnhealthy, r.node.HealthyAfter = c, func() bool { return c.resetsUnhealthy }, 30*time.Second
+	r.node.IsExcluded = func(context.Context, string) bool { return c.excluded.Load() }
 	r.node.EachPod = func(_ context.Context, _ string, selector map[string]string, visit func(*corev1.Pod) bool) error {
 		for _, pod := range slices.Concat(r.pods, c.elsewhere) {
 			if labels.SelectorFromSet(selector).Matches(labels.Set(pod.Labels)) && !visit(pod) {
@@ -118,6 +121,9 @@ func TestTheLastTargetKeepsPassingItsChecks(t *testing.T) {
 				if checks.want(refused, ports(port)); len(checks.Checked) == 1 && !slices.Equal(checks.Checked[0].ProbePaths, []string{"/up"}) {
 					t.Errorf("the probes' paths are %v", checks.Checked[0].ProbePaths)
 				}
+				checks.excluded.Store(true) // the other node leaves too
+				r.drain(r.deadlines(80, false))
+				checks.want(ports(kubeproxy.HealthPort), nil)
 			})
 		})
 	}

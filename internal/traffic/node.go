@@ -38,6 +38,8 @@ type Node struct {
 	// Checks is nil if none is to be failed. ResetsUnhealthy says that the cloud's balancers would reset connections then.
 	Checks          Checks
 	ResetsUnhealthy func() bool
+	// IsExcluded reports whether another node is known to have left its balancers.
+	IsExcluded func(ctx context.Context, node string) bool
 	// InServicePort is zero for none.
 	InServicePort uint16
 	// HealthyAfter is how long a balancer takes to use a new pod.

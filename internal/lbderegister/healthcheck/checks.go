@@ -5,6 +5,7 @@ package healthcheck
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -20,6 +21,8 @@ const reopenAfter = 30 * time.Second
 type Wanted struct {
 	// Refused take no new connections, except from the node itself.
 	Refused []conntrack.Entrance
+	// Spared are the node's own pods, which no balancer would fail over.
+	Spared []netip.Addr
 	// Checked have the health checks among their requests answered with 503.
 	Checked []Port
 }
@@ -33,7 +36,7 @@ type Port struct {
 }
 
 func (w Wanted) equal(other Wanted) bool {
-	return slices.Equal(w.Refused, other.Refused) && slices.EqualFunc(w.Checked, other.Checked, func(a, b Port) bool {
+	return slices.Equal(w.Refused, other.Refused) && slices.Equal(w.Spared, other.Spared) && slices.EqualFunc(w.Checked, other.Checked, func(a, b Port) bool {
 		return a.Entrance == b.Entrance && a.Insiders == b.Insiders && slices.Equal(a.ProbePaths, b.ProbePaths)
 	})
 }

@@ -123,6 +123,8 @@ func TestARefusedPortKeepsItsOpenConnections(t *testing.T) {
 			if to.Port() == testnet.HostPort {
 				n.ConnectFrom(n.NodeNS, to).Exchange()
 			}
+			checks.Want(Wanted{Refused: []conntrack.Entrance{entrance}, Spared: []netip.Addr{n.Client}})
+			n.Connect(to).Exchange()
 		}
 		must(t, checks.Pass())
 		for to := range entrances(n) {

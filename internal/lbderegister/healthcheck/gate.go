@@ -35,6 +35,7 @@ var stillAlive = netfilter.OrderKind{'l', 'i', 'v', 'e'}
 type gate struct {
 	table            *netfilter.Table
 	refused, checked [len(netfilter.Families)]*nftables.Set
+	spared           [len(netfilter.Families)]*nftables.Set
 	queue            *netfilter.Queue
 	sender           *netfilter.Sender
 	entries          *conntrack.Table
@@ -93,12 +94,14 @@ func (g *gate) addRules() error {
 	for i, f := range netfilter.Families {
 		g.refused[i] = t.Set("refused-"+f.Name, 0, f.Addr, nftables.TypeInetService)
 		g.checked[i] = t.Set("checked-"+f.Name, 0, f.Addr, nftables.TypeInetService)
+		g.spared[i] = t.Set("spared-"+f.Name, 0, f.Addr)
 		// A reset that overtook the queued data would make the server lose it.
 		for _, flag := range []byte{netfilter.PSH, netfilter.RST} {
 			t.Rule(incoming, netfilter.TCPFlagsAre(flag, flag), amongFirst, fromClient,
 				f.Dialled(), netfilter.In(g.checked[i]), key, netfilter.In(alive), g.queue.Target())
 		}
 		for _, chain := range delivered {
+			t.Rule(chain, f.Source(), netfilter.In(g.spared[i]), netfilter.Verdict(expr.VerdictAccept))
 			t.Rule(chain, netfilter.TCPFlagsAre(netfilter.SYN|netfilter.ACK, netfilter.SYN),
 				f.Dialled(), netfilter.In(g.refused[i]), key, netfilter.In(alive), []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
 		}
@@ -132,7 +135,13 @@ func (g *gate) set(wanted Wanted) error {
 	g.mu.Lock()
 	g.ports = checked
 	g.mu.Unlock()
-	return errors.Join(g.fill(g.refused, refused), g.fill(g.checked, checked), g.table.Commit())
+	for _, set := range g.spared {
+		g.table.FlushSet(set)
+	}
+	for _, addr := range wanted.Spared {
+		err = errors.Join(err, g.table.SetAddElements(g.spared[netfilter.FamilyOf(addr)], []nftables.SetElement{{Key: addr.AsSlice()}}))
+	}
+	return errors.Join(err, g.fill(g.refused, refused), g.fill(g.checked, checked), g.table.Commit())
 }
 
 func (g *gate) fill(sets [len(netfilter.Families)]*nftables.Set, ports map[netip.AddrPort]Port) (err error) {

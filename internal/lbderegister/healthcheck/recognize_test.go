@@ -11,12 +11,16 @@ var probes = []string{"/", "/login", "/status?deep=1"}
 var requests = map[string]bool{
 	"GET /healthz HTTP/1.0\r\n\r\n":                                          true,
 	"OPTIONS /healthz HTTP/1.0\r\n\r\n":                                      true,
-	"HEAD /health?x=1 HTTP/1.1\r\nHost: a\r\nUser-Agent: curl/8\r\n\r\n":     true,
+	"HEAD /health HTTP/1.1\r\nHost: a\r\nUser-Agent: curl/8\r\n\r\n":         true,
 	"GET / HTTP/1.1\r\nHost: a\r\nuser-agent: ELB-HealthChecker/2.0\r\n\r\n": true,
 	"GET / HTTP/1.1\r\nHost: a\r\nUser-Agent: GoogleHC/1.0\r\n\r\n":          true,
+	"GET / HTTP/1.0\r\nUser-Agent: nginx/1.25.3 (health check)\r\n\r\n":      true,
 	"GET /status?deep=1 HTTP/1.0\r\n\r\n":                                    true,
 
 	"GET / HTTP/1.1\r\nHost: a\r\n\r\n":                                       false,
+	"GET /login HTTP/1.1\r\nHost: a\r\nX-Api-Key: a\r\n\r\n":                  false,
+	"GET /health?patient=7 HTTP/1.1\r\nHost: a\r\n\r\n":                       false,
+	"GET http://other.example/health HTTP/1.1\r\nHost: a\r\n\r\n":             false,
 	"GET /orders HTTP/1.1\r\nHost: a\r\n\r\n":                                 false,
 	"GET /status HTTP/1.1\r\nHost: a\r\n\r\n":                                 false,
 	"GET /healthz/../orders HTTP/1.1\r\nHost: a\r\n\r\n":                      false,
