@@ -93,6 +93,9 @@ func (mv *move) evidence() ledger.Pod {
 			facts.Traffic, facts.Dialled = ledger.Traffic{Quiet: true}, false
 		}
 	}
+	if mv.isEvicted() {
+		facts.Cut = max(facts.Cut-mv.verdict.Spare, 0)
+	}
 	// Connections that were silent for a whole stream grace are between uses, so closing them cuts nothing.
 	if mv.isEvicted() && mv.verdict.Ongoing == 0 && !mv.verdict.LastUsed.IsZero() && mv.evictedAt.Sub(mv.verdict.LastUsed) > mv.Settings.StreamGrace+traffic.KubeProxySettle/2 {
 		facts.Cut = mv.verdict.Reset

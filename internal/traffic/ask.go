@@ -106,7 +106,7 @@ func (w *Watcher) addAsked(entry *watched) {
 		return
 	}
 	result, verdict := entry.asking.Result(), &entry.verdict
-	verdict.Asked, verdict.Reset = result.Asked, result.Cut
+	verdict.Asked, verdict.Reset, verdict.Spare = result.Asked, result.Cut, min(result.Spare, verdict.InUse-verdict.Ongoing)
 	if result.Asked > 0 && verdict.InUse > 0 {
 		verdict.Detail += fmt.Sprintf(", %d asked to leave", result.Asked)
 	}

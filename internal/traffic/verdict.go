@@ -75,6 +75,8 @@ type Verdict struct {
 	Ongoing int
 	// Asked counts the connections whose clients were asked to leave, and Reset those that broke in the attempt.
 	Asked, Reset int
+	// Spare counts those in use that are only left over in a pool, so that closing them cuts nothing.
+	Spare int
 	// Busy means that new connections are arriving faster than any poll's.
 	Busy bool
 	// OnlyLocal means that it is a pod with a Local Service, and all its clients have come by the node's ports for that.

@@ -35,7 +35,8 @@ type ordinaryWork struct {
 	// note is what was written to the emptyDir.
 	note string
 	// lastServed is the end of the leaving node's last request or session. countLosses sets it.
-	lastServed time.Time
+	lastServed  time.Time
+	podsLeaving []string
 }
 
 // A workloadLoss is how many of a workload's requests, transactions or other things were lost.
@@ -52,6 +53,11 @@ func (c *ordinaryCluster) startWork() *ordinaryWork {
 		requests: map[string]*load.Generator{}, databases: map[string]database{},
 	}
 	c.shell("deployment/notes", "echo "+w.note+" >/data/note")
+	for _, pod := range c.pods("") {
+		if pod.Spec.NodeName == c.leaving.Name {
+			w.podsLeaving = append(w.podsLeaving, pod.Name)
+		}
+	}
 	w.startRequests()
 	warm := time.After(warmUp)
 	w.scrapes = w.startGenerator(load.Options{
@@ -142,7 +148,7 @@ func (w *ordinaryWork) stopRequests() load.Result {
 func (w *ordinaryWork) countLosses() (losses []workloadLoss) {
 	w.t.Helper()
 	go w.keptAlive.Stop()
-	w.lastServed = lastServedBy(w.leaving, w.stopRequests())
+	w.lastServed = lastServedBy(w.leaving, w.stopRequests(), w.podsLeaving...)
 	if scrapes := w.scrapes.Stop(); scrapes.Failed == scrapes.Sent {
 		w.t.Errorf("the exporter was never scraped: %s", scrapes)
 	}

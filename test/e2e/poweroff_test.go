@@ -52,9 +52,10 @@ func TestPoweroffBehindNLB(t *testing.T) {
 }
 
 // lastServedBy is when the last request ended that a pod on the node has answered.
-func lastServedBy(n *lab.Node, result load.Result) (last time.Time) {
+// The pods that do not know their node must be named.
+func lastServedBy(n *lab.Node, result load.Result, pods ...string) (last time.Time) {
 	for _, request := range result.Requests {
-		if request.Node == n.Name && request.End.After(last) {
+		if (request.Node == n.Name || slices.Contains(pods, request.Pod)) && request.End.After(last) {
 			last = request.End
 		}
 	}

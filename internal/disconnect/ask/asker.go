@@ -7,6 +7,7 @@ package ask
 
 import (
 	"context"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -35,12 +36,16 @@ type Request struct {
 	ctx    context.Context
 	since  time.Time
 	result Result
+	// servers have had a client asked.
+	servers map[netip.AddrPort]bool
 }
 
 // Result counts a Request's connections so far.
 type Result struct {
 	// Asked were told to leave. Cut were reset, as asking went wrong.
 	Asked, Cut int
+	// Spare are left over in a client's pool: at a port that speaks HTTP, and seen to carry no request.
+	Spare int
 	// Err says why some or all could not be asked.
 	Err error
 }
@@ -48,7 +53,7 @@ type Result struct {
 // Open returns a Request for the connections that exist now. It lasts until ctx ends.
 // Newer ones are left alone, or a client with nowhere else to go would never stop reconnecting.
 func (a *Asker) Open(ctx context.Context) *Request {
-	return &Request{asker: a, ctx: ctx, since: time.Now()}
+	return &Request{asker: a, ctx: ctx, since: time.Now(), servers: map[netip.AddrPort]bool{}}
 }
 
 // Renew adds the connections that have been opened since.
@@ -62,7 +67,11 @@ func (r *Request) Renew() {
 func (r *Request) Result() Result {
 	r.asker.mu.Lock()
 	defer r.asker.mu.Unlock()
-	return r.result
+	result := r.result
+	if r.asker.tap != nil {
+		result.Spare = r.asker.tap.countSpare(r)
+	}
+	return result
 }
 
 func (r *Request) hasEnded() bool { return r.ctx.Err() != nil }

@@ -21,6 +21,8 @@ const (
 	busyAt, packetsWhenBusy = 2000, 128
 	// forgetAfter ends the look at a connection that readings no longer find in use.
 	forgetAfter = 30 * time.Second
+	// A connection is spare after so long with no payload, or restAfter after a whole response. The first outlasts most heartbeats.
+	spareAfter, restAfter = 25 * time.Second, 5 * time.Second
 	// editLasts is how long an edit is made again for a client that does not acknowledge it.
 	editLasts = 30 * time.Second
 )
@@ -52,9 +54,11 @@ type connection struct {
 	editor *editor
 
 	offeredAt, renewedAt, askedAt time.Time
-	packets                       int
-	rest                          time.Duration
-	restEnds                      time.Time
+	// silentSince is when it last had payload, or came into the queue.
+	silentSince time.Time
+	packets     int
+	rest        time.Duration
+	restEnds    time.Time
 }
 
 func openTap(a *Asker) (t *tap, err error) {
@@ -109,7 +113,7 @@ func (t *tap) offer(f *conntrack.Flow, r *Request) {
 		c.request = r
 	}
 	if c.editor != nil && t.queued[c.Orig] == nil && t.queued[c.Reply] == nil && now.After(c.restEnds) && len(t.queued) < 2*maxQueued {
-		t.queued[c.Orig], t.queued[c.Reply], c.packets = c, c, 0
+		t.queued[c.Orig], t.queued[c.Reply], c.packets, c.silentSince = c, c, 0, now
 		c.editor.overlooked()
 		t.extend(c)
 	}
@@ -210,6 +214,10 @@ func (t *tap) look(b []byte) (edited []byte) {
 	}
 	if e.asked && c.askedAt.IsZero() {
 		c.request.result.Asked++
+		c.request.servers[c.Reply.Src] = true
+	}
+	if !ok || len(p.Data()) > 0 {
+		c.silentSince = time.Now()
 	}
 	if e.asked && !wasAsked {
 		c.askedAt = time.Now()
@@ -233,6 +241,20 @@ func (t *tap) look(b []byte) (edited []byte) {
 		return nil
 	}
 	return p.Seal()
+}
+
+// countSpare leaves out a connection that the last readings have not offered, as that is not counted as in use.
+func (t *tap) countSpare(r *Request) (spare int) {
+	for _, c := range t.known {
+		if c.request != r || t.queued[c.Orig] != c || !r.servers[c.Reply.Src] || time.Since(c.offeredAt) > time.Second {
+			continue
+		}
+		silent, h := time.Since(c.silentSince), &c.editor.http1
+		if h.method == "" && silent >= spareAfter || h.response.next == complete && silent >= restAfter {
+			spare++
+		}
+	}
+	return spare
 }
 
 // makeRoom shifts the connection's sequence numbers, if none of its packets can have passed unseen.

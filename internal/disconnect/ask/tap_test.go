@@ -3,6 +3,7 @@ package ask
 import (
 	"bytes"
 	"context"
+	"net/netip"
 	"testing"
 	"time"
 
@@ -90,6 +91,32 @@ func TestAPacketOnLoopbackIsSeenOnce(t *testing.T) {
 	for _, known := range r.asker.tap.known {
 		if known.packets >= 4*exchanges {
 			t.Errorf("%d packets were seen in %d exchanges", known.packets, exchanges)
+		}
+	}
+}
+
+func TestWhatIsLeftOverInAPool(t *testing.T) {
+	web, other := netip.MustParseAddrPort("10.0.0.2:80"), netip.MustParseAddrPort("10.0.0.2:5432")
+	answered := http1{method: "GET", response: message{next: complete}}
+	for name, c := range map[string]struct {
+		server netip.AddrPort
+		state  http1
+		silent time.Duration
+		want   int
+	}{
+		"never used":            {web, http1{}, spareAfter, 1},
+		"a heartbeat":           {web, http1{}, spareAfter - 5*time.Second, 0},
+		"after a response":      {web, answered, restAfter, 1},
+		"between busy requests": {web, answered, 0, 0},
+		"a slow request":        {web, http1{method: "GET"}, spareAfter, 0},
+		"another port":          {other, http1{}, spareAfter, 0},
+	} {
+		r := &Request{servers: map[netip.AddrPort]bool{web: true}}
+		one := &connection{request: r, editor: &editor{http1: c.state}, offeredAt: time.Now(), silentSince: time.Now().Add(-c.silent)}
+		one.Reply.Src = c.server
+		all := map[conntrack.Tuple]*connection{one.Orig: one}
+		if got := (&tap{known: all, queued: all}).countSpare(r); got != c.want {
+			t.Errorf("%s: %d are spare, want %d", name, got, c.want)
 		}
 	}
 }
