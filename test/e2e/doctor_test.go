@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -17,7 +16,6 @@ import (
 	"github.com/nodeagent/nodeagent/internal/cli"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 	"github.com/nodeagent/nodeagent/test/lab"
-	"github.com/nodeagent/nodeagent/test/load"
 )
 
 // ailment is one way to break a node. cause returns what mends it.
@@ -70,14 +68,6 @@ func (s *stage) clusterAilments() []ailment {
 		}
 	}
 	return []ailment{
-		{"entrances", api.CheckWarned, "/in-service", func() func() {
-			s.deploy(app{on: []int{1}, nodePorts: []int32{webPort + 1}})
-			clients := s.startLoad(load.Options{Addr: fmt.Sprint(s.Node(1).IP, ":", webPort+1), Rate: 10, SlowEvery: -1})
-			return func() {
-				clients.Stop()
-				s.Kubectl("delete", "service/web", "deployment/web")
-			}
-		}},
 		{"rbac", api.CheckFailed, "may not create pods/eviction", func() func() {
 			var whole []rbacv1.PolicyRule
 			editRole(func(rules []rbacv1.PolicyRule) []rbacv1.PolicyRule {
@@ -181,11 +171,8 @@ func TestCLIDoctorFindsEachFault(t *testing.T) {
 	}
 	s.awaitDoctor(n, ailment{})
 	for _, check := range healthy.Checks {
-		worst := api.CheckFailed
-		if check.Name == "entrances" {
-			worst = api.CheckWarned // nothing shows whether a balancer follows the label
-		}
-		if !slices.ContainsFunc(ailments, func(a ailment) bool { return a.check == check.Name && a.result == worst }) {
+		// A last node's ports stay in service, so TestPoweroffWithHealthChecksThatGoOn has the warning of entrances.
+		if check.Name != "entrances" && !slices.ContainsFunc(ailments, func(a ailment) bool { return a.check == check.Name && a.result == api.CheckFailed }) {
 			t.Errorf("the check %s is never seen to fail", check.Name)
 		}
 	}

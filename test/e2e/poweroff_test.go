@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/test/awsfake"
 	"github.com/nodeagent/nodeagent/test/haproxy"
 	"github.com/nodeagent/nodeagent/test/lab"
@@ -208,6 +209,9 @@ func TestPoweroffWithHealthChecksThatGoOn(t *testing.T) {
 		traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
 		if !prober.Healthy(leaving) {
 			s.t.Fatal("the checks do not reach the node")
+		}
+		if !s.control {
+			s.awaitDoctor(s.Node(1), ailment{check: "entrances", result: api.CheckWarned, says: "/in-service"})
 		}
 		s.wantOffWithin(s.powerOff(s.Node(1), wholeDrain), noTimer)
 		return traffic.Stop()
