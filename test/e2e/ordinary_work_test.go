@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/test/lab"
@@ -54,7 +55,8 @@ func (c *ordinaryCluster) startWork() *ordinaryWork {
 	}
 	c.shell("deployment/notes", "echo "+w.note+" >/data/note")
 	for _, pod := range c.pods("") {
-		if pod.Spec.NodeName == c.leaving.Name {
+		// A StatefulSet's pod comes back under its name on another node.
+		if pod.Spec.NodeName == c.leaving.Name && pod.Labels[appsv1.StatefulSetPodNameLabel] == "" {
 			w.podsLeaving = append(w.podsLeaving, pod.Name)
 		}
 	}
