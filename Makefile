@@ -1,6 +1,6 @@
 # The lab scenarios that "make test" runs: a regular expression over test names.
 DRAINS    := TestASGDrainOutlasts|TestSpotRebalance|TestNEGPreemption
-WORKLOADS := TestOrdinaryCluster|TestHealthChecksAloneWithIptables|TestStickyAgentCheck|TestRolloutBehind|TestOtherDrainsWithOneReplica
+WORKLOADS := TestOrdinaryCluster|TestHealthChecksAloneWithIptables|TestStickyAgentCheck|TestHookHolds|TestOtherDrainsWithOneReplica|TestKubeletsShutdownOf30
 FAULTS    := TestFault(Control|AgentKilledInADrain|TwoOfThree)|TestHostModeShutdown|TestConfinement$$
 OPERATING := TestCLIOnTheNode|TestSignalsOfAPoweroff|TestInstallFromAClone
 ifeq ($(origin MAIN_SCENARIOS),undefined)
@@ -59,9 +59,8 @@ image: build ## Write dist/nodeagent.tar for "ctr images import" or "docker load
 dist: ## Write the archives, .deb packages, image and chart of a release to dist/VERSION
 	GO='$(GO)' MAKE='$(MAKE)' CA_CERTS='$(CA_CERTS)' sh build/dist.sh '$(VERSION)' '$(DIST)' $(ARCHES)
 
-manifest: ## Render deploy/daemonset.yaml from the Helm chart
-	sh build/manifest.sh >deploy/daemonset.yaml.new || { rm deploy/daemonset.yaml.new; exit 1; }
-	mv deploy/daemonset.yaml.new deploy/daemonset.yaml
+manifest: ## Render deploy/daemonset.yaml and deploy/hold-pods.yaml from the Helm chart
+	for name in daemonset hold-pods; do rendered=$$(sh build/manifest.sh $$name) && printf '%s\n' "$$rendered" >deploy/$$name.yaml || exit 1; done
 
 test: prerequisites ## Run the main lab scenarios, as root, and the unit tests
 	@$(MAKE) --no-print-directory --keep-going $(if $(and $(MAIN_PATTERN),$(IS_ROOT)),main-scenarios) unit

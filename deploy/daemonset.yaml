@@ -27,6 +27,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
+  # kubelet's settings say how long its graceful shutdown gives the pods.
+  - apiGroups: [""]
+    resources: [nodes/configz]
+    verbs: [get]
   # Pods give the addresses at which traffic ends.
   - apiGroups: [""]
     resources: [pods]

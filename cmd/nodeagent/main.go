@@ -104,7 +104,7 @@ bad result, such as a drain that did not end cleanly; 130 interrupted.`,
 		root.AddCommand(command)
 	}
 	root.AddCommand(newConfigCommand(), newVersionCommand())
-	for _, command := range []*cobra.Command{newRunCommand(), newKeeperCommand(), newFlowsCommand(), newHoldCommand(), newProbeCommand(), newUninstallCommand()} {
+	for _, command := range []*cobra.Command{newRunCommand(), newKeeperCommand(), newFlowsCommand(), newHoldCommand(), newGateCommand(), newProbeCommand(), newUninstallCommand()} {
 		command.Hidden = command.Hidden || isPlugin() // these belong on a node
 		root.AddCommand(command)
 	}

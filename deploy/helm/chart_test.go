@@ -20,13 +20,13 @@ import (
 // release has the text of each object that the chart renders, by "Kind/name".
 type release map[string]string
 
-func template(t *testing.T, values string) (string, error) {
+func template(t *testing.T, values string, flags ...string) (string, error) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "values.yaml")
 	if err := os.WriteFile(path, []byte(values), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return script("helm.sh", "template", "any", "nodeagent", "--namespace=agents", "--kube-version=1.34.0", "--values="+path)
+	return script("helm.sh", append([]string{"template", "any", "nodeagent", "--namespace=agents", "--kube-version=1.34.0", "--values=" + path}, flags...)...)
 }
 
 func render(t *testing.T, values string) release {
@@ -201,5 +201,21 @@ func TestMonitoring(t *testing.T) {
 		if address != want {
 			t.Errorf("Prometheus would scrape %s, want %s", address, want)
 		}
+	}
+}
+
+func TestThePolicyIsInstalledWhereItIsServedAndAnswered(t *testing.T) {
+	const beta = "--api-versions=admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy"
+	for values, want := range map[string]string{
+		"": "port: 10288", "config: {preStop: {port: 999}}": "port: 999",
+		"holdPods: false": "", "profile: labelOnly": "", "config: {observeOnly: true}": "", "config: {preStop: {enabled: false}}": "",
+	} {
+		text, err := template(t, values, beta)
+		if err != nil || strings.Contains(text, "v1beta1\nkind: MutatingAdmissionPolicy\n") != (want != "") || !strings.Contains(text, want) {
+			t.Errorf("%q: want a policy with %q, or none for nothing: %v", values, want, err)
+		}
+	}
+	if render(t, "")["MutatingAdmissionPolicy/nodeagent-hold-pods"] != "" {
+		t.Error("it is installed where the API is not served")
 	}
 }

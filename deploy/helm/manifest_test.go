@@ -27,18 +27,20 @@ func TestManifestIsRenderedFromTheChart(t *testing.T) {
 	if err := os.CopyFS(t.TempDir(), os.DirFS("nodeagent")); err != nil {
 		t.Fatal(err)
 	}
-	rendered, err := script("manifest.sh")
-	if err != nil {
-		t.Fatal(err)
-	}
-	committed, err := os.ReadFile("../daemonset.yaml")
-	if err != nil {
-		t.Fatal(err)
-	}
-	want, got := strings.SplitAfter(rendered, "\n"), strings.SplitAfter(string(committed), "\n")
-	for i := range min(len(want), len(got)) {
-		if got[i] != want[i] {
-			t.Fatalf("line %d of deploy/daemonset.yaml is %q, and the chart gives %q: change the chart and run make manifest", i+1, got[i], want[i])
+	for _, name := range []string{"daemonset", "hold-pods"} {
+		rendered, err := script("manifest.sh", name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		committed, err := os.ReadFile("../" + name + ".yaml")
+		if err != nil {
+			t.Fatal(err)
+		}
+		want, got := strings.SplitAfter(rendered, "\n"), strings.SplitAfter(string(committed), "\n")
+		for i := range min(len(want), len(got)) {
+			if got[i] != want[i] {
+				t.Fatalf("line %d of deploy/%s.yaml is %q, and the chart gives %q: change the chart and run make manifest", i+1, name, got[i], want[i])
+			}
 		}
 	}
 }

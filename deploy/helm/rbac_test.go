@@ -92,6 +92,9 @@ func inUse(source string) permissions {
 	for _, kind := range pods.ForeignPolicies {
 		used["list "+kind.Group+"/"+kind.Resource] = true
 	}
+	if strings.Contains(source, ".KubeletConfig(") {
+		used["get /nodes/configz"] = true
+	}
 	if strings.Contains(source, ".Evict(") {
 		used["create /pods/eviction"] = true
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/traffic/usage"
 	"github.com/nodeagent/nodeagent/internal/trigger"
 	"github.com/nodeagent/nodeagent/internal/trigger/cordon"
+	"github.com/nodeagent/nodeagent/internal/trigger/eviction"
 	"github.com/nodeagent/nodeagent/internal/trigger/request"
 )
 
@@ -73,7 +74,8 @@ func Run(stop context.Context, options Options) error {
 	}
 	signals := a.newTelemetry()
 	// The agent before this one has gone by now, so a port that is taken must not cost the node its drains.
-	if err := errors.Join(inServiceErr, a.serveHealth(ctx, signals), a.serveAgentCheck(ctx), a.servePreStop(ctx)); err != nil {
+	a.hookErr = a.servePreStop(ctx)
+	if err := errors.Join(inServiceErr, a.serveHealth(ctx, signals), a.serveAgentCheck(ctx), a.hookErr); err != nil {
 		a.Log.Error("going on without a listener", "cause", err)
 		a.events.OnNode(corev1.EventTypeWarning, "ListenFailed", err.Error())
 	}
@@ -89,16 +91,19 @@ func Run(stop context.Context, options Options) error {
 	default:
 		inbox = a.startDraining(ctx, signals)
 	}
-	a.background.Go(func() { a.lock.Run(ctx, inbox, a.guard.Timeout(trigger.Shutdown)) })
+	shutdowns := a.kubelet.Within(inbox)
+	a.background.Go(func() { a.lock.Run(ctx, shutdowns, a.guard.Timeout(trigger.Shutdown)) })
 	a.background.Go(func() { a.process.FollowLock(ctx, endCover) })
 	a.background.Go(func() { cordon.Trigger{Self: a.self, Settings: a.Config.Triggers}.Watch(ctx, inbox) })
+	a.background.Go(func() { a.watchEvictions(ctx, inbox) })
 	a.background.Go(func() { a.requests.Watch(ctx, inbox) })
 	a.background.Go(func() { a.cloud.Run(ctx, inbox, inbox == a.drainer) })
-	a.start(ctx, a.guard.FollowTimeout, a.guard.WarnOfKubelet, a.reporter.KeepConditions, a.reporter.KeepReport, a.newServer().Run, signals.ListenForScrapes)
+	a.start(ctx, a.guard.FollowTimeout, a.kubelet.Follow, a.reporter.KeepConditions, a.reporter.KeepReport, a.newServer().Run, signals.ListenForScrapes)
 	a.lock.Changed.Follow(stop, a.lock.Untried)
 	a.process.AnnounceStart()
 
 	<-stop.Done()
+	a.kubelet.Stopping()
 	a.lock.AwaitRelease(ctx)
 	return nil
 }
@@ -113,6 +118,13 @@ func (a *agent) startDraining(ctx context.Context, signals *telemetry.Telemetry)
 	a.start(ctx, signals.Run)
 	a.background.Go(func() { a.self.FollowMarks(ctx, a.drainer) })
 	a.background.Go(func() { sysctl.KeepAccountingOn(ctx, a.RunDir, a.Log) })
+	if a.inPod() && a.OwnsNetwork && a.lock.Wanted {
+		a.background.Go(func() {
+			if err := a.lock.StartHoldUnit(ctx, a.StateDir); err != nil {
+				a.Log.Warn("a shutdown that bypasses logind may not be held", "cause", err)
+			}
+		})
+	}
 	if a.Config.Kubelet.TurnOffGracefulShutdown {
 		a.background.Go(func() { a.guard.TurnOffKubelet(ctx, a.KubeletConfigDir, a.drainer) })
 	}
@@ -124,6 +136,14 @@ func (a *agent) startDraining(ctx context.Context, signals *telemetry.Telemetry)
 		a.drainer.Run(ctx, a.lock, a.reporter, signals)
 	})
 	return a.drainer
+}
+
+func (a *agent) watchEvictions(ctx context.Context, inbox trigger.Inbox) {
+	if !a.Config.Triggers.Evictions {
+		inbox.Withdraw(trigger.Eviction)
+		return
+	}
+	eviction.Trigger{Self: a.self.Get, SelfChanged: &a.self.Changed, WatchPods: a.watchPods, Drains: a.drainer.Snapshot}.Watch(ctx, inbox)
 }
 
 func (a *agent) startObserveOnly(ctx context.Context) trigger.Renewer {

@@ -19,7 +19,6 @@ import (
 	"github.com/nodeagent/nodeagent/internal/doctor"
 	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/drain/journal"
-	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/host"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
 	"github.com/nodeagent/nodeagent/internal/kube"
@@ -28,6 +27,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/node"
 	"github.com/nodeagent/nodeagent/internal/plan"
 	"github.com/nodeagent/nodeagent/internal/pods"
+	"github.com/nodeagent/nodeagent/internal/pods/hook"
 	"github.com/nodeagent/nodeagent/internal/telemetry"
 	"github.com/nodeagent/nodeagent/internal/traffic"
 	"github.com/nodeagent/nodeagent/internal/traffic/usage"
@@ -52,9 +52,10 @@ type agent struct {
 	journal *journal.Journal
 	self    *node.Self
 	events  *node.Events
-	// listenersPods starts the watch that the preStop hook and the agent check share. Without them there is none.
-	listenersPods func() *kube.Cache[corev1.Pod]
-	podsChanged   step.Signal
+	kubelet *shutdown.Kubelet
+	// hookErr says why the agent does not get the preStop hook's calls.
+	hookErr      error
+	hookVerdicts hook.Verdicts
 	// pacer is one for all that read the connection table.
 	pacer *conntrack.Pacer
 	asker traffic.Asker
@@ -83,9 +84,10 @@ func newAgent(options Options) *agent {
 func (a *agent) build(ctx context.Context, records *journal.Journal) {
 	a.journal = records
 	a.self, a.events = node.Watch(ctx, a.Client, a.Node), node.StartEvents(ctx, a.Client, a.Node, a.Log)
-	a.listenersPods = sync.OnceValue(func() *kube.Cache[corev1.Pod] {
-		return a.Client.Pods.Cache(ctx, kube.PodsOn(a.Node), a.podsChanged.Wake)
-	})
+	a.kubelet = &shutdown.Kubelet{
+		Lock: a.lock, Client: a.Client, Self: a.self, Events: a.events, Holds: a.hookHolds, InPod: a.inPod(), Log: a.Log,
+		Drains: func() drain.Snapshot { return a.drainer.Snapshot() },
+	}
 	a.pacer = conntrack.NewPacer(conntrack.ThreadTime)
 	if a.OwnsNetwork && a.Config.Traffic.EditResponses && !a.Config.ObserveOnly {
 		a.asker = traffic.NewAsker()
@@ -96,7 +98,7 @@ func (a *agent) build(ctx context.Context, records *journal.Journal) {
 	}
 	a.guard = shutdown.Guard{
 		Policy: node.Policy{Self: a.self, Settings: a.Config, PowerOffLimit: clouds.PowerOffLimit},
-		Lock:   a.lock, Events: a.events, BadSettings: a.Source.Warning(), UndoOnly: a.Source.UndoOnly, Log: a.Log,
+		Lock:   a.lock, Kubelet: a.kubelet, Events: a.events, BadSettings: a.Source.Warning(), UndoOnly: a.Source.UndoOnly, Log: a.Log,
 	}
 	a.requests = &request.Trigger{Self: a.self, StateDir: a.StateDir, Log: a.Log, Warn: func(problem string) { a.events.Warn("BadAnnotation", problem) }}
 	a.requests.Load()
@@ -114,9 +116,15 @@ func (a *agent) build(ctx context.Context, records *journal.Journal) {
 		Log:         a.Log,
 	})
 	a.reporter = &node.Reporter{
-		Self: a.self, Events: a.events, Drains: a.drainer, Protection: a.guard.Protection, LockChanged: &a.lock.Changed, InPod: a.ProbeFile != "", Log: a.Log,
+		Self: a.self, Events: a.events, Drains: a.drainer, Protection: a.guard.Protection, LockChanged: &a.lock.Changed, InPod: a.inPod(), Log: a.Log,
 	}
 	a.planner = plan.Planner{Guard: a.guard, Drains: a.drainer, NewParts: a.partsToPlan, JournalErr: a.journal.Err, StateDir: a.StateDir}
+}
+
+func (a *agent) inPod() bool { return a.ProbeFile != "" }
+
+func (a *agent) watchPods(ctx context.Context, changed func()) func() ([]*corev1.Pod, error) {
+	return a.Client.Pods.Cache(ctx, kube.PodsOn(a.Node), changed).Items
 }
 
 func (a *agent) newTelemetry() *telemetry.Telemetry {
@@ -135,13 +143,14 @@ func (a *agent) newServer() *control.Server {
 
 // doctor lists the checks, in the order that they are shown.
 func (a *agent) doctor(ctx context.Context) api.Doctor {
-	self, _ := a.self.Get() // the check of RBAC says why not
 	found, traffic := a.cloud.Found(), doctor.Traffic{Settings: a.Config}
 	return doctor.Run(ctx, a.Node, slices.Concat([]doctor.Checker{
 		doctor.Known(doctor.BadSettings(a.Source.Warning())),
 		doctor.Shutdown{
-			Settings: a.Config, Status: a.lock.Status(), Timeout: a.guard.Timeout(trigger.Shutdown), Exempt: a.guard.Exempt(), Node: self, UndoOnly: a.Source.UndoOnly,
+			Settings: a.Config, Status: a.lock.Status(), Timeout: a.guard.Timeout(trigger.Shutdown), Exempt: a.guard.Exempt(), UndoOnly: a.Source.UndoOnly,
+			KubeletProblem: a.kubelet.Problem(), KubeletPeriod: a.kubelet.Period(),
 		}.Check,
+		doctor.PreStop{Client: a.Client, Node: a.Node, Port: a.hookPort(), Err: a.hookErr}.Check,
 		traffic.Conntrack,
 		traffic.Proxy,
 		doctor.RBAC{Client: a.Client, Settings: a.Config, Node: a.Node, Namespace: a.Namespace, More: found.Permissions}.Check,

@@ -43,12 +43,12 @@ func (a *agent) serveAgentCheck(ctx context.Context) error {
 	if settings.Answer == config.AnswerWeight {
 		words = agentcheck.ByWeight
 	}
-	localPods := a.listenersPods()
+	localPods := a.watchPods(ctx, func() {})
 	responder := agentcheck.New(agentcheck.Options{Words: words, StateDir: a.StateDir, Log: a.Log, Judge: func(addr netip.Addr) agentcheck.Verdict {
 		now := a.drainer.Snapshot()
 		world := agentcheck.World{Draining: now.OutOfService, Unsettled: now.NeedsUndo, IsLeaving: now.IsLeaving}
-		world.Node, _ = a.self.Get()      // what cannot be read is Unknown
-		world.Pods, _ = localPods.Items() // likewise
+		world.Node, _ = a.self.Get() // what cannot be read is Unknown
+		world.Pods, _ = localPods()  // likewise
 		return world.Judge(addr)
 	}})
 	a.background.Go(func() { responder.Serve(ctx, listener) })

@@ -25,7 +25,7 @@ import (
 
 func (a *agent) partsToDrain(ctx context.Context, notes *step.Notes, changed func()) drain.Parts {
 	if a.drainer.Snapshot().Drain.Outcome != api.Drained {
-		go a.lock.NoteKubelet(ctx, notes)
+		go a.kubelet.Note(ctx, notes)
 	}
 	parts := a.newParts(ctx, notes, changed, lbderegister.NewSet, func() pods.Choices {
 		if !a.drainer.Snapshot().OnlyRequested() {
@@ -102,7 +102,9 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 		Client:           a.Client,
 		Node:             a.Node,
 		Namespace:        a.Namespace,
-		KubeletStopsPods: a.lock.KubeletStopsPods,
+		KubeletStopsPods: a.kubelet.Begun,
+		KubeletStopsAt:   a.kubelet.StopsAt,
+		HookVerdict:      a.hookVerdict,
 		Pods:             localPods,
 		Services:         services,
 		Settings:         a.Config.Pods,
@@ -119,7 +121,7 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 		Changed:          changed,
 	})
 	forDrain := drain.Parts{
-		Node: a.self, Balancers: balancers, Entrances: entrances, PodLedger: mover, KubeletStopsPods: a.lock.KubeletStopsPods,
+		Node: a.self, Balancers: balancers, Entrances: entrances, PodLedger: mover, KubeletStopsPods: a.kubelet.Begun,
 		Details: &drain.Details{Balancers: balancers.Progress, Entrances: watcher.Verdicts, Pods: mover.Progress, IsLeaving: mover.IsLeaving},
 	}
 	if a.Config.Pods.Move {

@@ -82,6 +82,7 @@ func (a *agent) cleanHost(ctx context.Context) error {
 	if err := a.lock.Cleanup(); err != nil {
 		return fmt.Errorf("cannot restore logind's delay cap: %w", err)
 	}
+	a.lock.StopHoldUnit(ctx)
 	if a.KubeletConfigDir != "" {
 		if err := host.Restore(ctx, a.KubeletConfigDir); err != nil {
 			return err

@@ -41,9 +41,10 @@ type Log struct {
 
 // Triggers chooses among the triggers that need no cloud.
 type Triggers struct {
-	Shutdown bool     `yaml:"shutdown"`
-	Cordon   bool     `yaml:"cordon"`
-	Taints   []string `yaml:"taints"`
+	Shutdown  bool     `yaml:"shutdown"`
+	Evictions bool     `yaml:"evictions"`
+	Cordon    bool     `yaml:"cordon"`
+	Taints    []string `yaml:"taints"`
 }
 
 // Balancers describes the balancers that the agent can reach only through the exclusion label.
@@ -111,14 +112,14 @@ func Default() Config {
 		Timeout:   5 * time.Minute,
 		Listen:    "127.0.0.1:10286",
 		Log:       Log{Level: "info", Format: "text"},
-		Triggers:  Triggers{Shutdown: true},
+		Triggers:  Triggers{Shutdown: true, Evictions: true},
 		Balancers: Balancers{Settle: 2 * time.Minute, HealthyAfter: 30 * time.Second, FailChecks: true},
 		Traffic:   Traffic{IdleAfter: time.Minute, QuietFloor: 5 * time.Second, EditResponses: true, KubeProxy: "127.0.0.1:10249"},
 		Pods:      Pods{Move: true, ReplaceFirst: true, MaxReplacements: 10, StreamGrace: 30 * time.Second},
 		Turns:     Turns{AtOnce: "25%"},
 		Webhook:   Webhook{Format: WebhookJSON},
 		HAProxy:   HAProxy{AgentCheck: AgentCheck{Answer: AnswerDrain}},
-		PreStop:   PreStop{Port: 10288, Settle: 2 * time.Minute, Reserve: 5 * time.Second},
+		PreStop:   PreStop{Enabled: true, Port: 10288, Settle: 2 * time.Minute, Reserve: 5 * time.Second},
 		GCP: GCP{
 			EndpointGroups: true,
 			Preemption:     GCPNotice{Enabled: true, Warning: 30 * time.Second},

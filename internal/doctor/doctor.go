@@ -51,6 +51,7 @@ const (
 	rbac      Name = "rbac"
 	balancers Name = "balancers"
 	entrances Name = "entrances"
+	preStop   Name = "prestop"
 	records   Name = "journal"
 )
 

@@ -46,13 +46,14 @@ func TestShutdown(t *testing.T) {
 	expect(t, check(func(*Shutdown) {}), "pass pass pass")
 	expect(t, check(func(s *Shutdown) { s.Status.Held, s.Status.Problem = false, "no bus" }), "fail skip skip", "no bus")
 	expect(t, check(func(s *Shutdown) { s.Status.Cap = 5 * time.Second }), "pass fail pass", "up to 5s, and a drain may take 5m0s")
-	expect(t, check(func(s *Shutdown) { s.Status.KubeletInhibits = true }), "pass pass fail", "shutdownGracePeriod")
+	expect(t, check(func(s *Shutdown) { s.KubeletProblem = "it stops shop/web" }), "pass pass fail", "shop/web", "hold-pods.yaml")
+	expect(t, check(func(s *Shutdown) { s.Status.KubeletInhibits, s.KubeletPeriod = true, "for 15s" }), "pass pass pass", "for 15s")
 	expect(t, check(func(s *Shutdown) { s.Status.BypassedIn = 249 }), "fail pass pass", "systemd 249", "nodeagent-stop.service")
 	expect(t, check(func(s *Shutdown) { s.Exempt = "it is special" }), "warn pass pass", "controlPlane")
 	expect(t, check(func(s *Shutdown) { s.Settings.Triggers.Shutdown = false }), "skip skip skip")
 	expect(t, check(func(s *Shutdown) {
 		s.Settings.ObserveOnly, s.Status = true, inhibit.Status{Cap: 5 * time.Second, KubeletInhibits: true}
-	}), "skip skip fail")
+	}), "skip skip pass")
 }
 
 func TestTable(t *testing.T) {

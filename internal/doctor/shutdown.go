@@ -7,12 +7,10 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/config"
-	"github.com/nodeagent/nodeagent/internal/host"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
+	"github.com/nodeagent/nodeagent/internal/pods/prestop"
 )
 
 // Shutdown is what stands between a power-off and the pods.
@@ -23,8 +21,8 @@ type Shutdown struct {
 	Timeout time.Duration
 	// Exempt says why the node is not drained, if it is not.
 	Exempt string
-	// Node may be nil.
-	Node *corev1.Node
+	// KubeletProblem names the pods that kubelet's graceful shutdown would stop early, and KubeletPeriod says what the others get.
+	KubeletProblem, KubeletPeriod string
 	// UndoOnly means that the agent has no settings to go by.
 	UndoOnly bool
 }
@@ -78,8 +76,10 @@ func (s Shutdown) delayCap() []api.Check {
 
 func (s Shutdown) kubelet() []api.Check {
 	switch {
+	case s.KubeletProblem != "":
+		return kubeletOn.Fail(s.KubeletProblem, prestop.Fix)
 	case s.Status.KubeletInhibits:
-		return kubeletOn.Fail(host.KubeletProblem, host.KubeletFix(s.Node))
+		return kubeletOn.Pass(s.KubeletPeriod)
 	case !s.heard():
 		return kubeletOn.Skip("not known without logind")
 	}

@@ -183,7 +183,7 @@ func (d *Drainer) join(ctx context.Context, n trigger.Notice) {
 		// or with its time spent on waiting for a turn or for another tool.
 		d.finish(ctx, j, d.stopJob())
 	}
-	wasTentative, leftPodsOut := d.tentative(), len(d.notices) == 1 && d.notices[trigger.Request].SomePods
+	wasTentative, leftPodsOut := d.tentative(), d.notices.leavePodsOut()
 	isNew := d.notices.add(n, d.options.Timeout(n.Source))
 	switch {
 	case wasTentative && !n.Tentative:

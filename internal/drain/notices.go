@@ -47,7 +47,7 @@ func (all notices) byDeadline() []held {
 		switch {
 		case n.answered:
 			return 2
-		case forced && n.Source == trigger.Request:
+		case forced && n.Source == trigger.Request, n.Source == trigger.Eviction:
 			return 1
 		}
 		return 0
@@ -60,6 +60,12 @@ func (all notices) byDeadline() []held {
 // deadlines needs at least one notice.
 func (all notices) deadlines(start time.Time) step.Deadlines {
 	deadlines := step.Deadlines{Start: start, Deadline: all.byDeadline()[0].Deadline, Tainted: true, Tentative: true}
+	_, deadlines.ExternalEvictor = all[trigger.Eviction]
+	// Another tool's drain asks for nothing that a second trigger would not.
+	if deadlines.ByOthers = deadlines.ExternalEvictor && len(all) == 1; !deadlines.ByOthers {
+		all = maps.Clone(all)
+		delete(all, trigger.Eviction)
+	}
 	for _, n := range all {
 		deadlines.Tainted, deadlines.Tentative = deadlines.Tainted && n.Source == trigger.Taint, deadlines.Tentative && n.Tentative
 		deadlines.Held = deadlines.Held || n.Source == trigger.Shutdown || n.Source == trigger.LifecycleHook
@@ -81,6 +87,11 @@ func (all notices) list() []trigger.Notice {
 		list = append(list, n.Notice)
 	}
 	return list
+}
+
+// leavePodsOut reports whether none of them asks for every pod to be moved.
+func (all notices) leavePodsOut() bool {
+	return len(all) > 0 && !slices.ContainsFunc(all.list(), func(n trigger.Notice) bool { return !n.SomePods && n.Source != trigger.Eviction })
 }
 
 func (all notices) anyForced() bool {

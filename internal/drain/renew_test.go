@@ -85,3 +85,17 @@ func TestATriggerThatJoinsARequestForSomePodsMovesTheRest(t *testing.T) {
 		}
 	})
 }
+
+func TestAnotherToolsDrainGivesWayToAnyTrigger(t *testing.T) {
+	for _, other := range []trigger.Notice{shutdown, {Source: trigger.Request, Permanent: true}} {
+		all := notices{}
+		all.add(trigger.Notice{Source: trigger.Eviction}, time.Minute)
+		alone, leftPodsOut := all.deadlines(time.Now()), all.leavePodsOut()
+		all.add(other, time.Hour)
+		joined := all.deadlines(time.Now())
+		if !alone.ByOthers || !leftPodsOut || joined.ByOthers || all.leavePodsOut() || !joined.ExternalEvictor ||
+			joined.Permanent != other.Permanent || time.Until(joined.Deadline) <= time.Minute {
+			t.Errorf("alone: %+v; with %s: %+v", alone, other.Source, joined)
+		}
+	}
+}

@@ -73,7 +73,7 @@ func (s *session) check(ctx context.Context, deadlines step.Deadlines) step.Answ
 		s.notes.Add("the node stays in its balancers, as " + nowhereToSend)
 	}
 	s.learn(func(f *facts) { f.hadPeers = !capacity.Alone && !answer.IsWaiting() })
-	if answer.IsWaiting() || step.Passed(deadlines.PeerBy()) || !s.peers(ctx, deadlines).Pods {
+	if answer.IsWaiting() || step.Passed(deadlines.PeerBy()) && !deadlines.ByOthers || !s.peers(ctx, deadlines).Pods {
 		return answer
 	}
 	if waiting := s.Pods.AwaitSuccessors(s.Balancers.NodePorts()); waiting != "" {

@@ -55,9 +55,9 @@ func (s Snapshot) HeldBy(source trigger.Source) bool {
 	return slices.ContainsFunc(s.Notices, func(n trigger.Notice) bool { return n.Source == source })
 }
 
-// OnlyRequested reports whether no trigger but an operator's request wants the node out.
+// OnlyRequested reports whether no trigger but an operator's request wants the pods moved.
 func (s Snapshot) OnlyRequested() bool {
-	return !slices.ContainsFunc(s.Notices, func(n trigger.Notice) bool { return n.Source != trigger.Request })
+	return !slices.ContainsFunc(s.Notices, func(n trigger.Notice) bool { return n.Source != trigger.Request && n.Source != trigger.Eviction })
 }
 
 // differsFrom ignores the counts and countdowns that change all the time.

@@ -18,7 +18,7 @@ const firstToWait = 251
 const StopUnitPath = "/org/freedesktop/systemd1/unit/nodeagent_2dstop_2eservice"
 
 // BypassFix tells a user what to do about Bypass.
-const BypassFix = "install and start nodeagent-stop.service on the host (docs/host-mode.md), or update systemd"
+const BypassFix = "see `journalctl -u nodeagent-hold` on the node, install and start nodeagent-stop.service on the host (docs/host-mode.md), or update systemd"
 
 // Bypass explains BypassedIn to a user.
 func (s Status) Bypass() string {
@@ -53,8 +53,10 @@ func (s *Shutdown) bypassedIn(ctx context.Context, before int) int {
 	if s.systemdVersion >= firstToWait {
 		return 0
 	}
-	if state, _ := read(bus.conn.Object(host.SystemdName, StopUnitPath), "org.freedesktop.systemd1.Unit", "ActiveState"); state == "active" {
-		return 0
+	for _, unit := range []dbus.ObjectPath{StopUnitPath, holdUnitPath} {
+		if state, _ := read(bus.conn.Object(host.SystemdName, unit), "org.freedesktop.systemd1.Unit", "ActiveState"); state == "active" {
+			return 0
+		}
 	}
 	return s.systemdVersion
 }

@@ -21,6 +21,8 @@ const (
 type HoldOptions struct {
 	// RunDir is shared with the agent.
 	RunDir string
+	// BootID is the agent's. A pod reads another than its host's where the node is itself a container.
+	BootID string
 	Log    *slog.Logger
 
 	pace pace
@@ -30,6 +32,9 @@ type HoldOptions struct {
 // drain the node, and returns when the agent lets go. The error says why it did not wait for that.
 func Hold(ctx context.Context, o HoldOptions) error {
 	dir, pace, log := runDir(cmp.Or(o.RunDir, DefaultRunDir)), o.pace.orDefault(), cmp.Or(o.Log, slog.Default())
+	if o.BootID != "" {
+		bootID = func() string { return o.BootID + "\n" }
+	}
 	// Longer than an agent with no inotify takes to look, and than kubelet takes to restart one.
 	patience := 2 * pace.check
 	began := now()

@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/drain/step"
@@ -85,6 +86,9 @@ type Shutdown struct {
 	// systemdVersion is zero until it is known. Only Watch uses it.
 	systemdVersion int
 
+	// announced is when logind told everybody of the pending shutdown, or nil.
+	announced atomic.Pointer[time.Time]
+
 	mu       sync.Mutex
 	status   Status
 	current  *record // nil unless a shutdown is pending
@@ -133,6 +137,14 @@ func (s *Shutdown) Status() Status {
 	status := s.status
 	status.Held = status.Held && s.tracker.lock.held()
 	return status
+}
+
+// Announced returns when the pending shutdown came through logind. kubelet hears of no other.
+func (s *Shutdown) Announced() (at time.Time, ok bool) {
+	if at := s.announced.Load(); at != nil {
+		return *at, true
+	}
+	return at, false
 }
 
 // Cleanup removes the drop-in and reloads logind. It works with or without Watch, which then

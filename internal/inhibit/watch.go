@@ -34,6 +34,11 @@ func (s *Shutdown) Watch(ctx context.Context, inbox trigger.Inbox) {
 		status, next := s.status, t.pace.check // Only this goroutine writes s.status.
 		pending := cmp.Or(t.pending, s.heldByUnit())
 		status.Held, status.Cap, status.Pending = err == nil, t.delayCap, pending != nil
+		if t.pending != nil {
+			s.announced.CompareAndSwap(nil, new(time.Now().Add(t.pending.Start.until())))
+		} else if pending == nil {
+			s.announced.Store(nil)
+		}
 		switch {
 		case pending != nil:
 			if n, changed := s.begin(*pending); changed {

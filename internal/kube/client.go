@@ -25,7 +25,8 @@ const callTimeout = 10 * time.Second
 
 // Client holds one handle for each resource that the agent uses.
 type Client struct {
-	rest *rest.RESTClient
+	config *rest.Config
+	rest   *rest.RESTClient
 
 	Nodes                                Resource[corev1.Node]
 	Pods                                 Resource[corev1.Pod]
@@ -62,7 +63,7 @@ func New(config *rest.Config) (*Client, error) {
 		return nil, fmt.Errorf("set up the Kubernetes client: %w", err)
 	}
 
-	c := &Client{rest: client}
+	c := &Client{config: config, rest: client}
 	c.Nodes = For[corev1.Node](c, "v1", "nodes")
 	c.Pods = For[corev1.Pod](c, "v1", "pods")
 	c.Services = For[corev1.Service](c, "v1", "services")

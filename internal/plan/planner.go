@@ -12,9 +12,9 @@ import (
 	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/drain/ledger"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
-	"github.com/nodeagent/nodeagent/internal/host"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 	"github.com/nodeagent/nodeagent/internal/pods"
+	"github.com/nodeagent/nodeagent/internal/pods/prestop"
 	"github.com/nodeagent/nodeagent/internal/traffic"
 	"github.com/nodeagent/nodeagent/internal/trigger"
 	"github.com/nodeagent/nodeagent/internal/trigger/shutdown"
@@ -116,8 +116,8 @@ func (p Planner) risksOfState(n trigger.Notice) (risks []string) {
 	if p.Drains.Snapshot().OutOfService {
 		risks = append(risks, ledger.WithFix("a drain has begun already, and this plan is for what it has left", "see nodeagent status, or undo that drain first"))
 	}
-	if n.Source == trigger.Shutdown && p.Lock.Status().KubeletInhibits {
-		risks = append(risks, ledger.WithFix(host.KubeletProblem, "turn it off, as nodeagent doctor describes"))
+	if problem := p.Kubelet.Problem(); n.Source == trigger.Shutdown && problem != "" {
+		risks = append(risks, ledger.WithFix(problem, prestop.Fix))
 	}
 	if err := p.JournalErr(); err != nil {
 		risks = append(risks, ledger.WithFix(err.Error(), "see that "+p.StateDir+" is writable and has room"))

@@ -84,7 +84,8 @@ func (c *cluster) restart() {
 		Settings:  config.Pods{Move: true, ReplaceFirst: true, MaxReplacements: 10, StreamGrace: time.Minute},
 		Traffic:   traffic.NewWatcher(ctx, traffic.Options{Pacer: conntrack.NewPacer(conntrack.ThreadTime), Meter: c.meter, Notes: notes, Changed: changed, CheckDataPlane: func(context.Context) error { return nil }}),
 		Entrances: &traffic.Node{Services: services, Pods: local.Items},
-		Warn:      func(*corev1.Pod, string, string) {}, KubeletStopsPods: func() bool { return false }, Notes: notes, Log: log, Changed: changed,
+		Warn:      func(*corev1.Pod, string, string) {}, KubeletStopsPods: func() bool { return false }, HookVerdict: func(*corev1.Pod) (traffic.Verdict, bool) { return traffic.Verdict{}, false },
+		Notes: notes, Log: log, Changed: changed,
 	})
 	c.await("the node's pods", func() bool {
 		_, err := local.Items()

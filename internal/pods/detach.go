@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeagent/nodeagent/internal/kube"
 )
@@ -25,6 +26,8 @@ type mark struct {
 	Labels map[string]string `json:"labels"`
 	// By is the one whose loss detached the pod, if that is not pod-template-hash.
 	By string `json:"by,omitempty"`
+	// StandIn is the Deployment that stands in as its controller, as kubectl drain refuses a pod with none.
+	StandIn types.UID `json:"controller,omitempty"`
 }
 
 func (m mark) detachedBy() string { return cmp.Or(m.By, appsv1.DefaultDeploymentUniqueLabelKey) }
@@ -38,7 +41,12 @@ func readMark(pod *corev1.Pod) (m mark, ok bool) {
 // markOf returns the mark of a pod that no controller has adopted since.
 func markOf(pod *corev1.Pod) (m mark, detached bool) {
 	m, ok := readMark(pod)
-	return m, ok && metav1.GetControllerOf(pod) == nil
+	return m, ok && !m.isControlled(pod)
+}
+
+func (m mark) isControlled(pod *corev1.Pod) bool {
+	controller := metav1.GetControllerOf(pod)
+	return controller != nil && (m.StandIn == "" || controller.UID != m.StandIn)
 }
 
 // isRelabelled reports whether the pod has lost more labels than the one that detached it.
@@ -49,8 +57,8 @@ func isRelabelled(pod *corev1.Pod) bool {
 
 // hasChangedHands reports whether somebody has adopted a detached pod, or orphaned one that was not.
 func hasChangedHands(pod *corev1.Pod) bool {
-	_, marked := readMark(pod)
-	return marked == (metav1.GetControllerOf(pod) != nil)
+	m, marked := readMark(pod)
+	return marked == m.isControlled(pod)
 }
 
 func isDetached(pod *corev1.Pod) bool {
@@ -81,15 +89,13 @@ func without(labels map[string]string, keys ...string) map[string]string {
 func (mv *move) detach(ctx context.Context) error {
 	return mv.patch(ctx, func(pod *corev1.Pod, patch *kube.MetadataPatch) {
 		controller := metav1.GetControllerOf(pod)
-		if controller == nil {
+		if controller == nil || isDetached(pod) {
 			return
 		}
 		m := mark{ReplicaSet: controller.Name, Labels: map[string]string{}}
 		if key := mv.plan.detachBy; key != m.detachedBy() {
 			m.By = key
 		}
-		removeLabels(pod, patch, m, m.detachedBy())
-		patch.Labels[DetachedMark] = new("true")
 		// The pod keeps an owner, or a GitOps tool would prune it as a stray.
 		owners := slices.Clone(pod.OwnerReferences)
 		for i := range owners {
@@ -97,7 +103,12 @@ func (mv *move) detach(ctx context.Context) error {
 				owners[i].Controller, owners[i].BlockOwnerDeletion = nil, nil
 			}
 		}
-		patch.OwnerReferences = &owners
+		if d := mv.workload.deployment; d != nil && mv.deadlines.ExternalEvictor {
+			m.StandIn = d.UID
+			owners = append(owners, metav1.OwnerReference{APIVersion: "apps/v1", Kind: "Deployment", Name: d.Name, UID: d.UID, Controller: new(true)})
+		}
+		removeLabels(pod, patch, m, m.detachedBy())
+		patch.Labels[DetachedMark], patch.OwnerReferences = new("true"), &owners
 	})
 }
 
@@ -123,6 +134,9 @@ func (mv *move) reattach(ctx context.Context) error {
 			if _, setByAnother := pod.Labels[key]; !setByAnother {
 				patch.Labels[key] = &value
 			}
+		}
+		if m.StandIn != "" {
+			patch.OwnerReferences = new(slices.DeleteFunc(slices.Clone(pod.OwnerReferences), func(o metav1.OwnerReference) bool { return o.UID == m.StandIn }))
 		}
 		patch.Labels[DetachedMark], patch.Labels[heldLabel], patch.Annotations[DetachedMark] = nil, nil, nil
 	})

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeagent/nodeagent/internal/kube"
+	"github.com/nodeagent/nodeagent/internal/pods/prestop"
 )
 
 // evict asks everything again that the pod was asked before it left its Services.
@@ -86,7 +87,9 @@ func (mv *move) stopNow(p pass) (string, error) {
 		}
 	}
 	mv.facts.Overrode, mv.wasReady = cmp.Or(by, mv.facts.Overrode), mv.wasReady || mv.serves()
-	if mv.exit.leftServices.IsZero() {
+	if mv.KubeletStopsPods() && !mv.KubeletStopsAt(mv.pod).After(p.deadlines.Start.Add(time.Second)) {
+		mv.facts.WhyInServices, mv.facts.InServicesFix = mv.stoppedBy(), hookFix
+	} else if mv.exit.leftServices.IsZero() {
 		mv.facts.WhyInServices = cmp.Or(mv.facts.WhyInServices, "time ran out while it waited for "+cmp.Or(mv.waiting, "its turn"))
 	}
 	if by == "" && mv.awaitsMembers() {
@@ -106,6 +109,10 @@ func (mv *move) deleteOptions(p pass, dryRun bool) metav1.DeleteOptions {
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
+	// The time that was added for the preStop hook has been spent here. With none left, the hook returns at once.
+	if own, injected := prestop.OwnGrace(mv.pod); injected && (p.deadlines.Forced || !mv.leavesByHook()) {
+		options.GracePeriodSeconds = new(int64(own.Seconds()))
+	}
 	if seconds := mv.Choices().GraceSeconds; seconds > 0 && !p.deadlines.Forced {
 		options.GracePeriodSeconds = &seconds
 	}
@@ -114,6 +121,11 @@ func (mv *move) deleteOptions(p pass, dryRun bool) metav1.DeleteOptions {
 		options.GracePeriodSeconds = new(max(1, int64(left.Seconds())))
 	}
 	return options
+}
+
+// leavesByHook is true of a pod that only terminating takes out of a Service which can do without it.
+func (mv *move) leavesByHook() bool {
+	return len(reachedThrough(mv.exit.keptBy)) > 0 && len(mv.facts.Unserved) == 0
 }
 
 func (mv *move) delete(p pass, dryRun bool) error {

@@ -49,6 +49,8 @@ func reachedThrough(services []*kubeproxy.Service) []*kubeproxy.Service {
 	return only(services, func(s *kubeproxy.Service) bool { return !needsNoSuccessor(s) && !isForPeers(s) })
 }
 
+const hookFix = "give it the agent's preStop hook"
+
 // evidence is what is known of the pod, if the drain ended now.
 func (mv *move) evidence() ledger.Pod {
 	facts, forced := mv.facts, mv.deadlines.Forced
@@ -72,7 +74,7 @@ func (mv *move) evidence() ledger.Pod {
 	case byOthers && hasPreStop(mv.pod) && !mv.verdict.QuietSince.IsZero():
 		keptBy = nil // it left by terminating, and its hook held it until its traffic had gone
 	case byOthers:
-		keptBy, facts.WhyInServices, facts.InServicesFix = mv.services, mv.stoppedBy(), "give it the agent's preStop hook"
+		keptBy, facts.WhyInServices, facts.InServicesFix = mv.services, mv.stoppedBy(), hookFix
 	default:
 		keptBy = mv.services
 		facts.WhyInServices = cmp.Or(facts.WhyInServices, "time ran out while it waited for "+cmp.Or(mv.waiting, "the step to start"))
@@ -93,7 +95,10 @@ func (mv *move) evidence() ledger.Pod {
 			facts.Traffic, facts.Dialled = ledger.Traffic{Quiet: true}, false
 		}
 	}
-	if mv.isEvicted() {
+	if mv.plan.Method == Stay && byOthers && mv.KubeletStopsPods() && mv.hadNodeTraffic() {
+		facts.Quiet = false // its clients were refused from then on, which looks like silence
+	}
+	if mv.isEvicted() || byOthers {
 		facts.Cut = max(facts.Cut-mv.verdict.Spare, 0)
 	}
 	// Connections that were silent for a whole stream grace are between uses, so closing them cuts nothing.
@@ -107,6 +112,13 @@ func (mv *move) evidence() ledger.Pod {
 		facts.Unseen, facts.UnseenFix = reach.Unseen, "see what the log says of the balancers"
 	}
 	return facts
+}
+
+// hadNodeTraffic reports whether clients have used a port of the node that leads only to this pod.
+func (mv *move) hadNodeTraffic() bool {
+	return mv.wasReady && !mv.pod.Spec.HostNetwork && slices.ContainsFunc(mv.Entrances.LeadingTo(mv.pod, nil, mv.removals), func(entrance traffic.Entrance) bool {
+		return !mv.Traffic.Judge(entrance).LastUsed.IsZero()
+	})
 }
 
 // hasOwnTraffic is false where the ledger reports the pod's traffic under the node's entrances or its Services.
@@ -130,6 +142,11 @@ func hasPreStop(pod *corev1.Pod) bool {
 
 // watchStop gathers the evidence on a pod that somebody else stops, or that ends by itself.
 func (mv *move) watchStop() {
+	if verdict, held := mv.HookVerdict(mv.pod); held && verdict.Read && mv.isEvicted() && mv.leavesByHook() {
+		if mv.verdict = verdict; !verdict.QuietSince.IsZero() {
+			mv.exit.leftServices, mv.exit.keptBy = mv.evictedAt, nil
+		}
+	}
 	if mv.isEvicted() || mv.facts.Undisturbed {
 		return
 	}
@@ -138,8 +155,11 @@ func (mv *move) watchStop() {
 		byItself := mv.pod.DeletionTimestamp == nil && !mv.gone && !mv.KubeletStopsPods()
 		mv.facts.Undisturbed = byItself && (mv.pod.Status.Phase == corev1.PodSucceeded || !mv.wasReady || len(mv.services) == 0)
 	}
-	// After the containers have gone, silence proves nothing.
-	if !mv.gone && !kube.IsFinished(mv.pod) && hasPreStop(mv.pod) {
+	if verdict, held := mv.HookVerdict(mv.pod); held {
+		if verdict.Read || mv.exit.leftServices.IsZero() {
+			mv.verdict = verdict
+		}
+	} else if !mv.gone && !kube.IsFinished(mv.pod) && hasPreStop(mv.pod) { // after the containers have gone, silence proves nothing
 		mv.verdict = mv.Traffic.Judge(mv.entrance())
 	}
 }

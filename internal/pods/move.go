@@ -1,8 +1,8 @@
 package pods
 
 import (
-	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +12,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
+	"github.com/nodeagent/nodeagent/internal/pods/prestop"
 	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
@@ -75,6 +76,8 @@ type move struct {
 	evictedAt, terminatingAt time.Time
 	vanishedAt               time.Time
 	stopDue                  step.Pace
+	// relieved means that its Local Services are known to have a pod on another node.
+	relieved bool
 }
 
 // retry remembers a refusal, so that the call is not made again each time the step is woken.
@@ -109,7 +112,7 @@ func (mv *move) advance(p pass) {
 }
 
 func (mv *move) run(p pass) (waiting string, err error) {
-	if mv.isStopping() {
+	if mv.lookForRelief(p); mv.isStopping() {
 		mv.watchStop()
 		return mv.awaitExit(), nil
 	}
@@ -193,7 +196,8 @@ func (mv *move) isStopping() bool {
 func (mv *move) serves() bool { return kube.IsReady(mv.pod) || isMarkedNotReady(mv.pod) }
 
 func (mv *move) grace() time.Duration {
-	return seconds(*cmp.Or(mv.pod.Spec.TerminationGracePeriodSeconds, new(int64(corev1.DefaultTerminationGracePeriodSeconds))))
+	own, _ := prestop.OwnGrace(mv.pod)
+	return own
 }
 
 // seconds caps a grace period so that it cannot overflow.
@@ -206,9 +210,17 @@ const shortDrain = 45 * time.Second
 // balancers' lag, as it would not help the requests that they are still sending.
 func (mv *move) stopBy(p pass) time.Time {
 	if !mv.exit.leftServices.IsZero() && p.deadlines.Deadline.Sub(p.deadlines.Start) <= shortDrain {
-		return p.deadlines.StopBy(min(mv.grace(), time.Second))
+		return mv.beforeKubelet(p.deadlines.StopBy(min(mv.grace(), time.Second)))
 	}
-	return p.deadlines.StopBy(mv.grace())
+	return mv.beforeKubelet(p.deadlines.StopBy(mv.grace()))
+}
+
+// beforeKubelet brings a moment forward to just before kubelet's graceful shutdown would stop the pod.
+func (mv *move) beforeKubelet(moment time.Time) time.Time {
+	if !mv.KubeletStopsPods() {
+		return moment
+	}
+	return slices.MinFunc([]time.Time{moment, mv.KubeletStopsAt(mv.pod).Add(-time.Second)}, time.Time.Compare)
 }
 
 // mustStop spares a pod that may hold data until it is known whether it is the only replica.
@@ -218,14 +230,18 @@ func (mv *move) mustStop(p pass) bool {
 
 // leaveBy is when a pod must begin to leave its Services in a forced drain.
 func (mv *move) leaveBy(p pass) time.Time {
-	end := p.deadlines.CloseBy()
+	end := mv.beforeKubelet(p.deadlines.CloseBy())
 	if mv.plan.Method != Stay {
 		end = mv.stopBy(p)
 	}
 	if len(mv.services) == 0 {
 		return end.Add(-time.Second)
 	}
-	return end.Add(-min(mv.settle()+5*time.Second, end.Sub(p.deadlines.Start)/4))
+	share := end.Sub(p.deadlines.Start) / 4
+	if mv.plan.Method == Stay && mv.KubeletStopsPods() {
+		share *= 2 // it has no replacement to wait for, and a quarter of kubelet's period may be too short to see its clients leave
+	}
+	return end.Add(-min(mv.settle()+5*time.Second, share))
 }
 
 func (mv *move) outOfTime(p pass) bool { return p.deadlines.Forced && step.Passed(mv.leaveBy(p)) }

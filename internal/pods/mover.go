@@ -58,7 +58,11 @@ type Options struct {
 	HasVolumes func() bool
 	// KubeletStopsPods is true in a shutdown that kubelet answers too.
 	KubeletStopsPods func() bool
-	Choices          func() Choices
+	// KubeletStopsAt is when it would then send a pod SIGTERM.
+	KubeletStopsAt func(*corev1.Pod) time.Time
+	// HookVerdict is the last of the agent's preStop hook, and false for a pod without that.
+	HookVerdict func(*corev1.Pod) (traffic.Verdict, bool)
+	Choices     func() Choices
 	// Warn puts a warning Event on a pod.
 	Warn    func(pod *corev1.Pod, reason, message string)
 	Notes   *step.Notes

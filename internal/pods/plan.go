@@ -73,6 +73,8 @@ func isMirror(pod *corev1.Pod) bool {
 func (mv *move) planAfresh(deadlines step.Deadlines) {
 	why := whyStays(mv.pod, deadlines)
 	switch {
+	case why == noReasonToStay && deadlines.ByOthers && !isDetached(mv.pod):
+		why = leftToEvictor
 	case (why == noReasonToStay || why == noController) && mv.Choices().LeavesOut(mv.pod):
 		why = notSelected
 	case why == noReasonToStay && mv.cameBack && !isDetached(mv.pod):

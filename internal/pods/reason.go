@@ -18,6 +18,7 @@ const (
 	notSelected
 	keepsData
 	leftToTaintTool
+	leftToEvictor
 	keepsCrashing
 	memberWouldBeDown
 	comesBack
@@ -46,6 +47,7 @@ var reasons = map[reason]struct{ why, fix string }{
 	notSelected:          {why: NotSelected},
 	keepsData:            {why: "it would lose %s"},
 	leftToTaintTool:      {why: "%s, which is for the tool that set the taint to judge"},
+	leftToEvictor:        {why: "another tool is emptying the node"},
 	keepsCrashing:        {why: "it keeps crashing, and %s does not let it go"},
 	memberWouldBeDown:    {why: "it cannot run elsewhere, and %s would be down already"},
 	comesBack:            {"it tolerates the cordon, and would only come back", comesBackFix},

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+	"github.com/nodeagent/nodeagent/internal/pods/prestop"
 )
 
 // heldLabel puts a pod under a budget of the agent's own, which keeps other tools from evicting it.
@@ -69,7 +70,7 @@ func labelsNeededBy(pod *corev1.Pod, rules *rules) string {
 		if slices.Contains(meshSidecars, container.Name) {
 			return "its mesh may depend on its labels"
 		}
-		if container.Lifecycle != nil && container.Lifecycle.PreStop != nil {
+		if container.Lifecycle != nil && container.Lifecycle.PreStop != nil && !prestop.IsInjected(pod, container) {
 			return "it has a preStop hook of its own"
 		}
 	}

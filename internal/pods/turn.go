@@ -96,7 +96,7 @@ func (mv *move) queued(p pass) int {
 // has as long, and its successor the time to start.
 func (mv *move) shareEnds(p pass) time.Time {
 	if mv.plan.Method == Stay {
-		return p.deadlines.CloseBy()
+		return mv.beforeKubelet(p.deadlines.CloseBy())
 	}
 	end, behind := mv.stopBy(p), time.Duration(mv.queued(p))
 	since := slices.MaxFunc([]time.Time{p.deadlines.Start, mv.disruption.allowedAt}, time.Time.Compare)

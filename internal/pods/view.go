@@ -104,6 +104,11 @@ func (m *Mover) publish() {
 		} else {
 			next.running = append(next.running, entry)
 		}
+		if m.deadlines.ByOthers && mv.wasReady && !mv.relieved && mv.phase != done {
+			for _, service := range only(mv.services, isLocal) {
+				next.successors[service.Key()] = Successor{Coming: true}
+			}
+		}
 		if !mv.wasReady || mv.workload.siblings == nil {
 			continue
 		}

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 )
 
 const (
@@ -97,6 +98,8 @@ func (mv *move) isProtected() bool {
 func (mv *move) awaitConsent(p pass) (string, error) {
 	switch {
 	case mv.undoing:
+	case p.deadlines.ByOthers:
+		return mv.awaitEvictor(), nil
 	case p.deadlines.Tentative && mv.plan.Method != ReplaceFirst:
 		return "the Node to be deleted, as its new node may not be there yet", nil
 	case !p.deadlines.Forced && mv.plan.Method != Stay && mv.isProtected():
@@ -104,6 +107,27 @@ func (mv *move) awaitConsent(p pass) (string, error) {
 	}
 	return "", nil
 }
+
+// lookForRelief is for another tool's drain. Leaving the balancers would cut a Local Service off while this is its only pod.
+func (mv *move) lookForRelief(p pass) {
+	if p.deadlines.ByOthers && !mv.relieved && mv.wasReady && mv.exit.recheckDue.Due(recheckInterval) {
+		gap, err := mv.findEndpoints(p, only(mv.services, isLocal))
+		mv.relieved, mv.facts.Unserved = err == nil && len(gap.unserved) == 0, nil
+	}
+}
+
+// awaitEvictor only watches.
+func (mv *move) awaitEvictor() string {
+	switch {
+	case mv.plan.reason == leftToEvictor:
+		return "the other tool to evict it"
+	case mv.wasReady && !mv.relieved:
+		return "a pod of its Local Service on another node"
+	}
+	return ""
+}
+
+func isLocal(s *kubeproxy.Service) bool { return s.Local && len(s.Entrances) > 0 }
 
 // awaitWork gives a protected pod the time that a forced drain has.
 func (mv *move) awaitWork(p pass) (string, error) {

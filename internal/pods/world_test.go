@@ -36,17 +36,19 @@ const here, there = "n1", "n2"
 
 // world is a node in a drain, on a fake clock. Its table shows no traffic, so a pod takes its settle time.
 type world struct {
-	t            *testing.T
-	api          *memoryAPI
-	balancers    *podBalancers
-	meter        *stillMeter
-	services     kubeproxy.Services
-	removals     lbderegister.NodeRemovals
-	deadlines    step.Deadlines
-	limit        int
-	made         int
-	kubeletStops bool
-	otherMeter   traffic.Meter
+	t              *testing.T
+	api            *memoryAPI
+	balancers      *podBalancers
+	meter          *stillMeter
+	services       kubeproxy.Services
+	removals       lbderegister.NodeRemovals
+	deadlines      step.Deadlines
+	limit          int
+	made           int
+	kubeletStops   bool
+	kubeletStopsAt time.Time
+	hookVerdicts   map[string]traffic.Verdict
+	otherMeter     traffic.Meter
 	// askings counts the entrances whose clients were to be asked to leave.
 	askings atomic.Int32
 
@@ -83,6 +85,11 @@ func (w *world) restart() {
 	w.stop, w.mover = stop, NewMover(ctx, Options{
 		Choices: func() Choices { return Choices{} },
 		Client:  client, Node: here, Namespace: "default", KubeletStopsPods: func() bool { return w.kubeletStops }, Balancers: w.balancers, Notes: notes, Log: log, Changed: w.wake.Wake,
+		KubeletStopsAt: func(*corev1.Pod) time.Time { return w.kubeletStopsAt },
+		HookVerdict: func(pod *corev1.Pod) (verdict traffic.Verdict, held bool) {
+			verdict, held = w.hookVerdicts[pod.Name]
+			return verdict, held
+		},
 		Pods:     client.Pods.Cache(ctx, kube.PodsOn(here), w.wake.Wake),
 		Services: func() (kubeproxy.Services, error) { return w.services, nil },
 		Settings: config.Pods{Move: true, ReplaceFirst: true, MaxReplacements: w.limit, StreamGrace: 30 * time.Second},
@@ -143,7 +150,7 @@ func selecting(app string) *metav1.LabelSelector {
 
 // deployWeb makes the Deployment web and its Service, with the named pods on this node.
 func (w *world) deployWeb(replicas int32, names ...string) *appsv1.Deployment {
-	deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: appsv1.DeploymentSpec{Replicas: &replicas, Selector: selecting("web")}}
+	deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "web", UID: "web"}, Spec: appsv1.DeploymentSpec{Replicas: &replicas, Selector: selecting("web")}}
 	deployment.Spec.Template.Labels = map[string]string{"app": "web"}
 	w.api.others["deployments/web"] = deployment
 	w.api.others["replicasets/web-1"] = &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{OwnerReferences: controlledBy("Deployment", "web")}}

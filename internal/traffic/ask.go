@@ -19,6 +19,8 @@ const EditAnnotation = "nodeagent/edit-responses"
 const (
 	// askAhead is how long before connections get cut their clients are asked, even if new ones may still arrive.
 	askAhead = 5 * time.Second
+	// proxyUpdate is what kube-proxy gets even then, as a client that it sends back is not asked again soon.
+	proxyUpdate = 1500 * time.Millisecond
 	// askLapses ends the asking for an entrance that nobody wants it for any more, as its pod was given back.
 	askLapses = 10 * time.Second
 	// Clients that come back are asked again, as their balancer may only have been slow. Some have nowhere
@@ -37,7 +39,7 @@ func AllowsAsking(annotations map[string]string) bool {
 // are proved to go elsewhere: those of asked clients would pass for a balancer's traffic, and their end for its
 // letting go. cutAt, if set, is when the connections will be cut anyway.
 func ShouldAsk(entrance Entrance, verdict Verdict, cutAt time.Time) bool {
-	hurry := !cutAt.IsZero() && step.Passed(cutAt.Add(-askAhead))
+	hurry := !cutAt.IsZero() && step.Passed(cutAt.Add(-askAhead)) && (step.Passed(entrance.RemovedAt.Add(proxyUpdate)) || step.Passed(cutAt.Add(-time.Second)))
 	return verdict.InUse > 0 && !entrance.RemovedAt.IsZero() && (!verdict.QuietSince.IsZero() || hurry)
 }
 

@@ -21,6 +21,7 @@ const (
 	Maintenance    Source = "maintenance"
 	Cordon         Source = "cordon"
 	Taint          Source = "taint"
+	Eviction       Source = "eviction"
 	Request        Source = "request"
 )
 

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"testing"
+	"time"
 
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -25,6 +27,23 @@ func (s *server) install(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := s.create(ctx, manifest); err != nil {
+		return err
+	}
+	return s.awaitPolicies(ctx)
+}
+
+// Create stores the objects of a manifest, for all tests of the package.
+func (*Cluster) Create(t *testing.T, manifest string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if err := shared.create(ctx, []byte(manifest)); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (s *server) create(ctx context.Context, manifest []byte) error {
 	client, err := dynamic.NewForConfig(s.config)
 	if err != nil {
 		return err
@@ -33,7 +52,7 @@ func (s *server) install(ctx context.Context) error {
 		var object unstructured.Unstructured
 		switch err := decoder.Decode(&object.Object); {
 		case errors.Is(err, io.EOF):
-			return s.awaitPolicies(ctx)
+			return nil
 		case err != nil:
 			return err
 		case object.Object == nil || object.GetKind() == "DaemonSet":

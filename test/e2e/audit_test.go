@@ -168,7 +168,7 @@ func (s *stage) wantDrainedEarned(departures []departure) {
 
 // wantBudgetsTrue lets a budget give way only in a forced drain that owns up to it.
 func (s *stage) wantBudgetsTrue(departures []departure) {
-	requested := []trigger.Source{trigger.Request, trigger.Cordon, trigger.Taint, trigger.Rebalance}
+	requested := []trigger.Source{trigger.Request, trigger.Cordon, trigger.Taint, trigger.Eviction, trigger.Rebalance}
 	for _, b := range s.audit.budgets.found() {
 		if !slices.ContainsFunc(departures, func(d departure) bool {
 			return d.node == b.node && d.overlaps(b.at, b.at) && d.drain.Outcome == api.Incomplete && !slices.Contains(requested, d.drain.Trigger)

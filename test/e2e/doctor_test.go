@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -49,9 +50,17 @@ func (s *stage) hostAilments(n *lab.Node) []ailment {
 		{"delay-cap", api.CheckFailed, "up to 2s", shell(
 			`mkdir -p /etc/systemd/logind.conf.d; printf '[Login]\nInhibitDelayMaxSec=2\n' >`+rival+reload, "rm "+rival+reload)},
 		{"lock", api.CheckFailed, "systemd-logind", shell("systemctl mask --now systemd-logind", "systemctl unmask systemd-logind; systemctl start systemd-logind")},
-		{"kubelet", api.CheckFailed, "shutdownGracePeriod: 0s", shell(
-			`printf 'apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nshutdownGracePeriod: 4s\n' >`+graceful+restart,
-			"rm "+graceful+restart)},
+		{"prestop", api.CheckWarned, "default/web", func() func() {
+			s.deploy(app{on: []int{1}})
+			return func() { s.Kubectl("delete", "service/web", "deployment/web") }
+		}},
+		{"kubelet", api.CheckFailed, "default/sleeper", func() func() {
+			s.runWorkloads(workloadSpec{name: "sleeper", on: []int{1}, edit: func(template *corev1.PodTemplateSpec) {
+				template.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 1}}}
+			}})
+			return shell(`printf 'apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nshutdownGracePeriod: 4s\n' >`+graceful+restart,
+				"rm "+graceful+restart)()
+		}},
 	}
 }
 
@@ -172,7 +181,9 @@ func TestCLIDoctorFindsEachFault(t *testing.T) {
 	s.awaitDoctor(n, ailment{})
 	for _, check := range healthy.Checks {
 		// A last node's ports stay in service, so TestPoweroffWithHealthChecksThatGoOn has the warning of entrances.
-		if check.Name != "entrances" && !slices.ContainsFunc(ailments, func(a ailment) bool { return a.check == check.Name && a.result == api.CheckFailed }) {
+		if check.Name != "entrances" && !slices.ContainsFunc(ailments, func(a ailment) bool {
+			return a.check == check.Name && (a.result == api.CheckFailed || a.check == "prestop")
+		}) {
 			t.Errorf("the check %s is never seen to fail", check.Name)
 		}
 	}

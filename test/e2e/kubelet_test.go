@@ -39,12 +39,12 @@ func TestFaultKubeletGracefulShutdown(t *testing.T) {
 		}
 	})
 
-	t.Run("left on", func(t *testing.T) {
+	t.Run("with no hook", func(t *testing.T) {
 		s := startFaultStage(t, options)
 		n := s.Node(1)
-		if message := s.awaitProtection(n, api.ReasonKubeletGracefulShutdown); !strings.Contains(message, "kubeadm") ||
-			!strings.Contains(s.eventsFor("KubeletGracefulShutdown"), message) {
-			t.Errorf("want the fix in the condition and in an Event, got %q", message)
+		if message := s.awaitProtection(n, api.ReasonKubeletGracefulShutdown); !strings.Contains(message, "default/web-") ||
+			!strings.Contains(s.eventsFor("KubeletGracefulShutdown"), "hold-pods.yaml") {
+			t.Errorf("want the pod in the condition, and the fix in an Event, got %q", message)
 		}
 		s.powerOff(n, wholeDrain)
 		off := n.WaitOff(0)

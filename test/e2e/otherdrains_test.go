@@ -42,6 +42,9 @@ func TestOtherDrainsWithOneReplicaAndABudget(t *testing.T) {
 		s.installAgent("triggers: {cordon: true}", nil)
 
 		traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
+		if s.Kubectl("cordon", s.Node(1).Name); !s.control {
+			s.awaitLog(s.Node(1), patience, "started a replacement") // kubectl refuses a pod with no controller
+		}
 		err := s.kubectlDrain(s.Node(1), timeout)
 		if !s.control {
 			s.awaitLog(s.Node(1), wholeDrain, drainedCleanly)
@@ -79,7 +82,7 @@ func TestOtherDrainsWithNoBudgetAndTheHook(t *testing.T) {
 			s.awaitReady("web", 1)
 			s.awaitReady("rare", 1)
 		})
-		s.installAgent("{triggers: {cordon: true}, preStop: {enabled: true, settle: 6s}}", nil)
+		s.installAgent("{triggers: {cordon: true}, preStop: {settle: 6s}}", nil)
 
 		through := func(port int) string { return fmt.Sprint(s.Node(2).IP, ":", port) }
 		s.awaitServing(through(webPort + 1))

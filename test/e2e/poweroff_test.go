@@ -199,12 +199,12 @@ func TestPoweroffWithSparseTraffic(t *testing.T) {
 func TestPoweroffWithHealthChecksThatGoOn(t *testing.T) {
 	compare(t, func(s *stage) load.Result {
 		s.start(lab.Options{})
+		s.installWithHooks()
 		s.deploy(web)
 		balancer := s.labelBalancer(lag, healthChecks())
 		prober := haproxy.Start(s.t, haproxy.Options{Host: lab.HostIP, Check: haproxy.TCPCheck, CheckInterval: 200 * time.Millisecond})
 		leaving := netip.AddrPortFrom(netip.MustParseAddr(s.Node(1).IP), webPort)
 		prober.Probe(leaving)
-		s.installAgent("", nil)
 
 		traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
 		if !prober.Healthy(leaving) {

@@ -13,7 +13,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/nodeagent/nodeagent/internal/kube"
@@ -23,7 +22,7 @@ import (
 	"github.com/nodeagent/nodeagent/test/load"
 )
 
-// withPreStopHook declares the hook as docs/rollouts.md does. In a control nobody answers it.
+// withPreStopHook declares the hook by hand, with a host. In a control nobody answers it.
 func withPreStopHook(d *appsv1.Deployment, grace time.Duration) {
 	spec := &d.Spec.Template.Spec
 	spec.TerminationGracePeriodSeconds = new(int64(grace.Seconds()))
@@ -71,7 +70,7 @@ func TestRolloutBehindALaggingBalancer(t *testing.T) {
 			}
 		}})
 		s.Kubectl("scale", "deployment", "web", fmt.Sprint("--replicas=", replicas))
-		s.installAgent("preStop: {enabled: true}", nil)
+		s.installAgent("", nil)
 		s.awaitReady("web", replicas)
 		s.eventually(time.Minute, "the endpoints", func() error {
 			ready := s.Kubectl("get", "endpointslices", "-l", "kubernetes.io/service-name=web", "-o", "jsonpath={..conditions.ready}")
@@ -110,7 +109,7 @@ func TestRolloutHookNeverHoldsTooLong(t *testing.T) {
 	}
 	s.Kubectl("delete", "service", "busy", "idle", "alone")
 	s.Kubectl("scale", "deployment", "busy", "idle", "alone", "--replicas=1")
-	s.installAgent("preStop: {enabled: true}", nil)
+	s.installAgent("", nil)
 	address := map[string]string{}
 	for _, name := range []string{"busy", "idle", "alone"} {
 		s.awaitReady(name, 1)
@@ -136,20 +135,5 @@ func TestRolloutHookNeverHoldsTooLong(t *testing.T) {
 	s.startLoad(load.Options{Addr: address["alone"], Rate: 20})
 	if took := stop("alone"); took > atOnce {
 		t.Errorf("want a pod to stop at once while the agent is down, got %s", took)
-	}
-}
-
-func TestRolloutHookUnderPodSecurity(t *testing.T) {
-	s := &stage{t: t, Cluster: lab.StartControlPlane(t)}
-	d := &appsv1.Deployment{Spec: appsv1.DeploymentSpec{Template: backendTemplate("web")}}
-	withPreStopHook(d, time.Minute)
-	for version, admitted := range map[string]bool{"v1.33": true, "v1.34": false} {
-		s.Kubectl("label", "--overwrite", "namespace", "default",
-			"pod-security.kubernetes.io/enforce=baseline", "pod-security.kubernetes.io/enforce-version="+version)
-		s.eventually(patience, fmt.Sprintf("baseline %s to admit the hook: %t", version, admitted), func() error {
-			pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: d.Spec.Template.Spec}
-			_, err := s.Clientset.CoreV1().Pods("default").Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-			return unless(admitted && err == nil || !admitted && strings.Contains(fmt.Sprint(err), "probe or lifecycle host"), "got %v", err)
-		})
 	}
 }

@@ -99,6 +99,7 @@ func (c *Cluster) startAPIServer() error {
 		"--advertise-address="+HostIP, "--service-cluster-ip-range="+strings.Join(services, ","),
 		"--tls-cert-file="+certPath, "--tls-private-key-file="+keyPath, "--token-auth-file="+clusterDir+"/tokens.csv",
 		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction", "--allow-privileged",
+		"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
 		"--kubelet-preferred-address-types=InternalIP", "--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file="+keyPath, "--service-account-signing-key-file="+keyPath)
 }

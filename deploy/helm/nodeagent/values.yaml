@@ -19,6 +19,9 @@ admissionPolicy:
   # Confines evictions too. Each one then costs the API server a look at every pod of its namespace.
   evictions: false
 
+# Gives new pods the agent's preStop hook, if the cluster serves MutatingAdmissionPolicies. See docs/rollouts.md.
+holdPods: true
+
 # More variables for the agent, as in a container's env.
 env: []
 
@@ -49,6 +52,8 @@ bottlerocket: false
 kubelet:
   # kubelet's --config-dir on the host. It is mounted for config.kubelet.turnOffGracefulShutdown.
   configDir: ""
+  # Runs a pod on each node that holds kubelet's graceful shutdown until the drain has ended. See docs/kubelet.md.
+  gate: false
 
 # A Secret in the release's namespace that holds the webhook's URL.
 webhook:

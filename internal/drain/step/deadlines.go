@@ -13,6 +13,8 @@ type Deadlines struct {
 	Replaced bool
 	// ExternalEvictor means that another tool is evicting the same pods.
 	ExternalEvictor bool
+	// ByOthers means that only such a tool's drain was noticed, so the agent moves no pod.
+	ByOthers bool
 	// Held means that it goes as soon as the drain has ended.
 	Held bool
 	// Tainted means that another tool's taint asked for the drain, and nothing else did.
@@ -31,7 +33,7 @@ type Deadlines struct {
 
 // SameKind reports whether both would make the same plan for a pod.
 func (d Deadlines) SameKind(other Deadlines) bool {
-	return d.Forced == other.Forced && d.Permanent == other.Permanent && d.Tainted == other.Tainted && d.Alone == other.Alone
+	return d.Forced == other.Forced && d.Permanent == other.Permanent && d.Tainted == other.Tainted && d.Alone == other.Alone && d.ByOthers == other.ByOthers
 }
 
 func (d Deadlines) total() time.Duration { return d.Deadline.Sub(d.Start) }

@@ -113,3 +113,28 @@ func TestNothingPilesUpAndIdlingIsFree(t *testing.T) {
 		})
 	})
 }
+
+func TestOnlyAHookThatWasCalledVouchesForItsPod(t *testing.T) {
+	inWorld(t, "of two that terminate", func(w *world) {
+		w.run("called", 0, 0, 0)
+		w.run("not", 0, 0, 0)
+		target := w.inject("called")
+		w.inject("not")
+		w.remove("not", time.Hour)
+		w.remove("called", time.Hour)
+		w.want(w.askFor(target), second, "no traffic")
+		time.Sleep(time.Minute)
+		if !w.Verdicts.Of("called").Drained || w.Verdicts.Of("not").Read {
+			w.t.Errorf("got %+v and %+v", w.Verdicts.Of("called"), w.Verdicts.Of("not"))
+		}
+	})
+}
+
+func TestAFailedProbeIsHardlyHeldWithoutTheAPIServer(t *testing.T) {
+	inWorld(t, "by the policy's hook", func(w *world) {
+		w.run("a", busyGap, forEver, 0)
+		target := w.inject("a")
+		w.with(func() { w.noAPI = true })
+		w.want(w.askFor(target), injectedBlindWait, "cannot be read")
+	})
+}

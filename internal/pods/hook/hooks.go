@@ -1,7 +1,7 @@
-// Package hook answers pods' preStop hooks once their traffic has gone. It changes nothing.
+// Package hook answers pods' preStop hooks once their traffic has gone. It changes no API object.
 //
-// hooks.go follows the terminating pods, wait.go decides when one may stop, and identify.go works out
-// which of them a request from kubelet may stand for.
+// redirect.go and serve.go take kubelet's calls, and identify.go works out which pods one may stand for.
+// hooks.go follows the terminating pods, and wait.go decides when one may stop, or shutdown.go if kubelet stops them all.
 package hook
 
 import (
@@ -9,6 +9,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -19,6 +20,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+	"github.com/nodeagent/nodeagent/internal/pods/prestop"
 	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
@@ -34,6 +36,8 @@ type Options struct {
 	Services     func(ctx context.Context, namespace string) (kubeproxy.Services, error)
 	EachPod      func(ctx context.Context, q kube.Query, visit func(*corev1.Pod) bool) error
 	WatchTraffic func(ctx context.Context, notes *step.Notes, changed func()) *traffic.Watcher
+	Shutdown     Shutdown
+	Verdicts     *Verdicts
 	// Warn puts a warning Event on a pod.
 	Warn func(pod *corev1.Pod, reason, message string)
 	Log  *slog.Logger
@@ -56,8 +60,11 @@ type Hooks struct {
 
 // leaver is a terminating pod that declares the hook.
 type leaver struct {
-	name  string
-	began time.Time
+	name string
+	uid  types.UID
+	// verdict is the last on its traffic.
+	verdict atomic.Pointer[traffic.Verdict]
+	began   time.Time
 	// hooks counts its containers by the target that they ask for.
 	hooks map[string]int
 	// free ends when the pod may stop, with the reason as its cause.
@@ -89,6 +96,7 @@ func Start(ctx context.Context, options Options) *Hooks {
 
 var (
 	errPodGone   = errors.New("the pod has gone")
+	errNoWait    = errors.New("its deletion leaves no time, as when a drain has waited for it already")
 	errGraceEnds = errors.New("its grace period is about to end")
 )
 
@@ -96,12 +104,12 @@ var (
 // another look. It makes no call, so nothing can make it late. The caller holds mu.
 func (h *Hooks) survey() (next time.Duration, err error) {
 	next = 24 * time.Hour
-	pods, err := h.Pods()
+	all, err := h.Pods()
 	if err != nil {
 		return next, err
 	}
 	present := map[types.UID]bool{}
-	for _, pod := range pods {
+	for _, pod := range all {
 		if pod.DeletionTimestamp == nil || kube.IsFinished(pod) {
 			continue
 		}
@@ -113,8 +121,7 @@ func (h *Hooks) survey() (next time.Duration, err error) {
 		}
 		present[pod.UID] = true
 		// A second deletion can shorten the grace period.
-		grace := graceOf(pod)
-		if left := time.Until(l.began.Add(grace - min(h.Settings.Reserve, grace/2))); left > 0 {
+		if left := time.Until(l.began.Add(h.mayHold(pod))); left > 0 {
 			next = min(next, left)
 		} else {
 			l.release(errGraceEnds)
@@ -131,32 +138,42 @@ func (h *Hooks) survey() (next time.Duration, err error) {
 }
 
 func (h *Hooks) admit(pod *corev1.Pod) *leaver {
-	hooks := targetsOf(pod, h.Settings.Port)
+	hooks := prestop.Targets(pod, h.Settings.Port)
 	if len(hooks) == 0 {
 		return nil
 	}
-	l := &leaver{name: pod.Namespace + "/" + pod.Name, began: h.began(pod), hooks: hooks, claimed: map[string]time.Time{}}
+	l := &leaver{name: pod.Namespace + "/" + pod.Name, uid: pod.UID, began: h.beganAt(pod), hooks: hooks, claimed: map[string]time.Time{}}
 	l.free, l.release = context.WithCancelCause(h.ctx)
 	h.leavers[pod.UID] = l
-	go func() { l.release(h.await(l.free, pod, l.began)) }()
+	if h.mayHold(pod) <= 0 {
+		l.release(errNoWait)
+	} else {
+		go func() { l.release(h.await(l, pod)) }()
+	}
 	return l
 }
 
-// began is when the pod began terminating. The API server's clock may differ from this one, so the
+// beganAt is when the pod began terminating. The API server's clock may differ from this one, so the
 // time is kept between now and the oldest request that has no pod yet.
-func (h *Hooks) began(pod *corev1.Pod) time.Time {
+func (h *Hooks) beganAt(pod *corev1.Pod) time.Time {
 	now := time.Now()
 	ago := max(0, now.Sub(pod.DeletionTimestamp.Add(-graceOf(pod))))
-	if h.listed {
-		var longest time.Duration
-		for c := range h.calls {
-			if !c.identified {
-				longest = max(longest, now.Sub(c.at))
-			}
+	var longest time.Duration
+	for c := range h.calls {
+		if !c.identified {
+			longest = max(longest, now.Sub(c.at))
 		}
-		ago = min(ago, longest)
 	}
-	return now.Add(-ago)
+	return now.Add(-min(ago, longest))
+}
+
+// mayHold is the part of a terminating pod's grace period that is not the application's.
+func (h *Hooks) mayHold(pod *corev1.Pod) time.Duration {
+	grace := graceOf(pod)
+	if own, injected := prestop.OwnGrace(pod); injected {
+		return grace - own
+	}
+	return grace - min(h.Settings.Reserve, grace/2)
 }
 
 func graceOf(pod *corev1.Pod) time.Duration {

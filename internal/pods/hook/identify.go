@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/pods/prestop"
 )
 
 const (
@@ -15,17 +17,31 @@ const (
 	rereadTimeout = 2 * time.Second
 	// blindWait is how long a request is held while no pod can be read. It fits the default grace period.
 	blindWait = 25 * time.Second
+	// injectedBlindWait is for the policy's path. With no API server, such a call is more likely a failed probe's.
+	injectedBlindWait = 3 * time.Second
 )
 
 // catchUp returns when the request's pod, if it is terminating, is among the leavers.
 func (h *Hooks) catchUp(ctx context.Context, c *call) error {
-	ctx, cancel := context.WithDeadline(ctx, c.at.Add(blindWait))
+	patience := blindWait
+	if strings.Contains(c.target, "/drain") {
+		patience = injectedBlindWait
+	}
+	ctx, cancel := context.WithDeadline(ctx, c.at.Add(patience))
 	defer cancel()
 	err := context.Canceled
-	for step.Pause(ctx, nil, gatherFor) {
-		if err = h.reread(ctx, c); err == nil || h.isExplained(c) {
+	for gathered := time.Now().Add(gatherFor); ctx.Err() == nil; {
+		changed := h.PodsChanged.Next()
+		if pods := h.declaring(c.target); len(pods) == 1 && pods[0].DeletionTimestamp != nil || h.Shutdown.Begun() {
 			return nil
 		}
+		if step.Passed(gathered) {
+			if err = h.reread(ctx, c); err == nil || h.isExplained(c) {
+				return nil
+			}
+			gathered = time.Now().Add(gatherFor)
+		}
+		step.Pause(ctx, changed, time.Until(gathered))
 	}
 	return err
 }
@@ -46,7 +62,7 @@ func (h *Hooks) reread(ctx context.Context, c *call) error {
 	pods, err := h.Pods()
 	asked := map[string]bool{}
 	for _, pod := range pods {
-		if err == nil && pod.DeletionTimestamp == nil && !asked[pod.Namespace] && targetsOf(pod, h.Settings.Port)[c.target] > 0 {
+		if err == nil && pod.DeletionTimestamp == nil && !asked[pod.Namespace] && prestop.Targets(pod, h.Settings.Port)[c.target] > 0 {
 			asked[pod.Namespace], err = true, h.RereadPods(ctx, pod.Namespace)
 		}
 	}

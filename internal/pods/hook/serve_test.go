@@ -2,18 +2,14 @@ package hook
 
 import (
 	"bufio"
+	"context"
 	"io"
-	"maps"
 	"net"
 	"net/http"
-	"net/url"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
 // pipes is a listener that works on the fake clock.
@@ -24,7 +20,7 @@ type pipes struct {
 
 func (w *world) listen() pipes {
 	p := pipes{make(chan net.Conn), make(chan struct{})}
-	go w.Serve(p)
+	go (&Server{Start: func(context.Context) *Hooks { return w.Hooks }}).Serve(w.t.Context(), p)
 	return p
 }
 
@@ -71,8 +67,8 @@ func TestServing(t *testing.T) {
 		"an unknown path": {strings.Replace(fromKubelet, "/web", "/wbe", 1), "404", 0},
 		"a POST":          {strings.Replace(fromKubelet, "GET", "POST", 1), "400", 0},
 		"a body":          {strings.Replace(fromKubelet, "\r\n\r\n", "\r\nContent-Length: 2\r\n\r\nhi", 1), "400", 0},
-		"a long header":   {strings.Replace(fromKubelet, "kube-", strings.Repeat("k", 20<<10), 1), "431", 0},
-		"silence":         {"", "closed", readTimeout},
+		"a long header":   {strings.Replace(fromKubelet, "kube-", strings.Repeat("k", 20<<10), 1), "400", 0},
+		"silence":         {"", "400", readTimeout},
 	} {
 		inWorld(t, name, func(w *world) {
 			w.run("a", busyGap, 40*second, 0)
@@ -96,41 +92,22 @@ func TestServing(t *testing.T) {
 	})
 }
 
-func TestTargetsOf(t *testing.T) {
-	port := intstr.FromInt32(10288)
-	named := hooked("localhost", intstr.FromString("agent"), "web")
-	named.Ports = []corev1.ContainerPort{{Name: "agent", ContainerPort: 10288}}
-	got := targetsOf(&corev1.Pod{Spec: corev1.PodSpec{
-		InitContainers: []corev1.Container{hooked("127.0.0.1", port, "")},
-		Containers: []corev1.Container{
-			{}, named, hooked("127.0.0.1", port, "/web"), hooked("127.0.0.1", port, "/web?v=2"),
-			hooked("", port, "/its-own"), hooked("127.0.0.1", intstr.FromInt32(80), "/another-port"),
-		},
-	}}, 10288)
-	if want := map[string]int{"/": 1, "/web": 2, "/web?v=2": 1}; !maps.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
-	}
-}
-
-// FuzzTarget checks that a pod is found by the request that Go's client makes of its hook's path.
-func FuzzTarget(f *testing.F) {
-	for _, path := range []string{"", "web", "/a b", "/a%2Fb?x=1#y", "/100%", "//a//b", "/café?", "/../a"} {
-		f.Add(path)
-	}
-	f.Fuzz(func(t *testing.T, path string) {
-		declared := targetsOf(&corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{hooked("127.0.0.1", intstr.FromInt32(1), path)}}}, 1)
-		u, err := url.Parse(path)
-		if err != nil {
-			u = &url.URL{Path: path}
-		}
-		u.Scheme, u.Host = "http", "127.0.0.1:1"
-		var wire strings.Builder
-		sent, err := http.NewRequest(http.MethodGet, u.String(), nil)
-		if err != nil || u.Opaque != "" || sent.Write(&wire) != nil {
-			return
-		}
-		if got, err := http.ReadRequest(bufio.NewReader(strings.NewReader(wire.String()))); err == nil && declared[targetOf(got.URL)] != 1 {
-			t.Errorf("the path %q is declared as %v and arrives as %q", path, declared, targetOf(got.URL))
+func TestTheWatchOfThePodsEndsWhenNoRequestComes(t *testing.T) {
+	inWorld(t, "and starts again", func(w *world) {
+		w.run("a", 0, 0, 0)
+		watches := make(chan context.Context, 9)
+		p := pipes{make(chan net.Conn), make(chan struct{})}
+		go (&Server{Start: func(ctx context.Context) *Hooks {
+			watches <- ctx
+			return w.Hooks
+		}}).Serve(w.t.Context(), p)
+		for range 2 {
+			w.want(p.exchange(fromKubelet), second, "200")
+			w.want(p.exchange(fromKubelet), second, "200")
+			time.Sleep(restAfter + second)
+			if watch := <-watches; watch.Err() == nil || len(watches) > 0 {
+				w.t.Error("want one watch for both requests, and its end")
+			}
 		}
 	})
 }

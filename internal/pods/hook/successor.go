@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodeagent/nodeagent/internal/drain/step"
@@ -13,8 +14,28 @@ import (
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 )
 
-// creationPatience is how long a controller may take to create a replacement.
-const creationPatience = 10 * time.Second
+// creationPatience is how long a controller may take to create a replacement. A pod with no traffic gives it less.
+func (w *wait) creationPatience() time.Duration {
+	if w.used {
+		return 10 * time.Second
+	}
+	return unusedSettle
+}
+
+// findPeers leaves them out if they cannot be listed, which only makes the wait longer.
+func (w *wait) findPeers(ctx context.Context) {
+	owner := metav1.GetControllerOf(w.pod)
+	if owner == nil || owner.Kind != "StatefulSet" {
+		return
+	}
+	query := kube.Query{Namespace: w.pod.Namespace, Labels: labels.Set(kubeproxy.SiblingLabels(w.pod)).String(), Cached: true}
+	_ = w.EachPod(ctx, query, func(peer *corev1.Pod) bool {
+		if other := metav1.GetControllerOf(peer); other != nil && other.UID == owner.UID && !peer.Spec.HostNetwork {
+			w.peers = append(w.peers, kube.PodAddrs(peer)...)
+		}
+		return true
+	})
+}
 
 // checkServices sets removedAt. kube-proxy sends to a terminating pod for as long as its Service has
 // no Ready one, so until then the pod has not been removed, however silent it is.
@@ -48,7 +69,7 @@ func (w *wait) relievedSince(ctx context.Context) (time.Time, error) {
 		switch {
 		case err != nil:
 			return time.Time{}, err
-		case ready.IsZero() && (coming || !step.Passed(w.began.Add(creationPatience))):
+		case ready.IsZero() && (coming || !step.Passed(w.began.Add(w.creationPatience()))):
 			return time.Time{}, nil
 		case ready.IsZero():
 			abandoned++

@@ -16,6 +16,7 @@ import (
 func TestWhenAPodMayStop(t *testing.T) {
 	noService := func(w *world) { w.with(func() { w.services = nil }) }
 	nodePort := func(w *world) { w.with(func() { w.services[0].Entrances = []kubeproxy.Entrance{{Port: 30080}} }) }
+	local := func(w *world) { nodePort(w); w.with(func() { w.services[0].Local = true }) }
 	download := func(w *world) { w.with(func() { w.ongoing = true }) }
 	skew := func(by time.Duration) func(*world) { return func(w *world) { w.with(func() { w.skew = by }) } }
 	streamGrace := func(text string) func(*world) {
@@ -39,8 +40,9 @@ func TestWhenAPodMayStop(t *testing.T) {
 		{name: "a server's clock ahead", gap: busyGap, lasting: forEver, grace: 30 * second, prepare: skew(time.Hour), after: 25 * second},
 		{name: "a server's clock behind", gap: busyGap, lasting: forEver, grace: 30 * second, prepare: skew(-time.Hour), after: 25 * second},
 		{name: "no traffic and no Service", prepare: noService, after: 0, reason: "no traffic"},
-		{name: "no traffic behind a cluster IP", after: 10 * second, reason: "no traffic"},
-		{name: "no traffic behind a node port", prepare: nodePort, after: 120 * second, reason: "no traffic"},
+		{name: "no traffic behind a cluster IP", after: second, reason: "no traffic"},
+		{name: "no traffic behind a node port", prepare: nodePort, after: second, reason: "no traffic"},
+		{name: "no traffic behind a Local Service", prepare: local, after: 120 * second, reason: "no traffic"},
 		{name: "only scrapes and no Service", gap: 30 * second, lasting: forEver, prepare: noService, after: 10 * second},
 		{name: "a balancer and no Service", gap: busyGap, lasting: 40 * second, prepare: noService, after: 45 * second},
 		{name: "no table", prepare: func(w *world) { w.with(func() { w.blind = true }) }, after: 120 * second, reason: "settle time"},
@@ -80,15 +82,15 @@ func TestTheLastPodOfAServiceWaitsForItsReplacement(t *testing.T) {
 		w.edit("peer", nil)
 		w.run("a", gap, 200*second, 0)
 		a := w.stop("a", time.Hour)
-		time.Sleep(3 * second)
+		time.Sleep(second / 2)
 		w.elsewhere("new", false)
-		time.Sleep(197 * second)
+		time.Sleep(199*second + second/2)
 		w.elsewhere("new", true)
 		w.want(a, after, "")
 	}
 	inWorld(t, "busy", func(w *world) { replaced(w, busyGap, 205*second) })
 	inWorld(t, "sparse", func(w *world) { replaced(w, time.Minute, 320*second) })
-	inWorld(t, "silent", func(w *world) { replaced(w, 0, 210*second) })
+	inWorld(t, "silent", func(w *world) { replaced(w, 0, 201*second) })
 	inWorld(t, "that is never Ready", func(w *world) {
 		w.elsewhere("peer", false)
 		w.run("a", 0, 0, 0)
@@ -97,12 +99,12 @@ func TestTheLastPodOfAServiceWaitsForItsReplacement(t *testing.T) {
 	inWorld(t, "when its peer goes too", func(w *world) {
 		w.run("a", 0, 0, 0)
 		a := w.stop("a", time.Hour)
-		time.Sleep(second)
+		time.Sleep(second / 2)
 		w.remove("peer", time.Hour)
 		w.elsewhere("new", false)
-		time.Sleep(59 * second)
+		time.Sleep(59*second + second/2)
 		w.elsewhere("new", true)
-		w.want(a, 70*second, "")
+		w.want(a, 61*second, "")
 	})
 	inWorld(t, "unless none is coming", func(w *world) {
 		w.edit("peer", nil)
@@ -113,7 +115,7 @@ func TestTheLastPodOfAServiceWaitsForItsReplacement(t *testing.T) {
 		w.elsewhere("peer", false)
 		w.run("a", 0, 0, 0)
 		w.edit("a", func(pod *corev1.Pod) { setReady(pod, false) })
-		w.want(w.stop("a", time.Hour), 10*second, "no traffic")
+		w.want(w.stop("a", time.Hour), second, "no traffic")
 	})
 }
 
@@ -145,6 +147,39 @@ func TestKeptAliveClientsAreAskedToLeaveIfThePodAllowsIt(t *testing.T) {
 					w.t.Errorf("asked %d times, want %d", w.askings, want)
 				}
 			})
+		})
+	}
+}
+
+func TestAnInjectedHookWaitsAsADrainDoes(t *testing.T) {
+	headless := func(w *world) { w.with(func() { w.services[0].Headless = true }) }
+	noService := func(w *world) { w.with(func() { w.services = nil }) }
+	blind := func(w *world) { w.with(func() { w.blind = true }) }
+	for name, c := range map[string]struct {
+		gap, lasting, grace time.Duration
+		prepare             func(*world)
+		after               time.Duration
+	}{
+		"no traffic":            {grace: 150 * second, after: second},
+		"a busy pod":            {gap: busyGap, lasting: second, grace: 150 * second, after: 6 * second},
+		"a lagging balancer":    {gap: busyGap, lasting: 40 * second, grace: 150 * second, after: 45 * second},
+		"sparse traffic":        {gap: 15 * second, lasting: forEver, grace: 150 * second, after: 10 * second},
+		"no table":              {grace: 150 * second, prepare: blind, after: 10 * second},
+		"endless traffic":       {gap: busyGap, lasting: forEver, grace: 150 * second, after: 120 * second},
+		"only its own time":     {gap: busyGap, lasting: forEver, grace: 30 * second, after: 0},
+		"a headless Service":    {gap: busyGap, lasting: forEver, grace: 150 * second, prepare: headless, after: 10 * second},
+		"clients of its own IP": {gap: busyGap, lasting: forEver, grace: 150 * second, prepare: noService, after: 0},
+	} {
+		inWorld(t, name, func(w *world) {
+			w.run("a", c.gap, c.lasting, 0)
+			w.run("other", busyGap, forEver, 0)
+			target := w.inject("a")
+			w.inject("other")
+			if w.remove("other", time.Hour); c.prepare != nil {
+				c.prepare(w)
+			}
+			w.remove("a", c.grace)
+			w.want(w.askFor(target), c.after, "")
 		})
 	}
 }

@@ -27,6 +27,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/kubeproxy"
+	"github.com/nodeagent/nodeagent/internal/pods/prestop"
 	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
@@ -45,16 +46,18 @@ type world struct {
 	// state guards the rest.
 	state sync.Mutex
 	// stored is the API server's pods, and watched is the agent's copy of those on its node.
-	stored, watched   map[string]*corev1.Pod
-	stalled, noAPI    bool
-	blind, ongoing    bool
-	skew              time.Duration
-	services          kubeproxy.Services
-	clients           map[netip.Addr]clients
-	apiCalls, reads   int
-	watchers, askings int
-	events            []string
-	log               strings.Builder
+	stored, watched map[string]*corev1.Pod
+	stalled, noAPI  bool
+	// These are kubelet's graceful shutdown and the drain in it.
+	shuttingDown, trafficGone, drained bool
+	blind, ongoing                     bool
+	skew                               time.Duration
+	services                           kubeproxy.Services
+	clients                            map[netip.Addr]clients
+	apiCalls, reads                    int
+	watchers, askings                  int
+	events                             []string
+	log                                strings.Builder
 }
 
 // clients arrive one gap apart until a moment. streams never end.
@@ -97,6 +100,7 @@ func (w *world) api(answer func()) (err error) {
 func (w *world) options() Options {
 	return Options{
 		Settings: config.Default().PreStop, StreamGrace: 30 * second, PodsChanged: &w.changed,
+		Shutdown: w.shutdown(), Verdicts: new(Verdicts),
 		Log: slog.New(slog.NewTextHandler(w, nil)),
 		Pods: func() (pods []*corev1.Pod, _ error) {
 			w.with(func() { pods = slices.Collect(maps.Values(w.watched)) })
@@ -132,6 +136,37 @@ func (w *world) options() Options {
 			w.with(func() { w.events = append(w.events, pod.Name+" "+reason) })
 		},
 	}
+}
+
+type worldShutdown struct{ w *world }
+
+func (w *world) shutdown() Shutdown { return worldShutdown{w} }
+
+func (s worldShutdown) Begun() (begun bool) {
+	s.w.with(func() { begun = s.w.shuttingDown })
+	return begun
+}
+
+func (worldShutdown) MayHold(_ *corev1.Pod, hasClients bool) time.Duration {
+	if hasClients {
+		return 90 * second
+	}
+	return 0
+}
+
+func (s worldShutdown) Progress() (trafficGone, ended bool) {
+	s.w.with(func() { trafficGone, ended = s.w.trafficGone, s.w.drained })
+	return trafficGone, ended
+}
+
+// inject gives a running pod the hook as the admission policy does, with 30 s of its own.
+func (w *world) inject(name string) (target string) {
+	w.edit(name, func(pod *corev1.Pod) {
+		pod.Annotations = map[string]string{prestop.OwnGraceAnnotation: "30"}
+		pod.Spec.TerminationGracePeriodSeconds, pod.Spec.Containers = new(int64(150)), []corev1.Container{hooked("", intstr.FromInt32(10288), "/drain")}
+		target = pod.Status.PodIPs[0].IP + "/drain"
+	})
+	return target
 }
 
 func (w *world) copyPods() {
@@ -231,10 +266,12 @@ type answer struct {
 }
 
 // ask is kubelet's request.
-func (w *world) ask() <-chan answer {
+func (w *world) ask() <-chan answer { return w.askFor("/web") }
+
+func (w *world) askFor(target string) <-chan answer {
 	answered, began := make(chan answer, 1), time.Now()
 	go func() {
-		reason, err := w.hold(w.t.Context(), "/web")
+		reason, err := w.hold(w.t.Context(), target, began)
 		if err != nil {
 			reason = err.Error()
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/host"
 )
 
 func TestItSaysWhatForHowLongAndWhatToDo(t *testing.T) {
@@ -55,10 +56,10 @@ func TestAnyTextComesOutShortAndPrintable(t *testing.T) {
 }
 
 func TestSystemdExpandsNothingInTheText(t *testing.T) {
-	var got []command
+	var got []host.Command
 	for _, p := range properties("${HOME} $PATH") {
 		if p.Name == "ExecStart" {
-			got = p.Value.Value().([]command)
+			got = p.Value.Value().([]host.Command)
 		}
 	}
 	if len(got) != 1 || len(got[0].Args) != 2 || got[0].Args[1] != "$${HOME} $$PATH" {

@@ -18,17 +18,6 @@ const (
 	timeout = 5 * time.Second
 )
 
-type property struct {
-	Name  string
-	Value dbus.Variant
-}
-
-type command struct {
-	Path          string
-	Args          []string
-	IgnoreFailure bool
-}
-
 // Send has systemd run the host's wall, as a pod sees neither the host's terminals nor who is on them.
 func Send(ctx context.Context, text string) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -45,28 +34,24 @@ func Send(ctx context.Context, text string) error {
 		return fmt.Errorf("cannot subscribe to systemd's signals: %w", err)
 	}
 
-	var auxiliaryUnits []struct {
-		Name       string
-		Properties []property
-	}
-	if err := host.Systemd(conn).CallWithContext(ctx, host.SystemdManager+".StartTransientUnit", 0, unit, "fail", properties(text), auxiliaryUnits).Err; err != nil {
+	if err := host.StartUnit(ctx, conn, unit, properties(text)); err != nil {
 		return fmt.Errorf("systemd did not run %s: %w", program, err)
 	}
 	return awaitJob(signals, unit)
 }
 
-func properties(text string) []property {
+func properties(text string) []host.Property {
 	// There is no shell, but systemd itself expands variables in arguments.
-	wall := command{Path: program, Args: []string{program, strings.ReplaceAll(text, "$", "$$")}}
-	return []property{
-		{"Description", dbus.MakeVariant("Say why nodeagent holds the shutdown")},
-		{"Type", dbus.MakeVariant("oneshot")},
-		{"ExecStart", dbus.MakeVariant([]command{wall})},
-		{"DefaultDependencies", dbus.MakeVariant(false)},
+	wall := host.Command{Path: program, Args: []string{program, strings.ReplaceAll(text, "$", "$$")}}
+	return []host.Property{
+		{Name: "Description", Value: dbus.MakeVariant("Say why nodeagent holds the shutdown")},
+		{Name: "Type", Value: dbus.MakeVariant("oneshot")},
+		{Name: "ExecStart", Value: dbus.MakeVariant([]host.Command{wall})},
+		{Name: "DefaultDependencies", Value: dbus.MakeVariant(false)},
 		// wall blocks on a stalled terminal. systemd then kills it and forgets the unit.
-		{"TimeoutStartUSec", dbus.MakeVariant(uint64((timeout - time.Second).Microseconds()))},
-		{"KillSignal", dbus.MakeVariant(int32(9))},
-		{"CollectMode", dbus.MakeVariant("inactive-or-failed")},
+		{Name: "TimeoutStartUSec", Value: dbus.MakeVariant(uint64((timeout - time.Second).Microseconds()))},
+		{Name: "KillSignal", Value: dbus.MakeVariant(int32(9))},
+		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
 	}
 }
 

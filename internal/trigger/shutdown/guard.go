@@ -13,14 +13,16 @@ import (
 	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
 	"github.com/nodeagent/nodeagent/internal/node"
+	"github.com/nodeagent/nodeagent/internal/pods/prestop"
 	"github.com/nodeagent/nodeagent/internal/trigger"
 )
 
 // Guard keeps the lock in step with the Node, and says whether it protects the node.
 type Guard struct {
 	node.Policy
-	Lock   *Lock
-	Events *node.Events
+	Lock    *Lock
+	Kubelet *Kubelet
+	Events  *node.Events
 	// BadSettings is the warning of an agent that could not use its settings file. UndoOnly means that it has no others.
 	BadSettings string
 	UndoOnly    bool
@@ -74,13 +76,15 @@ func (g Guard) bySettings() api.Protection {
 		return api.Protection{Reason: api.ReasonControlPlane, Message: exempt}
 	case !lock.Held:
 		return api.Protection{Reason: api.ReasonNoLock, Message: cmp.Or(lock.Problem, ErrNotYet.Error())}
-	case lock.KubeletInhibits:
-		return api.Protection{Reason: api.ReasonKubeletGracefulShutdown, Message: g.kubeletWarning()}
+	case g.Kubelet.Problem() != "":
+		return api.Protection{Reason: api.ReasonKubeletGracefulShutdown, Message: g.Kubelet.Problem() + ": " + prestop.Fix}
 	case lock.Cap < timeout:
 		message := fmt.Sprintf("logind holds a shutdown for only %s of the %s that a drain may take", lock.Cap, timeout)
 		return api.Protection{Reason: api.ReasonCapTooLow, Message: cmp.Or(lock.Problem, message)}
 	case lock.BypassedIn > 0:
 		return api.Protection{Reason: api.ReasonRebootBypassesLock, Message: lock.Bypass() + ": " + inhibit.BypassFix}
+	case lock.KubeletInhibits:
+		return api.Protection{Protected: true, Reason: api.ReasonLockHeld, Message: "a shutdown is held, and " + g.Kubelet.Period()}
 	}
 	return api.Protection{Protected: true, Reason: api.ReasonLockHeld, Message: "a shutdown is held for up to " + timeout.String()}
 }

@@ -65,3 +65,26 @@ subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: nodeagent}
   {{- end }}
 {{- end }}
+
+{{- define "nodeagent.placement" -}}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- with .Values.nodeSelector }}
+nodeSelector:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.tolerations }}
+tolerations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* Empty if the agent does not answer the preStop hook. */}}
+{{- define "nodeagent.hookPort" -}}
+{{- $config := .Values.config | default dict }}
+{{- if and (include "nodeagent.drains" .) (dig "preStop" "enabled" true $config) }}{{ dig "preStop" "port" 10288 $config | int }}{{ end }}
+{{- end }}

@@ -25,20 +25,7 @@ spec:
     spec:
       serviceAccountName: nodeagent
       priorityClassName: system-node-critical
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
-      {{- with .Values.nodeSelector }}
-      nodeSelector:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with .Values.tolerations }}
-      tolerations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "nodeagent.placement" . | nindent 6 }}
       # The host's network has the connection table, and its resolver outlives any drain.
       hostNetwork: true
       dnsPolicy: Default
