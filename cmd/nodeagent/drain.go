@@ -86,7 +86,7 @@ func (t *target) drain(command *cobra.Command, agent control.Agent, request api.
 		}
 	}
 	ours := *request.Value()
-	status, err := t.follow(command, agent, wait{
+	status, err := t.follow(command.Context(), command, agent, wait{
 		// Somebody else's request may take the place of this one, and drains the node as well.
 		begun: func(s api.Status) bool { return s.Request == ours || s.Request != before.Request },
 		ended: func(s api.Status) bool {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -27,12 +28,12 @@ type wait struct {
 }
 
 // follow shows the node until the wait has ended, and returns the last status.
-func (t *target) follow(command *cobra.Command, agent control.Agent, w wait) (api.Status, error) {
+func (t *target) follow(ctx context.Context, command *cobra.Command, agent control.Agent, w wait) (api.Status, error) {
 	screen := cli.NewScreen(command.OutOrStdout())
 	var last api.Status
 	var begun, ended bool
 	heard := time.Now()
-	err := agent.Watch(command.Context(), func(status api.Status) bool {
+	err := agent.Watch(ctx, func(status api.Status) bool {
 		last, begun = status, begun || w.begun(status)
 		if begun && status.Stale == "" {
 			heard = time.Now()

@@ -55,7 +55,7 @@ On a node that has no nodeagent binary: sudo touch /run/nodeagent/release`,
 func (t *target) awaitRelease(command *cobra.Command, agent control.Agent, status api.Status) error {
 	ctx := command.Context()
 	for end := time.Now().Add(releasePatience); time.Now().Before(end) && step.Pause(ctx, nil, 200*time.Millisecond); {
-		if last, _ := agent.Last(ctx); last != nil && last.Ended.After(status.Time) {
+		if last, _, _ := agent.Report(ctx); last != nil && last.Ended.After(status.Time) {
 			status.EndWith(last)
 			if !t.json {
 				cli.Report(command.OutOrStdout(), agent.Node(), *last)

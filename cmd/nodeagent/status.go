@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,11 +13,12 @@ import (
 	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/cli"
 	"github.com/nodeagent/nodeagent/internal/control"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 func newStatusCommand() *cobra.Command {
 	var t target
-	var watch, all bool
+	var watch, all, check bool
 	command := t.command(&cobra.Command{
 		Use:   "status [NODE]",
 		Short: "Show which nodes are protected, or what one is waiting for",
@@ -30,8 +32,11 @@ are protected, which are draining, and why any is not.`,
 		if all && node != "" {
 			return errors.New("give a node or --all, not both")
 		}
+		if watch && check {
+			return errors.New("give --watch or --check, not both")
+		}
 		if all || node == "" && !t.mayBeLocal() {
-			return t.showCluster(command, watch)
+			return t.showCluster(command, watch, check)
 		}
 		agent, err := t.agent(command.Context(), node)
 		switch {
@@ -40,9 +45,10 @@ are protected, which are draining, and why any is not.`,
 		case watch:
 			return t.watchNode(command, agent)
 		}
-		return t.showNode(command, agent)
+		return t.showNode(command, agent, check)
 	})
 	command.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing it, until Ctrl-C")
+	command.Flags().BoolVar(&check, "check", false, "exit with 2 if a node is off, left out of service or unprotected")
 	command.Flags().BoolVarP(&all, "all", "A", false, "show the cluster, even on a node")
 	return command
 }
@@ -55,19 +61,35 @@ func askStatus(ctx context.Context, agent control.Agent) (api.Status, error) {
 	return *answer.Status, nil
 }
 
-func (t *target) showNode(command *cobra.Command, agent control.Agent) error {
+func (t *target) showNode(command *cobra.Command, agent control.Agent, check bool) error {
 	status, err := askStatus(command.Context(), agent)
 	if remote, ok := agent.(control.Remote); ok && errors.Is(err, control.ErrDenied) {
 		status, err = remote.FromConditions(command.Context())
 	}
 	switch {
+	case check && errors.Is(err, control.ErrNoAgent):
+		return badResult(err.Error())
 	case err != nil:
 		return err
 	case t.json:
-		return cli.JSON(command.OutOrStdout(), status, true)
+		err = cli.JSON(command.OutOrStdout(), status, true)
+	default:
+		cli.NewScreen(command.OutOrStdout()).Status(status)
 	}
-	cli.NewScreen(command.OutOrStdout()).Status(status)
-	return nil
+	return cmp.Or(err, alarm(check, status))
+}
+
+func alarm(check bool, nodes ...api.Status) error {
+	var names []string
+	for _, node := range nodes {
+		if check && node.IsAlarming() {
+			names = append(names, node.Node)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return badResult("off, left out of service or unprotected: " + step.List(names))
 }
 
 func (t *target) watchNode(command *cobra.Command, agent control.Agent) error {
@@ -92,7 +114,7 @@ func (t *target) watchNode(command *cobra.Command, agent control.Agent) error {
 	return exit{exitInterrupted, "stopped watching"}
 }
 
-func (t *target) showCluster(command *cobra.Command, watch bool) error {
+func (t *target) showCluster(command *cobra.Command, watch, check bool) error {
 	cluster, err := t.cluster()
 	if err != nil {
 		return err
@@ -105,10 +127,11 @@ func (t *target) showCluster(command *cobra.Command, watch bool) error {
 		case err != nil:
 			return err
 		case t.json:
-			return cli.JSON(out, nodes, true)
+			err = cli.JSON(out, nodes, true)
+		default:
+			screen.Cluster(nodes)
 		}
-		screen.Cluster(nodes)
-		return nil
+		return cmp.Or(err, alarm(check, nodes...))
 	}
 	err = cluster.WatchStatuses(ctx, time.Second, func(nodes []api.Status) error {
 		if t.json {

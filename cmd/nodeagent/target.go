@@ -91,6 +91,12 @@ func (t *target) agent(ctx context.Context, node string) (control.Agent, error) 
 	return control.Remote{Cluster: cluster, Name: node}, err
 }
 
+// isThisHost guesses, for when no agent is there to say which node it is.
+func isThisHost(node string) bool {
+	host, _ := os.Hostname()
+	return node == "" || strings.EqualFold(node, host)
+}
+
 var errNoKubeconfig = errors.New("there is no kubeconfig: set --kubeconfig or KUBECONFIG, or run this as root on the node")
 
 func (t *target) loader() clientcmd.ClientConfig {

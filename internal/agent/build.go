@@ -19,6 +19,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/doctor"
 	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/recovery"
 	"github.com/nodeagent/nodeagent/internal/host"
 	"github.com/nodeagent/nodeagent/internal/inhibit"
 	"github.com/nodeagent/nodeagent/internal/kube"
@@ -66,6 +67,7 @@ type agent struct {
 	requests *request.Trigger
 	drainer  *drain.Drainer
 	reporter *node.Reporter
+	recovery *recovery.Watcher
 	planner  plan.Planner
 }
 
@@ -118,6 +120,10 @@ func (a *agent) build(ctx context.Context, records *journal.Journal) {
 	a.reporter = &node.Reporter{
 		Self: a.self, Events: a.events, Drains: a.drainer, Protection: a.guard.Protection, LockChanged: &a.lock.Changed, InPod: a.inPod(), Log: a.Log,
 	}
+	a.recovery = &recovery.Watcher{
+		Drains: a.drainer.Snapshot, Changed: a.drainer.Changed(), Journal: a.journal, Watch: a.watchRecovery, HealthyAfter: a.Config.Balancers.HealthyAfter,
+		IsReady: func() bool { return a.self.Has(node.IsReady) },
+	}
 	a.planner = plan.Planner{Guard: a.guard, Drains: a.drainer, NewParts: a.partsToPlan, JournalErr: a.journal.Err, StateDir: a.StateDir}
 }
 
@@ -137,7 +143,7 @@ func (a *agent) newTelemetry() *telemetry.Telemetry {
 func (a *agent) newServer() *control.Server {
 	return &control.Server{
 		Self: a.self, Client: a.Client, Drains: a.drainer, Requests: a.requests, Planner: a.planner, Doctor: a.doctor,
-		Version: a.Version, RunDir: a.RunDir, Log: a.Log,
+		Recovering: a.recovery.Waiting, Version: a.Version, RunDir: a.RunDir, Log: a.Log,
 	}
 }
 

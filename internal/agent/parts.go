@@ -130,6 +130,11 @@ func (a *agent) newParts(ctx context.Context, notes *step.Notes, changed func(),
 	return plan.Parts{Drain: forDrain, Mover: mover, Entrances: entrances}
 }
 
+func (a *agent) watchRecovery(ctx context.Context) (local func() ([]*corev1.Pod, error), busy func() []string) {
+	parts := a.partsToPlan(ctx, pods.Choices{})
+	return parts.Entrances.Pods, func() []string { return parts.Entrances.Reached(ctx, parts.Balancers.NodeRemovals()) }
+}
+
 func (a *agent) eachPod(ctx context.Context, namespace string, selector map[string]string, visit func(*corev1.Pod) bool) error {
 	return a.Client.Pods.Each(ctx, kube.Query{Namespace: namespace, Labels: labels.Set(selector).String(), Cached: true}, visit)
 }

@@ -21,6 +21,7 @@ func LastDrainValue(drain Drain) string {
 
 // Abridged cuts a report's texts, and then its notes, until it fits on a Node.
 func Abridged(whole Drain) *Drain {
+	whole = whole.Joined()
 	for longest, notes, entries := maxLastDrain, len(whole.Notes), len(whole.Ledger); ; {
 		drain := whole
 		// The notes have the ledger's problems too, so it gives way to them.

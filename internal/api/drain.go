@@ -42,6 +42,16 @@ type Drain struct {
 	Ledger []ledger.Entry `json:"ledger,omitempty"`
 	// Notes say what went unprotected and what was cut.
 	Notes []string `json:"notes,omitempty"`
+	// After is the drain that had ended when this one began, with no undo between. Users see the two Joined.
+	After *Drain `json:"after,omitempty"`
+	// PausedSeconds is the time between two that were joined.
+	PausedSeconds float64 `json:"pausedSeconds,omitempty"`
+}
+
+// Report is a node's last drain, and its history.
+type Report struct {
+	Drain
+	History History `json:"history,omitempty"`
 }
 
 // Step is one line of a drain's timeline.
@@ -71,7 +81,7 @@ func (s Step) Sentence() string {
 
 // Summary says in one line how the drain ended, and which steps did not finish.
 func (d Drain) Summary() string {
-	summary := fmt.Sprintf("%s after %s", d.Outcome, d.Ended.Sub(d.Started).Round(100*time.Millisecond))
+	summary := fmt.Sprintf("%s after %s", d.Outcome, d.Took().Round(100*time.Millisecond))
 	for _, s := range d.Steps {
 		if (s.State == step.StateFailed || s.State == step.StateTimedOut) && !s.Started.IsZero() {
 			summary += fmt.Sprintf("; %s: %s", s.Name, s.Sentence())

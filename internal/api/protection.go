@@ -14,6 +14,8 @@ const (
 // The reasons of ConditionDrained, and of ConditionDraining while it is True or the node is in service.
 const (
 	ReasonInService = "InService"
+	// ReasonReturning is ConditionDraining's while a drain is being undone.
+	ReasonReturning = "Returning"
 	// ReasonMachineLeaving means that the machine goes whatever happens, so no other node counts on it.
 	ReasonMachineLeaving = "MachineLeaving"
 	ReasonRequested      = "Requested"

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"slices"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/trigger"
@@ -29,6 +30,11 @@ type Status struct {
 	Version    string     `json:"version,omitempty"`
 	Protection Protection `json:"protection"`
 	State      State      `json:"state"`
+	// Off means that the machine is off, going off or out of reach, and StillServing that it is Out but in its balancers.
+	Off          bool `json:"off,omitempty"`
+	StillServing bool `json:"stillServing,omitempty"`
+	// Recovering completes "waiting for ...", from the end of an undo until the node serves as before.
+	Recovering string `json:"recovering,omitempty"`
 	// Outcome is set while the node is Out.
 	Outcome Outcome `json:"outcome,omitempty"`
 	// Message says what still keeps the node from full service, or is that of the Node's condition.
@@ -92,6 +98,25 @@ type PodProgress struct {
 	Method string `json:"method,omitempty"`
 	// Waiting completes "waiting for ...". It is empty once the pod has gone.
 	Waiting string `json:"waiting,omitempty"`
+}
+
+// NotBack completes "waiting for ...". It is empty for a node that serves as it did before any drain.
+func (s Status) NotBack() string {
+	switch {
+	case s.State == Draining:
+		return "its drain to end and be undone"
+	case s.State == Out && len(s.HeldBy) > 0:
+		return "its drain to be undone, which stands as " + s.HeldBy[0].Reason
+	case s.State != InService:
+		return "its drain to be undone"
+	}
+	return s.Recovering
+}
+
+// IsAlarming reports whether a monitor should fail: the node is off, is left out, or is unprotected other than by choice.
+func (s Status) IsAlarming() bool {
+	byChoice := slices.Contains([]string{ReasonControlPlane, ReasonTriggerOff, ReasonObserveOnly}, s.Protection.Reason)
+	return s.Off || s.State == Out || s.State == Returning || !s.Protection.Protected && !byChoice && s.State != Draining
 }
 
 // EndWith turns the status of a running drain into that of its end.

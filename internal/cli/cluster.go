@@ -10,7 +10,15 @@ import (
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
-func stateWord(s api.Status) string { return cmp.Or(string(s.Outcome), string(s.State)) }
+func stateWord(s api.Status) string {
+	switch {
+	case s.Off:
+		return "off"
+	case s.StillServing:
+		return "serving"
+	}
+	return cmp.Or(string(s.Outcome), string(s.State))
+}
 
 func allIsWell(p api.Protection) bool {
 	return p.Protected && p.Reason != api.ReasonLastGoodSettings
@@ -22,6 +30,9 @@ func needsAttention(s api.Status) bool {
 
 // remark says what a node waits for, or why it is not protected.
 func remark(s api.Status) string {
+	if s.StillServing {
+		s.Message = "it is still in its load balancers, as its drain ended " + s.Message
+	}
 	switch {
 	case allIsWell(s.Protection):
 		return s.Message

@@ -10,7 +10,7 @@ import (
 // Report writes the account of a drain that has ended.
 func Report(w io.Writer, node string, d api.Drain) {
 	f := frame{width: sheetWidth}
-	f.line("", fmt.Sprintf("The last drain of %s: %s after %s", node, d.Outcome, span(d.Ended.Sub(d.Started))))
+	f.line("", fmt.Sprintf("The last drain of %s: %s after %s", node, d.Outcome, span(d.Took())))
 	f.line("Trigger:  ", fmt.Sprintf("%s (%s)", d.Trigger, d.Reason))
 	f.line("Started:  ", moment(d.Started))
 	f.line("Deadline: ", wholeSpan(d.Deadline.Sub(d.Started))+" later")

@@ -146,6 +146,9 @@ func (s *Screen) narrate(status api.Status) {
 	}
 }
 
+// Waiting writes a line if what is waited for has changed.
+func (s *Screen) Waiting(what string) { s.say("waiting", "waiting for "+what) }
+
 func (s *Screen) say(subject, line string) { s.sayOnce(subject, line, line) }
 
 func (s *Screen) sayOnce(subject, fact, line string) {

@@ -33,6 +33,10 @@ func Headline(s api.Status) string {
 		why = ", as " + strings.Join(reasons, " and ")
 	}
 	switch {
+	case s.Off:
+		return s.Node + " is off, going off or out of reach"
+	case s.StillServing:
+		return s.Node + " is still in its load balancers, as its drain ended as " + string(s.Outcome)
 	case s.State == api.Draining:
 		return s.Node + " is draining" + why
 	case s.State == api.Returning:
@@ -68,7 +72,7 @@ func (f *frame) status(s api.Status, d density) {
 		f.podRows(s.Progress, d)
 		f.notes(s.Drain.Notes, d)
 	case s.State == api.Out && s.Last != nil:
-		f.put(plain, "", "The drain took "+span(s.Last.Ended.Sub(s.Last.Started)), 0)
+		f.put(plain, "", "The drain took "+span(s.Last.Took()), 0)
 		f.gap()
 		f.steps(s.Last.Steps, s.Last.Ended, d)
 		f.notes(s.Last.Notes, d)

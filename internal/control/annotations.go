@@ -83,3 +83,11 @@ func lastDrainOf(node *corev1.Node) (*api.Drain, error) {
 	}
 	return drain, nil
 }
+
+// historyOf is empty if the annotation is damaged, as one node must not spoil the fleet's report.
+func historyOf(node *corev1.Node) (history api.History) {
+	if json.Unmarshal([]byte(node.Annotations[api.HistoryAnnotation]), &history) != nil {
+		return nil
+	}
+	return history
+}

@@ -73,6 +73,16 @@ func (c Cluster) WatchStatuses(ctx context.Context, interval time.Duration, visi
 	return cmp.Or(err, ctx.Err())
 }
 
+// Histories returns every node's.
+func (c Cluster) Histories(ctx context.Context) (map[string]api.History, error) {
+	histories := map[string]api.History{}
+	err := c.Client.Nodes.Each(ctx, kube.Query{}, func(node *corev1.Node) bool {
+		histories[node.Name] = historyOf(node)
+		return true
+	})
+	return histories, explain(err, "list", "")
+}
+
 // Names returns those of the nodes.
 func (c Cluster) Names(ctx context.Context) ([]string, error) {
 	var names []string
@@ -140,12 +150,27 @@ func statusOf(node *corev1.Node, pod agentPod) api.Status {
 		status.State, status.Outcome, status.Message = api.Out, outcome, draining.Message
 	case outcome == api.Cancelled:
 		status.State = api.Returning
+	case draining.Reason == api.ReasonReturning:
+		status.State, status.Message = api.Returning, draining.Message
+	case ownnode.IsExcluded(node) && !ownnode.IsControlPlane(node):
+		status.Message = "it has the label that excludes it from load balancers"
 	}
+	// Ready stays true for most of a minute after a power-off.
+	status.Off = ownnode.Condition(node, corev1.NodeReady).Status == corev1.ConditionUnknown || status.Protection.Reason == api.ReasonMachineLeaving
+	if status.Off && status.State == api.InService {
+		status.State = api.Out
+	}
+	status.StillServing = !status.Off && isStillServing(status, node)
 	// The agent may not be there to say so.
 	if why := ownnode.LiftedOwn(node); why != "" && status.Outcome == api.Drained {
 		status.Outcome, status.Message = api.Incomplete, why
 	}
 	return status
+}
+
+// isStillServing is true of a node whose drain has ended without its leaving, as when no other could take over.
+func isStillServing(status api.Status, node *corev1.Node) bool {
+	return (status.Outcome == api.Incomplete || status.Outcome == api.Failed) && !ownnode.IsExcluded(node)
 }
 
 // protectionOf does not believe a condition whose writer may have gone.

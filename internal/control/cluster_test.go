@@ -57,3 +57,26 @@ func TestAWatchDoesNotVouchForASilentAgent(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 }
+
+func TestTheClustersStatusSaysWhereANodeReallyIs(t *testing.T) {
+	protected := node.ProtectionCondition(api.Protection{Protected: true, Reason: api.ReasonLockHeld}, true)
+	after := func(reason string) corev1.NodeCondition {
+		return corev1.NodeCondition{Type: api.ConditionDraining, Status: corev1.ConditionFalse, Reason: reason}
+	}
+	for name, c := range map[string]struct {
+		conditions   []corev1.NodeCondition
+		state        api.State
+		off, serving bool
+	}{
+		"in service":       {[]corev1.NodeCondition{protected}, api.InService, false, false},
+		"just powered off": {[]corev1.NodeCondition{node.ProtectionCondition(api.MachineLeaving(), true), after("Drained")}, api.Out, true, false},
+		"lost":             {[]corev1.NodeCondition{protected, {Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}, api.Out, true, false},
+		"being put back":   {[]corev1.NodeCondition{protected, after(api.ReasonReturning)}, api.Returning, false, false},
+		"the last one":     {[]corev1.NodeCondition{protected, after("Incomplete")}, api.Out, false, true},
+	} {
+		got := statusOf(&corev1.Node{Status: corev1.NodeStatus{Conditions: c.conditions}}, agentPod{name: "p", running: true})
+		if got.State != c.state || got.Off != c.off || got.StillServing != c.serving || got.IsAlarming() != (c.state != api.InService) {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}

@@ -79,7 +79,7 @@ func (l *Local) Watch(ctx context.Context, visit func(api.Status) bool) error {
 			return err
 		default:
 			last.Stale = err.Error()
-			drain, _ := l.Last(ctx)
+			drain, _, _ := l.Report(ctx)
 			last.takeIn(drain)
 		}
 		if !visit(last.now()) {
@@ -89,16 +89,19 @@ func (l *Local) Watch(ctx context.Context, visit func(api.Status) bool) error {
 	}
 }
 
-// Last implements Agent. The journal has the report whole, with or without an agent.
-func (l *Local) Last(context.Context) (*api.Drain, error) {
+// Report implements Agent. The journal has the report whole, with or without an agent.
+func (l *Local) Report(context.Context) (*api.Drain, api.History, error) {
 	record, err := journal.Read(l.StateDir)
 	if errors.Is(err, fs.ErrPermission) {
-		return nil, sentence{ErrDenied, "only root may read the agent's journal: use sudo"}
+		return nil, nil, sentence{ErrDenied, "only root may read the agent's journal: use sudo"}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("read the journal in %s: %w", l.StateDir, err)
+		return nil, nil, fmt.Errorf("read the journal in %s: %w", l.StateDir, err)
 	}
-	return record.Last, nil
+	if record.Last == nil {
+		return nil, nil, nil
+	}
+	return new(record.Last.Joined()), record.History, nil
 }
 
 // heard is an agent's latest status, and when it came.

@@ -62,8 +62,8 @@ type Agent interface {
 	// Watch calls visit a few times a second until it returns false. Once the agent has been
 	// reached, losing it makes the status stale and is no error.
 	Watch(ctx context.Context, visit func(api.Status) bool) error
-	// Last returns the last drain that ended, or nil. It needs no running agent.
-	Last(ctx context.Context) (*api.Drain, error)
+	// Report returns the last drain that ended, or nil. It needs no running agent.
+	Report(ctx context.Context) (*api.Drain, api.History, error)
 }
 
 const (

@@ -89,13 +89,14 @@ func (r Remote) SetRequest(ctx context.Context, request *api.Request) error {
 	return err
 }
 
-// Last implements Agent.
-func (r Remote) Last(ctx context.Context) (*api.Drain, error) {
+// Report implements Agent.
+func (r Remote) Report(ctx context.Context) (*api.Drain, api.History, error) {
 	node, err := r.get(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return lastDrainOf(node)
+	last, err := lastDrainOf(node)
+	return last, historyOf(node), err
 }
 
 // Watch implements Agent. Somebody who may only read the Node gets what its conditions say.

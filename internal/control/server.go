@@ -28,8 +28,10 @@ type Server struct {
 	Drains   *drain.Drainer
 	Requests *request.Trigger
 	// Planner also says whether the node is protected.
-	Planner         plan.Planner
-	Doctor          func(context.Context) api.Doctor
+	Planner plan.Planner
+	Doctor  func(context.Context) api.Doctor
+	// Recovering completes "waiting for ...", or is empty.
+	Recovering      func() string
 	Version, RunDir string
 	Log             *slog.Logger
 

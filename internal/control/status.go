@@ -30,10 +30,14 @@ func (s *Server) status() api.Status {
 		return status
 	case status.State == api.Out:
 		status.Outcome, status.Last = now.Drain.Outcome, api.Abridged(now.Drain)
+		status.StillServing = self.Name != "" && isStillServing(status, self)
 		return status
 	case status.State == api.Returning && status.Protection.Reason != api.ReasonObserveOnly: // which undoes nothing
 		status.Message = leftToUndo(cordoned, excluded, now.Removals)
 	default:
+		if status.Recovering = s.Recovering(); status.Recovering != "" {
+			status.Message = "it is not back in full: waiting for " + status.Recovering
+		}
 		if status.State = api.InService; self.Spec.Unschedulable && !cordoned {
 			status.Message = "somebody else has cordoned it: `kubectl uncordon " + status.Node + "` takes that back"
 		}

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -47,17 +46,10 @@ func (p PreStop) Check(ctx context.Context) []api.Check {
 	}
 	var names []string
 	for _, pod := range bare {
-		names = append(names, pod.Namespace+"/"+workloadOf(pod))
+		names = append(names, kube.WorkloadOf(pod))
 	}
 	if slices.Sort(names); len(names) > 0 {
 		return preStop.Warn("a rollout or kubectl drain loses requests of workloads with no preStop hook: "+strings.Join(slices.Compact(names), ", "), prestop.Fix)
 	}
 	return preStop.Pass("every pod behind a Service has a preStop hook, apart from any in kube-system")
-}
-
-func workloadOf(pod *corev1.Pod) string {
-	if owner := metav1.GetControllerOf(pod); owner != nil {
-		return strings.TrimSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
-	}
-	return pod.Name
 }

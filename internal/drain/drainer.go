@@ -209,7 +209,7 @@ func (d *Drainer) join(ctx context.Context, n trigger.Notice) {
 		d.save()
 		release([]trigger.Notice{n})
 	default:
-		d.state = journal.Drain{Boot: d.options.Boot, Started: time.Now(), DrainedAt: d.state.DrainedAt}
+		d.state = journal.Drain{Boot: d.options.Boot, Started: time.Now(), DrainedAt: d.state.DrainedAt, Follows: d.state.Ended && n.Forced}
 		d.drain(ctx)
 	}
 }

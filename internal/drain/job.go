@@ -157,7 +157,15 @@ func (d *Drainer) finish(ctx context.Context, j *job, steps []api.Step) {
 
 func (d *Drainer) conclude(ctx context.Context, result api.Drain) {
 	result.Ended, result.Notes = time.Now(), append(d.logProblems(result.Ledger), d.session.notes.Lines()...)
-	d.options.Journal.Update(func(r *journal.Record) { r.Last = &result })
+	var history api.History
+	d.options.Journal.Update(func(r *journal.Record) {
+		if d.state.Follows && r.Last != nil {
+			result.After = new(r.Last.Joined())
+		}
+		history = r.History.With(result)
+		r.Last, r.History = &result, history
+	})
+	d.publish(func(s *Snapshot) { s.History = history })
 	d.publishEnd(result)
 	level := slog.LevelInfo
 	if result.Outcome == api.Incomplete || result.Outcome == api.Failed {

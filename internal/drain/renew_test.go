@@ -99,3 +99,26 @@ func TestAnotherToolsDrainGivesWayToAnyTrigger(t *testing.T) {
 		}
 	}
 }
+
+func TestAShutdownIsJoinedToTheDrainBeforeItAndToNoOlderOne(t *testing.T) {
+	scenario(t, func(r *rig) {
+		request := trigger.Notice{Source: trigger.Request}
+		for round := range 2 {
+			r.notify(request)
+			r.until(float64(300*round + 100))
+			r.notify(shutdown)
+			r.until(float64(300*round + 200))
+			if s := r.drainer.Snapshot(); s.Last.After == nil || s.Last.After.Trigger != trigger.Request || len(s.History) != round+1 {
+				r.t.Errorf("the report is %+v, and the history %+v", s.Last, s.History)
+			}
+			r.withdraw(shutdown)
+			r.withdraw(request)
+			r.until(float64(300*round + 300))
+		}
+		r.notify(shutdown)
+		r.until(700)
+		if s := r.drainer.Snapshot(); s.Last.After != nil || len(s.History) != 3 {
+			r.t.Errorf("the report is %+v, and the history %+v", s.Last, s.History)
+		}
+	})
+}

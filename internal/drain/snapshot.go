@@ -29,6 +29,7 @@ type Snapshot struct {
 	Removals []journal.Removal
 	// Last is the report of the last drain that ended, or nil.
 	Last     *api.Drain
+	History  api.History
 	Progress api.Progress
 	// IsLeaving reports whether the pod with an address is leaving its balancers. It is nil between drains.
 	IsLeaving func(netip.Addr) bool
@@ -118,7 +119,7 @@ func (d *Drainer) publishEnd(result api.Drain) {
 // recalled is the first snapshot, which keeps a restarted agent from showing the node as in service for a moment.
 func recalled(record journal.Record, boot string) Snapshot {
 	earlier := record.Drain
-	s := Snapshot{Last: record.Last, NeedsUndo: earlier != nil}
+	s := Snapshot{Last: record.Last, History: record.History, NeedsUndo: earlier != nil}
 	if !earlier.StandsIn(boot) {
 		return s
 	}

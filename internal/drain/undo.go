@@ -57,7 +57,7 @@ func (d *Drainer) undo(ctx context.Context) {
 	d.stopFailSafe()
 	d.publish(func(s *Snapshot) { s.Notices, s.Forced = nil, false })
 	d.publishEnd(api.Drain{})
-	d.state.Ended, d.state.Final, d.state.DrainedAt, d.state.Problems = false, false, time.Time{}, nil
+	d.state.Ended, d.state.Final, d.state.Follows, d.state.DrainedAt, d.state.Problems = false, false, false, time.Time{}, nil
 	if d.session == nil {
 		d.openSession(ctx)
 	}
@@ -76,7 +76,7 @@ func (d *Drainer) finishUndo() {
 	d.closeSession()
 	hadDrain := d.options.Journal.Record().Drain != nil
 	if hadDrain {
-		d.options.Journal.Update(func(r *journal.Record) { r.Drain = nil })
+		d.options.Journal.Update(func(r *journal.Record) { r.Drain, r.Recovering = nil, true })
 	}
 	d.publish(func(s *Snapshot) { s.OutOfService, s.NeedsUndo, s.IsLeaving = false, false, nil })
 	if hadDrain {

@@ -2,9 +2,12 @@ package kube
 
 import (
 	"net/netip"
+	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // PodsOn selects a node's pods, which the API server's cache has an index for.
@@ -24,6 +27,15 @@ func ReadySince(pod *corev1.Pod) (time.Time, bool) {
 func IsReady(pod *corev1.Pod) bool {
 	_, ready := ReadySince(pod)
 	return ready
+}
+
+// WorkloadOf names a pod's Deployment, its other owner or else itself, after its namespace.
+func WorkloadOf(pod *corev1.Pod) string {
+	name := pod.Name
+	if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind != "Node" {
+		name = strings.TrimSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
+	}
+	return pod.Namespace + "/" + name
 }
 
 // IsFinished reports whether all of a pod's containers have ended for good.

@@ -24,6 +24,11 @@ func Condition(node *corev1.Node, kind corev1.NodeConditionType) corev1.NodeCond
 	return corev1.NodeCondition{}
 }
 
+// IsReady goes by the Node's condition, which is true for most of a minute after a power-off.
+func IsReady(node *corev1.Node) bool {
+	return Condition(node, corev1.NodeReady).Status == corev1.ConditionTrue
+}
+
 func saysTheSame(a, b corev1.NodeCondition) bool {
 	return a.Status == b.Status && a.Reason == b.Reason && a.Message == b.Message
 }
@@ -117,8 +122,11 @@ func IsRenewed(c corev1.NodeCondition) bool { return strings.HasPrefix(c.Message
 func DrainConditions(s drain.Snapshot) (progress, drained corev1.NodeCondition) {
 	if !s.Running && s.Drain.Outcome == "" {
 		const message = "no drain is asked for"
-		return condition(api.ConditionDraining, false, api.ReasonInService, message),
-			condition(api.ConditionDrained, false, api.ReasonInService, message)
+		progress = condition(api.ConditionDraining, false, api.ReasonInService, message)
+		if s.State() == api.Returning {
+			progress = condition(api.ConditionDraining, false, api.ReasonReturning, "the drain is being undone, and the node may still be out of a load balancer")
+		}
+		return progress, condition(api.ConditionDrained, false, api.ReasonInService, message)
 	}
 	why := api.ReasonRequested
 	if s.Forced {

@@ -47,7 +47,11 @@ func (r *Reporter) writeReport(ctx context.Context, drain api.Drain) error {
 	if r.Self.Has(func(self *corev1.Node) bool { return self.Annotations[api.LastDrainAnnotation] == value }) {
 		return nil
 	}
-	_, err := r.Self.Annotate(ctx, map[string]*string{api.LastDrainAnnotation: &value})
+	changes := map[string]*string{api.LastDrainAnnotation: &value}
+	if history := r.Drains.Snapshot().History; len(history) > 0 {
+		changes[api.HistoryAnnotation] = new(history.Value())
+	}
+	_, err := r.Self.Annotate(ctx, changes)
 	return unlessDeleted(err)
 }
 

@@ -36,7 +36,9 @@ func (m *Mover) Ledger(deadlines step.Deadlines) []ledger.Entry {
 		if !m.Settings.Move {
 			facts.WhyInServices, facts.InServicesFix = "the setting pods.move is off", "turn that on, or empty the node first"
 		}
-		entries = append(entries, facts.Entry())
+		entry := facts.Entry()
+		entry.Workload, entry.WasNotReady = kube.WorkloadOf(pod), !kube.IsReady(pod)
+		entries = append(entries, entry)
 	}
 	return entries
 }
@@ -47,6 +49,15 @@ func (m *Mover) Stopped() []ledger.Entry { return m.lastView().stopped }
 
 func reachedThrough(services []*kubeproxy.Service) []*kubeproxy.Service {
 	return only(services, func(s *kubeproxy.Service) bool { return !needsNoSuccessor(s) && !isForPeers(s) })
+}
+
+func (mv *move) entry() ledger.Entry {
+	entry := mv.evidence().Entry()
+	entry.Workload, entry.WasNotReady = mv.workloadName, !mv.wasReady && !mv.isStopping()
+	if mv.isEvicted() {
+		entry.Seconds = mv.evictedAt.Sub(mv.deadlines.Start).Round(100 * time.Millisecond).Seconds()
+	}
+	return entry
 }
 
 const hookFix = "give it the agent's preStop hook"

@@ -33,7 +33,8 @@ type move struct {
 	*Mover
 	workload *workload
 	pod      *corev1.Pod
-	name     string
+	// name and workloadName start with the namespace.
+	name, workloadName string
 	// labels and services are as they were before the agent changed anything.
 	labels   map[string]string
 	services []*kubeproxy.Service

@@ -205,7 +205,7 @@ func (m *Mover) add(pod *corev1.Pod, deadlines step.Deadlines) (*move, error) {
 	if err != nil {
 		return nil, err
 	}
-	mv := &move{Mover: m, pod: pod, name: pod.Namespace + "/" + pod.Name, labels: LabelsBefore(pod)}
+	mv := &move{Mover: m, pod: pod, name: pod.Namespace + "/" + pod.Name, workloadName: kube.WorkloadOf(pod), labels: LabelsBefore(pod)}
 	mv.services = services.Selecting(pod.Namespace, mv.labels)
 	mv.workload = m.workloadOf(pod)
 	mv.cameBack = whyStays(pod, deadlines) == noReasonToStay && mv.workload.keepsComingBack()

@@ -99,7 +99,7 @@ func (m *Mover) publish() {
 		if mv.plan.Method == Stay && !mv.isStopping() && !mv.pod.Spec.HostNetwork {
 			next.staying = append(next.staying, mv.target().Addrs...)
 		}
-		if entry := mv.evidence().Entry(); mv.isStopping() || mv.phase == done && m.deadlines.Forced {
+		if entry := mv.entry(); mv.isStopping() || mv.phase == done && m.deadlines.Forced {
 			next.stopped = append(next.stopped, entry)
 		} else {
 			next.running = append(next.running, entry)

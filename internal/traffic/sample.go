@@ -25,9 +25,14 @@ type Sample struct {
 	Unproven bool
 	// Unused means that nobody uses it, so it is not waited for.
 	Unused bool
+	// Reached means that connections arrive right now, and faster than health checks do.
+	Reached bool
 	// CheckedByTCP means that somebody only shakes hands with it, as a health check does that the agent cannot fail.
 	CheckedByTCP bool
 }
+
+// checkGap is shorter than the gaps that a few balancers' health checks leave.
+const checkGap = 300 * time.Millisecond
 
 // clusterPatience is how long a plan waits to know which clients are inside the cluster.
 const clusterPatience = 5 * time.Second
@@ -67,6 +72,7 @@ func (w *Watcher) Sample(ctx context.Context, entrances []Entrance) (samples map
 			InUse: seen.InUse, Idle: seen.Idle, Lasting: max(seen.InUse-seen.Arrivals, 0),
 			Quiet: quietAt(entrance, seen, w.options.QuietFloor).Sub(now), Unproven: seen.blind() || seen.UsualGap == 0,
 			CheckedByTCP: seen.Checks >= checksOfABalancer,
+			Reached:      seen.Arrivals >= 5 && seen.UsualGap < checkGap && now.Sub(seen.LastArrival) < checkGap,
 		}
 		if seen.UsualGap > 0 && seen.Arrivals > 0 {
 			// The usual gap ends with the last arrival, so the silence since then is added.
@@ -79,6 +85,17 @@ func (w *Watcher) Sample(ctx context.Context, entrances []Entrance) (samples map
 		blind = fmt.Errorf("%s: %s", step.List(unseen), hidden.why)
 	}
 	return samples, blind
+}
+
+// Reached names the node's entrances that clients reach now.
+func (n *Node) Reached(ctx context.Context, removals lbderegister.NodeRemovals) (names []string) {
+	samples, _ := n.Watcher.Sample(ctx, leaving(n.allEntrances(removals))) // what cannot be seen is not reached
+	for name, sample := range samples {
+		if sample.Reached {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 var errUnread = errors.New("the connection table cannot be read")

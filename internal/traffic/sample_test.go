@@ -16,10 +16,10 @@ func TestSample(t *testing.T) {
 		dataPlane error
 		want      Sample
 	}{
-		"busy":     {seen: busy, want: Sample{PerSecond: 100, InUse: 3, Quiet: floor}},
+		"busy":     {seen: busy, want: Sample{PerSecond: 100, InUse: 3, Quiet: floor, Reached: true}},
 		"paused":   {seen: busy, silent: 10 * time.Second, want: Sample{PerSecond: 50, InUse: 3, Quiet: 20 * time.Second}},
 		"a stream": {seen: conntrack.Summary{InUse: 2}, want: Sample{InUse: 2, Lasting: 2, Quiet: settle, Unproven: true}},
-		"blind":    {seen: busy, dataPlane: errors.New("silent"), want: Sample{PerSecond: 100, InUse: 3, Quiet: settle, Unproven: true}},
+		"blind":    {seen: busy, dataPlane: errors.New("silent"), want: Sample{PerSecond: 100, InUse: 3, Quiet: settle, Unproven: true, Reached: true}},
 	} {
 		scenario(t, func(r *rig) {
 			c.seen.LastArrival, r.dataPlaneErr = time.Now().Add(-c.silent), c.dataPlane

@@ -40,6 +40,7 @@ func TestEveryFieldIsInAStoredFile(t *testing.T) {
 	var visit func(path string, value reflect.Value)
 	visit = func(path string, value reflect.Value) {
 		isSet[path] = isSet[path] || !value.IsZero()
+		path = strings.TrimSuffix(path, ".after") // which has the fields of any drain
 		switch value.Kind() {
 		case reflect.Pointer:
 			if !value.IsNil() {

@@ -25,7 +25,10 @@ type Record struct {
 	// Labeled is when the exclusion label was last set.
 	Labeled Moment `json:"labeled,omitzero"`
 	// Last is the report of the last drain that ended.
-	Last *api.Drain `json:"last,omitempty"`
+	Last    *api.Drain  `json:"last,omitempty"`
+	History api.History `json:"history,omitempty"`
+	// Recovering lasts from the end of an undo until the node serves as before.
+	Recovering bool `json:"recovering,omitempty"`
 }
 
 // Drain is a drain that is running, or has ended and is still wanted.
@@ -43,6 +46,8 @@ type Drain struct {
 	Ended    bool             `json:"ended,omitempty"`
 	// Final means that it was forced and ran its course, so later triggers are released at once.
 	Final bool `json:"final,omitempty"`
+	// Follows means that it began after another had ended, with no undo between.
+	Follows bool `json:"follows,omitempty"`
 	// Problems are the ledger's entries that a later agent could not work out again.
 	Problems []ledger.Entry `json:"problems,omitempty"`
 	// DrainedAt is when this drain, or one before it with no undo between, ended cleanly.

@@ -21,6 +21,10 @@ const (
 type Entry struct {
 	Kind Kind   `json:"kind"`
 	Name string `json:"name"`
+	// Workload is a pod's, with its namespace. Seconds is when the drain evicted it, and WasNotReady that it never served.
+	Workload    string  `json:"workload,omitempty"`
+	Seconds     float64 `json:"seconds,omitempty"`
+	WasNotReady bool    `json:"wasNotReady,omitempty"`
 	// Problems is empty in a clean entry.
 	Problems []Problem `json:"problems,omitempty"`
 }
