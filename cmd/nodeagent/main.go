@@ -98,7 +98,7 @@ bad result, such as a drain that did not end cleanly; 130 interrupted.`,
 	const operating = "operating"
 	root.AddGroup(&cobra.Group{ID: operating, Title: "See and control drains:"})
 	for _, command := range []*cobra.Command{
-		newStatusCommand(), newPlanCommand(), newDrainCommand(), newUndoCommand(), newWaitCommand(), newReleaseCommand(), newDoctorCommand(), newReportCommand(),
+		newStatusCommand(), newPlanCommand(), newDrainCommand(), newUndoCommand(), newWaitCommand(), newRollCommand(), newReleaseCommand(), newDoctorCommand(), newReportCommand(),
 	} {
 		command.GroupID = operating
 		root.AddCommand(command)

@@ -24,6 +24,8 @@ func newReleaseCommand() *cobra.Command {
 and connections that are still in use are cut. A drain that was only requested
 ends as failed, and the node stays out until undo.
 
+For a node that went down and is not back, it frees that node's turn.
+
 On a node that has no nodeagent binary: sudo touch /run/nodeagent/release`,
 		Example: examples("release worker-1"),
 	}, func(command *cobra.Command, node string) error {
@@ -33,6 +35,15 @@ On a node that has no nodeagent binary: sudo touch /run/nodeagent/release`,
 			return err
 		}
 		status, err := askStatus(ctx, agent)
+		if remote, ok := agent.(control.Remote); ok && status.Drain == nil {
+			if had, err := remote.FreeTurn(ctx, remote.Name); err != nil {
+				return fmt.Errorf("delete the Lease of its turn: %w", err)
+			} else if had {
+				tell(command, fmt.Sprintf("Released: other nodes no longer wait for %s to be back.", agent.Node()))
+				status, _ = remote.FromConditions(ctx) // the turn is free all the same
+				return t.printResult(command, status)
+			}
+		}
 		if err != nil {
 			return err
 		}

@@ -117,6 +117,7 @@ func (a *agent) start(ctx context.Context, loops ...func(context.Context)) {
 func (a *agent) startDraining(ctx context.Context, signals *telemetry.Telemetry) trigger.Renewer {
 	a.start(ctx, signals.Run)
 	a.background.Go(func() { a.self.FollowMarks(ctx, a.drainer) })
+	a.background.Go(func() { a.requests.RebootWhenDrained(ctx, a.drainer.Snapshot, a.drainer.Changed()) })
 	a.background.Go(func() { sysctl.KeepAccountingOn(ctx, a.RunDir, a.Log) })
 	if a.inPod() && a.OwnsNetwork && a.lock.Wanted {
 		a.background.Go(func() {

@@ -103,6 +103,10 @@ func (a *agent) build(ctx context.Context, records *journal.Journal) {
 		Lock:   a.lock, Kubelet: a.kubelet, Events: a.events, BadSettings: a.Source.Warning(), UndoOnly: a.Source.UndoOnly, Log: a.Log,
 	}
 	a.requests = &request.Trigger{Self: a.self, StateDir: a.StateDir, Log: a.Log, Warn: func(problem string) { a.events.Warn("BadAnnotation", problem) }}
+	a.requests.Reboots = request.Reboots{
+		Allowed: a.Config.Reboot.Allowed, Self: a.self.Get, Boot: journal.BootID(a.RunDir), StateDir: a.StateDir, Reboot: a.lock.Reboot, Log: a.Log,
+		Warn: func(problem string) { a.events.Warn("RebootFailed", problem) },
+	}
 	a.requests.Load()
 	a.drainer = drain.New(drain.Options{
 		NewParts: a.partsToDrain,
@@ -122,9 +126,9 @@ func (a *agent) build(ctx context.Context, records *journal.Journal) {
 	}
 	a.recovery = &recovery.Watcher{
 		Drains: a.drainer.Snapshot, Changed: a.drainer.Changed(), Journal: a.journal, Watch: a.watchRecovery, HealthyAfter: a.Config.Balancers.HealthyAfter,
-		IsReady: func() bool { return a.self.Has(node.IsReady) },
+		IsReady: func() bool { return a.self.Has(node.IsReady) }, GiveBackTurn: a.newTurns(ctx).GiveBack,
 	}
-	a.planner = plan.Planner{Guard: a.guard, Drains: a.drainer, NewParts: a.partsToPlan, JournalErr: a.journal.Err, StateDir: a.StateDir}
+	a.planner = plan.Planner{Guard: a.guard, Drains: a.drainer, NewParts: a.partsToPlan, KeepTurns: a.keepTurns, JournalErr: a.journal.Err, StateDir: a.StateDir}
 }
 
 func (a *agent) inPod() bool { return a.ProbeFile != "" }

@@ -3,6 +3,8 @@ package agent
 import (
 	"context"
 	"log/slog"
+	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -33,16 +35,27 @@ func (a *agent) partsToDrain(ctx context.Context, notes *step.Notes, changed fun
 		}
 		return plan.ChoicesOf(a.requests.InForce())
 	}).Drain
-	parts.Turns = turn.New(ctx, turn.Options{
+	parts.Turns = a.newTurns(ctx)
+	return parts
+}
+
+func (a *agent) newTurns(ctx context.Context) *turn.Taker {
+	return turn.New(ctx, turn.Options{
 		Leases:       a.Client.Leases,
 		Namespace:    a.Namespace,
 		Node:         a.Node,
 		CountNodes:   a.Client.Nodes.Count,
 		Limit:        a.Config.Turns.Limit,
 		ControlPlane: func() bool { return a.self.Has(node.IsControlPlane) },
+		Self:         a.self.Get,
+		Journal:      a.journal,
 		Log:          a.Log,
 	})
-	return parts
+}
+
+func (a *agent) keepTurns(ctx context.Context) []string {
+	kept, _ := turn.Kept(ctx, a.Client.Leases, a.Namespace) // doctor's check of RBAC says why not
+	return slices.Sorted(maps.Keys(kept))
 }
 
 func (a *agent) partsToPlan(ctx context.Context, choices pods.Choices) plan.Parts {

@@ -27,6 +27,8 @@ type Request struct {
 	GracePeriodSeconds int `json:"gracePeriodSeconds,omitempty"`
 	// PodSelector limits the pods that are moved.
 	PodSelector string `json:"podSelector,omitempty"`
+	// Reboot is the Node's boot ID. The node reboots after a clean drain, and the request lapses with that boot.
+	Reboot string `json:"reboot,omitempty"`
 }
 
 const (
@@ -71,6 +73,10 @@ func (r Request) Validate() error {
 		return errors.New("the grace period must be from 1s to 24h")
 	case len(r.ID) > maxID:
 		return fmt.Errorf("the id is longer than %d bytes", maxID)
+	case len(r.Reboot) > maxID:
+		return errors.New("reboot must be the Node's status.nodeInfo.bootID")
+	case r.Reboot != "" && (r.PodSelector != "" || r.Force):
+		return errors.New("a reboot takes neither a pod selector nor force")
 	case len(r.PodSelector) > maxSelector:
 		return fmt.Errorf("the pod selector is longer than %d bytes", maxSelector)
 	}

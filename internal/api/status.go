@@ -33,6 +33,8 @@ type Status struct {
 	// Off means that the machine is off, going off or out of reach, and StillServing that it is Out but in its balancers.
 	Off          bool `json:"off,omitempty"`
 	StillServing bool `json:"stillServing,omitempty"`
+	// KeepsTurn means that it went down with a turn, which other nodes may be waiting for.
+	KeepsTurn bool `json:"keepsTurn,omitempty"`
 	// Recovering completes "waiting for ...", from the end of an undo until the node serves as before.
 	Recovering string `json:"recovering,omitempty"`
 	// Outcome is set while the node is Out.

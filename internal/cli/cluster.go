@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/nodeagent/nodeagent/internal/api"
@@ -25,13 +26,16 @@ func allIsWell(p api.Protection) bool {
 }
 
 func needsAttention(s api.Status) bool {
-	return !allIsWell(s.Protection) || s.State != api.InService
+	return !allIsWell(s.Protection) || s.State != api.InService || s.KeepsTurn
 }
 
 // remark says what a node waits for, or why it is not protected.
 func remark(s api.Status) string {
 	if s.StillServing {
 		s.Message = "it is still in its load balancers, as its drain ended " + s.Message
+	}
+	if s.KeepsTurn {
+		s.Message = strings.TrimSuffix("it keeps a turn until it is back or released; "+s.Message, "; ")
 	}
 	switch {
 	case allIsWell(s.Protection):

@@ -16,6 +16,7 @@ type Config struct {
 	Triggers    Triggers  `yaml:"triggers"`
 	Turns       Turns     `yaml:"turns"`
 	Kubelet     Kubelet   `yaml:"kubelet"`
+	Reboot      Reboot    `yaml:"reboot"`
 	Metrics     Metrics   `yaml:"metrics"`
 	Webhook     Webhook   `yaml:"webhook"`
 	Balancers   Balancers `yaml:"balancers"`
@@ -45,6 +46,11 @@ type Triggers struct {
 	Evictions bool     `yaml:"evictions"`
 	Cordon    bool     `yaml:"cordon"`
 	Taints    []string `yaml:"taints"`
+}
+
+// Reboot says whether a request may end in one.
+type Reboot struct {
+	Allowed bool `yaml:"allowed"`
 }
 
 // Balancers describes the balancers that the agent can reach only through the exclusion label.
@@ -117,6 +123,7 @@ func Default() Config {
 		Traffic:   Traffic{IdleAfter: time.Minute, QuietFloor: 5 * time.Second, EditResponses: true, KubeProxy: "127.0.0.1:10249"},
 		Pods:      Pods{Move: true, ReplaceFirst: true, MaxReplacements: 10, StreamGrace: 30 * time.Second},
 		Turns:     Turns{AtOnce: "25%"},
+		Reboot:    Reboot{Allowed: true},
 		Webhook:   Webhook{Format: WebhookJSON},
 		HAProxy:   HAProxy{AgentCheck: AgentCheck{Answer: AnswerDrain}},
 		PreStop:   PreStop{Enabled: true, Port: 10288, Settle: 2 * time.Minute, Reserve: 5 * time.Second},

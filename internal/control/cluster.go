@@ -10,11 +10,13 @@ import (
 	"strings"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/drain/turn"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	ownnode "github.com/nodeagent/nodeagent/internal/node"
 )
@@ -30,10 +32,10 @@ type Cluster struct{ Client *kube.Client }
 
 // Statuses reads every node's from its conditions, in the order of their names.
 func (c Cluster) Statuses(ctx context.Context) ([]api.Status, error) {
-	pods := c.agentPods(ctx, "")
+	pods, kept := c.agentPods(ctx, ""), c.keptTurns(ctx)
 	statuses := []api.Status{}
 	err := c.Client.Nodes.Each(ctx, kube.Query{}, func(node *corev1.Node) bool {
-		statuses = append(statuses, statusOf(node, pods.on(node.Name)))
+		statuses = append(statuses, withTurn(statusOf(node, pods.on(node.Name)), kept))
 		return true
 	})
 	return statuses, explain(err, "list", "")
@@ -51,11 +53,13 @@ func (c Cluster) WatchStatuses(ctx context.Context, interval time.Duration, visi
 	// A cache keeps what it last saw when the API server goes away, which would look like a quiet cluster.
 	var probe step.Pace
 	probe.Due(10 * time.Second)
+	kept := c.keptTurns(ctx)
 	for err == nil && step.Pause(ctx, nil, interval) {
 		if probe.Due(10 * time.Second) {
 			if _, err := c.Client.Nodes.Count(ctx); err != nil {
 				return cmp.Or(ctx.Err(), explain(err, "list", ""))
 			}
+			kept = c.keptTurns(ctx)
 		}
 		all, notListed := nodes.Items()
 		known, podsErr := pods.Items()
@@ -64,13 +68,33 @@ func (c Cluster) WatchStatuses(ctx context.Context, interval time.Duration, visi
 		}
 		agents, statuses := agentPodsOf(known, podsErr), []api.Status{}
 		for _, node := range all {
-			statuses = append(statuses, statusOf(node, agents.on(node.Name)))
+			statuses = append(statuses, withTurn(statusOf(node, agents.on(node.Name)), kept))
 		}
 		if !reflect.DeepEqual(statuses, last) {
 			last, err = statuses, visit(statuses)
 		}
 	}
 	return cmp.Or(err, ctx.Err())
+}
+
+// keptTurns is empty for somebody who may not list Leases.
+func (c Cluster) keptTurns(ctx context.Context) map[string]*coordinationv1.Lease {
+	kept, _ := turn.Kept(ctx, c.Client.Leases, "")
+	return kept
+}
+
+func withTurn(status api.Status, kept map[string]*coordinationv1.Lease) api.Status {
+	status.KeepsTurn = kept[status.Node] != nil
+	return status
+}
+
+// FreeTurn takes the turn from a node that went down with one, and reports whether it had.
+func (c Cluster) FreeTurn(ctx context.Context, node string) (bool, error) {
+	lease := c.keptTurns(ctx)[node]
+	if lease == nil {
+		return false, nil
+	}
+	return true, (&kube.LeaseHolder{API: c.Client.Leases, Namespace: lease.Namespace}).Release(ctx, lease)
 }
 
 // Histories returns every node's.

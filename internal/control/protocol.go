@@ -21,6 +21,8 @@ const (
 	// AskConcerns asks which pods a Request would need consent for.
 	AskConcerns Kind = "concerns"
 	AskRelease  Kind = "release"
+	// AskReboot asks on which terms the node would reboot. It changes nothing.
+	AskReboot Kind = "reboot"
 	// AskRequest sets the drain request, or withdraws it if there is none. It is for the socket alone.
 	AskRequest Kind = "request"
 )
@@ -31,16 +33,28 @@ type Question struct {
 	Request *api.Request `json:"request,omitempty"`
 	// Started names the drain to release, so that a question that is read late cuts no other short.
 	Started time.Time `json:"started,omitzero"`
+	// IfRequired has the agent look for /var/run/reboot-required.
+	IfRequired bool `json:"ifRequired,omitempty"`
 }
 
 // Answer has an Error, or the field that belongs to the question's kind.
 type Answer struct {
-	Error    string      `json:"error,omitempty"`
-	Status   *api.Status `json:"status,omitempty"`
-	Plan     *api.Plan   `json:"plan,omitempty"`
-	Doctor   *api.Doctor `json:"doctor,omitempty"`
-	Concerns *Concerns   `json:"concerns,omitempty"`
-	Released bool        `json:"released,omitempty"`
+	Error    string       `json:"error,omitempty"`
+	Status   *api.Status  `json:"status,omitempty"`
+	Plan     *api.Plan    `json:"plan,omitempty"`
+	Doctor   *api.Doctor  `json:"doctor,omitempty"`
+	Concerns *Concerns    `json:"concerns,omitempty"`
+	Released bool         `json:"released,omitempty"`
+	Reboot   *RebootTerms `json:"reboot,omitempty"`
+}
+
+// RebootTerms are what a roll needs to know of a node.
+type RebootTerms struct {
+	// Refused completes "as ...", and is empty if the node would reboot.
+	Refused        string `json:"refused,omitempty"`
+	Required       bool   `json:"required,omitempty"`
+	TimeoutSeconds int    `json:"timeoutSeconds"`
+	AtOnce         string `json:"atOnce"`
 }
 
 // Concerns names pods as namespace/name.
@@ -95,7 +109,7 @@ func (a Answer) checked(kind Kind) (Answer, error) {
 	case a.Error != "":
 		return Answer{}, errors.New(a.Error)
 	case kind == AskStatus && a.Status == nil, kind == AskPlan && a.Plan == nil,
-		kind == AskDoctor && a.Doctor == nil, kind == AskConcerns && a.Concerns == nil:
+		kind == AskDoctor && a.Doctor == nil, kind == AskConcerns && a.Concerns == nil, kind == AskReboot && a.Reboot == nil:
 		return Answer{}, errors.New("the agent's answer is empty: use the same version of nodeagent as the node")
 	}
 	return a, nil

@@ -14,10 +14,12 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain"
+	"github.com/nodeagent/nodeagent/internal/host"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	"github.com/nodeagent/nodeagent/internal/node"
 	"github.com/nodeagent/nodeagent/internal/plan"
 	"github.com/nodeagent/nodeagent/internal/pods"
+	"github.com/nodeagent/nodeagent/internal/trigger"
 	"github.com/nodeagent/nodeagent/internal/trigger/request"
 )
 
@@ -65,6 +67,8 @@ func (s *Server) answer(ctx context.Context, question Question) (answer Answer) 
 		answer, err = s.study(ctx, question)
 	case kind == AskConcerns:
 		answer.Concerns, err = s.concerns(ctx, question.Request)
+	case kind == AskReboot:
+		answer.Reboot, err = s.rebootTerms(ctx, question.IfRequired)
 	case kind == AskRequest:
 		s.Requests.Set(question.Request)
 	case kind == AskRelease:
@@ -91,6 +95,21 @@ func (s *Server) study(ctx context.Context, question Question) (Answer, error) {
 	}
 	plan, err := s.Planner.ForRequest(ctx, question.Request)
 	return Answer{Plan: &plan}, err
+}
+
+func (s *Server) rebootTerms(ctx context.Context, ifRequired bool) (terms *RebootTerms, err error) {
+	settings := s.Planner.Settings
+	terms = &RebootTerms{TimeoutSeconds: int(s.Planner.Timeout(trigger.Request).Seconds()), AtOnce: settings.Turns.AtOnce}
+	// Without the lock, the pods that stay would go down in their Services.
+	if protection := s.Planner.Protection(s.Drains.Snapshot()); !settings.Reboot.Allowed {
+		terms.Refused = request.ErrRebootsForbidden.Error()
+	} else if !protection.Protected && protection.Reason != api.ReasonKubeletGracefulShutdown && protection.Reason != api.ReasonRebootBypassesLock {
+		terms.Refused = protection.Message
+	}
+	if ifRequired {
+		terms.Required, err = host.NeedsReboot(ctx)
+	}
+	return terms, err
 }
 
 func (s *Server) concerns(ctx context.Context, request *api.Request) (*Concerns, error) {

@@ -176,7 +176,11 @@ func (d *Drainer) conclude(ctx context.Context, result api.Drain) {
 	defer cancel()
 	var all sync.WaitGroup
 	defer all.Wait()
-	all.Go(func() { d.session.Turns.Pass(ctx) })
+	endTurn, deadlines := d.session.Turns.Pass, d.session.deadlines()
+	if deadlines.ComesBack() && (result.Outcome == api.Drained || result.Outcome == api.Incomplete && deadlines.Forced) {
+		endTurn = d.session.Turns.Keep
+	}
+	all.Go(func() { endTurn(ctx) })
 	for _, o := range d.observers {
 		all.Go(func() { o.Ended(ctx, result) })
 	}

@@ -72,7 +72,7 @@ func (all notices) deadlines(start time.Time) step.Deadlines {
 		deadlines.Forced = deadlines.Forced || n.Forced
 		// A request's --force was given for the pods that it selects, and another trigger moves them all.
 		deadlines.Permanent = deadlines.Permanent || n.Permanent && (n.Source != trigger.Request || len(all) == 1)
-		deadlines.Replaced = deadlines.Replaced || n.Replaced
+		deadlines.Replaced, deadlines.Reboots = deadlines.Replaced || n.Replaced, deadlines.Reboots || n.Reboots
 		deadlines.ExternalEvictor = deadlines.ExternalEvictor || n.Source == trigger.Cordon || n.Source == trigger.Taint || n.Source == trigger.LifecycleHook
 	}
 	if deadlines.Deadline.Before(start) {

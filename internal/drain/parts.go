@@ -51,6 +51,8 @@ type Turns interface {
 	// Take returns nothing once this node has a turn, and until then the nodes that have one.
 	Take(ctx context.Context) (holders []string, err error)
 	Pass(ctx context.Context)
+	// Keep is for a node that goes down to come back.
+	Keep(ctx context.Context)
 }
 
 // Balancers are those that hold the node.

@@ -206,3 +206,14 @@ func (s *Shutdown) save() bool {
 	}
 	return err == nil
 }
+
+// Reboot asks logind, so that the locks hold it like any other.
+func (s *Shutdown) Reboot(ctx context.Context) error {
+	bus, err := dial(ctx, s.tracker.address)
+	if err != nil {
+		return err
+	}
+	defer bus.close()
+	const interactive = false
+	return call(ctx, bus.manager(), manager+".Reboot", interactive).Err
+}

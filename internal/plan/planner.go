@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/nodeagent/nodeagent/internal/api"
@@ -37,6 +38,8 @@ type Planner struct {
 	Drains *drain.Drainer
 	// NewParts makes no call that blocks. The parts stop with ctx.
 	NewParts func(context.Context, pods.Choices) Parts
+	// KeepTurns names the nodes that went down with a turn.
+	KeepTurns func(context.Context) []string
 	// JournalErr is why the journal in StateDir cannot be written, if it cannot.
 	JournalErr func() error
 	StateDir   string
@@ -49,7 +52,7 @@ func (p Planner) ForNotice(ctx context.Context, n trigger.Notice) (api.Plan, err
 
 // ForRequest plans a requested drain. Without a request it is one with no flags, and the plan names those that it would need.
 func (p Planner) ForRequest(ctx context.Context, request *api.Request) (api.Plan, error) {
-	return p.make(ctx, trigger.Notice{Source: trigger.Request, Permanent: request != nil && request.Force}, request)
+	return p.make(ctx, trigger.Notice{Source: trigger.Request, Permanent: request != nil && request.Force, Reboots: request != nil && request.Reboot != ""}, request)
 }
 
 func (p Planner) make(ctx context.Context, n trigger.Notice, request *api.Request) (api.Plan, error) {
@@ -79,7 +82,7 @@ func (p Planner) make(ctx context.Context, n trigger.Notice, request *api.Reques
 	if n.Source == trigger.Request && request == nil && p.Settings.Pods.Move {
 		plan.Risks = append(consentsNeeded(f.Mover), plan.Risks...)
 	}
-	plan.Risks = append(p.risksOfState(n), plan.Risks...)
+	plan.Risks = append(p.risksOfState(ctx, n), plan.Risks...)
 	return plan.Fit(), nil
 }
 
@@ -112,7 +115,11 @@ func consentsNeeded(mover *pods.Mover) (risks []string) {
 	return risks
 }
 
-func (p Planner) risksOfState(n trigger.Notice) (risks []string) {
+func (p Planner) risksOfState(ctx context.Context, n trigger.Notice) (risks []string) {
+	if down := slices.DeleteFunc(p.KeepTurns(ctx), func(name string) bool { return name == p.Self.Name }); len(down) > 0 {
+		risks = append(risks, ledger.WithFix("the drain may wait for the turn of a node that went down and is not back: "+step.List(down),
+			"bring it back, delete its Node, or run nodeagent release on it"))
+	}
 	if p.Drains.Snapshot().OutOfService {
 		risks = append(risks, ledger.WithFix("a drain has begun already, and this plan is for what it has left", "see nodeagent status, or undo that drain first"))
 	}

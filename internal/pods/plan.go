@@ -118,7 +118,7 @@ func (mv *move) decide(p pass) (plan Plan, err error) {
 		plan.protection = mv.findProtection()
 		return plan, nil
 	}
-	willReboot, onlyCopy := p.deadlines.Forced && !p.deadlines.Permanent, false
+	willReboot, onlyCopy := p.deadlines.ComesBack(), false
 	if err = mv.workload.load(p); err == nil && willReboot {
 		onlyCopy, err = mv.hasOnlyCopy(p)
 	}

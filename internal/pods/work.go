@@ -102,7 +102,7 @@ func (mv *move) awaitConsent(p pass) (string, error) {
 		return mv.awaitEvictor(), nil
 	case p.deadlines.Tentative && mv.plan.Method != ReplaceFirst:
 		return "the Node to be deleted, as its new node may not be there yet", nil
-	case !p.deadlines.Forced && mv.plan.Method != Stay && mv.isProtected():
+	case !p.deadlines.Forced && (mv.plan.Method != Stay || p.deadlines.Reboots) && mv.isProtected():
 		return "it to finish or be deleted, as " + mv.plan.protection.String(), nil
 	}
 	return "", nil

@@ -40,6 +40,8 @@ type Notice struct {
 	Replaced bool `json:"replaced,omitempty"`
 	// Tentative means that the tool which asks has yet to add the capacity, and may still give up.
 	Tentative bool `json:"tentative,omitempty"`
+	// Reboots means that the machine reboots if the drain is clean.
+	Reboots bool `json:"reboots,omitempty"`
 	// SomePods means that only the pods that match a selector are to move.
 	SomePods bool `json:"-"`
 	// Release lets the machine go. It is called when the drain ends, whatever the outcome,

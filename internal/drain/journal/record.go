@@ -27,6 +27,8 @@ type Record struct {
 	// Last is the report of the last drain that ended.
 	Last    *api.Drain  `json:"last,omitempty"`
 	History api.History `json:"history,omitempty"`
+	// Turn names the Lease that the node keeps until it is back.
+	Turn string `json:"turn,omitempty"`
 	// Recovering lasts from the end of an undo until the node serves as before.
 	Recovering bool `json:"recovering,omitempty"`
 }

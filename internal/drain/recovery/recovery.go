@@ -28,6 +28,8 @@ type Watcher struct {
 	IsReady func() bool
 	// Watch lasts until ctx ends. busy names the node's entrances that clients reach now.
 	Watch func(ctx context.Context) (pods func() ([]*corev1.Pod, error), busy func() []string)
+	// GiveBackTurn is repeated until it succeeds.
+	GiveBackTurn func(context.Context) error
 	// HealthyAfter is how long a balancer is taken to need, where no traffic shows that it has the node again.
 	HealthyAfter time.Duration
 
@@ -91,6 +93,8 @@ func (w *Watcher) follow(ctx context.Context) (recovered bool) {
 			waiting = "its pods to be Ready: " + step.List(notReady(all, before))
 		case len(silent) > 0:
 			waiting = "its load balancers to send to it again: " + step.List(silent)
+		case w.GiveBackTurn(ctx) != nil:
+			waiting = "the API server, to give its turn back"
 		default:
 			return true
 		}

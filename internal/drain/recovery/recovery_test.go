@@ -47,8 +47,9 @@ func TestWhenANodeHasRecovered(t *testing.T) {
 			w := &Watcher{
 				Drains:  func() drain.Snapshot { return drain.Snapshot{Last: &api.Drain{Ledger: c.before}} },
 				Changed: new(step.Signal), Journal: journal.Open(t.TempDir(), slog.New(slog.DiscardHandler)), HealthyAfter: 30 * time.Second,
-				IsReady: func() bool { return after(c.node) },
-				Watch:   func(context.Context) (func() ([]*corev1.Pod, error), func() []string) { return pods, busy },
+				GiveBackTurn: func(context.Context) error { return nil },
+				IsReady:      func() bool { return after(c.node) },
+				Watch:        func(context.Context) (func() ([]*corev1.Pod, error), func() []string) { return pods, busy },
 			}
 			w.Journal.Update(func(r *journal.Record) { r.Recovering = true })
 			go w.Run(t.Context())

@@ -9,6 +9,8 @@ type Deadlines struct {
 	Forced bool
 	// Permanent means that it will not boot again.
 	Permanent bool
+	// Reboots means that it reboots if this requested drain is clean.
+	Reboots bool
 	// Replaced means that another machine is being started in its place.
 	Replaced bool
 	// ExternalEvictor means that another tool is evicting the same pods.
@@ -31,9 +33,12 @@ type Deadlines struct {
 	TurnAt time.Time
 }
 
+// ComesBack reports whether the machine goes down, and will boot again.
+func (d Deadlines) ComesBack() bool { return (d.Forced || d.Reboots) && !d.Permanent }
+
 // SameKind reports whether both would make the same plan for a pod.
 func (d Deadlines) SameKind(other Deadlines) bool {
-	return d.Forced == other.Forced && d.Permanent == other.Permanent && d.Tainted == other.Tainted && d.Alone == other.Alone && d.ByOthers == other.ByOthers
+	return d.Forced == other.Forced && d.Permanent == other.Permanent && d.Tainted == other.Tainted && d.Alone == other.Alone && d.Reboots == other.Reboots && d.ByOthers == other.ByOthers
 }
 
 func (d Deadlines) total() time.Duration { return d.Deadline.Sub(d.Start) }

@@ -1,5 +1,6 @@
 // Package turn makes nodes that leave at the same time take turns. A turn is a Lease with a
 // numbered name, so the API server decides who has it, and one whose holder has died runs out.
+// A node that goes down to come back keeps its turn until it is back.
 package turn
 
 import (
@@ -11,7 +12,9 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 )
@@ -25,6 +28,8 @@ type Options struct {
 	Limit func(nodes int) int
 	// ControlPlane reports whether this node queues for the control plane's single turn instead.
 	ControlPlane func() bool
+	Self         func() (*corev1.Node, error)
+	Journal      *journal.Journal
 	Log          *slog.Logger
 }
 
@@ -81,6 +86,9 @@ func (t *Taker) Take(ctx context.Context) (holders []string, err error) {
 }
 
 func (t *Taker) look(ctx context.Context) (holders []string, err error) {
+	if resumed, err := t.resumeKept(ctx); resumed || err != nil {
+		return nil, err
+	}
 	if t.options.ControlPlane() {
 		return t.claimOneOf(ctx, []string{controlPlaneTurn})
 	}
@@ -142,8 +150,8 @@ func (t *Taker) claimAmong(ctx context.Context, names []string, list []*coordina
 	tries := 0
 	for _, name := range names {
 		switch lease := leases[name]; {
-		case lease != nil && !t.leases.Expired(lease):
-			holders = append(holders, kube.HolderOf(lease))
+		case lease != nil && (isKept(lease) || !t.leases.Expired(lease)):
+			holders = append(holders, holderOf(lease))
 			continue
 		case tries == guesses:
 			continue

@@ -7,16 +7,19 @@ import (
 	"log/slog"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeagent/nodeagent/internal/config"
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
 	"github.com/nodeagent/nodeagent/internal/kube"
 )
 
@@ -94,9 +97,15 @@ func (s *store) Delete(_ context.Context, _, name string, options metav1.DeleteO
 
 type cluster struct {
 	store
-	t      *testing.T
-	nodes  int
-	atOnce string
+	t        *testing.T
+	nodes    int
+	atOnce   string
+	journals sync.Map
+}
+
+func (c *cluster) journalOf(name string) *journal.Journal {
+	records, _ := c.journals.LoadOrStore(name, new(journal.Journal))
+	return records.(*journal.Journal)
 }
 
 func inCluster(t *testing.T, nodes int, atOnce string, play func(*cluster)) {
@@ -112,6 +121,8 @@ func (c *cluster) agent(name string) (taker *Taker, crash func()) {
 		Leases: &c.store, Node: name, Limit: config.Turns{AtOnce: c.atOnce}.Limit, Log: slog.New(slog.DiscardHandler),
 		CountNodes:   func(context.Context) (int, error) { return c.nodes, nil },
 		ControlPlane: func() bool { return name[0] == 'c' },
+		Journal:      c.journalOf(name),
+		Self:         func() (*corev1.Node, error) { return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, nil },
 	}), crash
 }
 
@@ -268,6 +279,46 @@ func TestWaitingInALargeClusterListsNothingAndOutlastsTheDead(t *testing.T) {
 		defer c.enter()()
 		if c.listed > 0 {
 			t.Errorf("%d Leases were listed", c.listed)
+		}
+	})
+}
+
+func TestANodeThatGoesDownKeepsItsTurnUntilItIsBack(t *testing.T) {
+	inCluster(t, 3, "1", func(c *cluster) {
+		ctx := c.t.Context()
+		down, crash := c.agent("a")
+		c.wantWait(down, 0, time.Second)
+		down.Keep(ctx)
+		crash()
+		next, _ := c.agent("b")
+		if c.wait(next, time.Hour) < time.Hour {
+			c.t.Fatal("the next node has taken the turn")
+		}
+		if holders, _ := next.Take(ctx); len(holders) != 1 || !strings.Contains(holders[0], "nodeagent release a") {
+			c.t.Errorf("it waits for %q", holders)
+		}
+		if kept, _ := Kept(ctx, &c.store, ""); kept["a"] == nil || kept["a"].OwnerReferences[0].Name != "a" {
+			c.t.Errorf("want a Lease that goes with its Node, got %v", kept)
+		}
+		back, _ := c.agent("a")
+		if err := back.GiveBack(ctx); err != nil || c.journalOf("a").Record().Turn != "" {
+			c.t.Errorf("the turn was not given back: %v", err)
+		}
+		c.wantWait(next, 0, 2*time.Second)
+	})
+}
+
+func TestTheShutdownAfterADrainTakesNoSecondTurn(t *testing.T) {
+	inCluster(t, 8, "2", func(c *cluster) {
+		first, _ := c.agent("a")
+		drain, _ := c.agent("b")
+		c.wantWait(first, 0, time.Second)
+		c.wantWait(drain, 0, time.Second)
+		first.Pass(c.t.Context())
+		drain.Keep(c.t.Context())
+		shutdown, _ := c.agent("b")
+		if c.wantWait(shutdown, 0, time.Second); len(c.leases) != 1 {
+			c.t.Errorf("the node has %d turns", len(c.leases))
 		}
 	})
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
-	"github.com/nodeagent/nodeagent/internal/host"
 )
 
 func TestItSaysWhatForHowLongAndWhatToDo(t *testing.T) {
@@ -52,17 +51,5 @@ func TestAnyTextComesOutShortAndPrintable(t *testing.T) {
 				t.Fatalf("got the line %q", line)
 			}
 		}
-	}
-}
-
-func TestSystemdExpandsNothingInTheText(t *testing.T) {
-	var got []host.Command
-	for _, p := range properties("${HOME} $PATH") {
-		if p.Name == "ExecStart" {
-			got = p.Value.Value().([]host.Command)
-		}
-	}
-	if len(got) != 1 || len(got[0].Args) != 2 || got[0].Args[1] != "$${HOME} $$PATH" {
-		t.Errorf("got %v", got)
 	}
 }

@@ -27,8 +27,9 @@ type Trigger struct {
 	Self     node.Annotated
 	StateDir string
 	// Warn reports a bad annotation.
-	Warn func(problem string)
-	Log  *slog.Logger
+	Warn    func(problem string)
+	Reboots Reboots
+	Log     *slog.Logger
 
 	woken step.Signal
 
@@ -127,7 +128,12 @@ func (r *Trigger) Watch(ctx context.Context, drains trigger.Renewer) {
 	var last *string
 	for {
 		changed, woken := r.Self.NextChange(), r.woken.Next()
-		if value, known := r.wanted(); known && (last == nil || value != *last) {
+		value, known := r.wanted()
+		if request, _ := api.ParseRequest(value); known && r.Reboots.hasLapsed(request) {
+			r.Set(nil)
+			continue
+		}
+		if known && (last == nil || value != *last) {
 			r.apply(ctx, drains, value, last == nil)
 			last = &value
 		}
@@ -142,6 +148,9 @@ func (r *Trigger) Watch(ctx context.Context, drains trigger.Renewer) {
 
 func (r *Trigger) apply(ctx context.Context, drains trigger.Renewer, value string, first bool) {
 	request, err := api.ParseRequest(value)
+	if request != nil && request.Reboot != "" && !r.Reboots.Allowed {
+		err = ErrRebootsForbidden
+	}
 	if err != nil {
 		// A typing error neither starts a drain nor undoes one.
 		r.Warn(fmt.Sprintf("ignoring the annotation %s=%.40q: %v", api.DrainAnnotation, value, err))
@@ -156,6 +165,9 @@ func (r *Trigger) apply(ctx context.Context, drains trigger.Renewer, value strin
 	} else {
 		actedOn = *request.Value()
 		n := trigger.Notice{Source: trigger.Request, Reason: "a drain was requested", Permanent: request.Force, SomePods: request.PodSelector != ""}
+		if n.Reboots = request.Reboot != ""; n.Reboots {
+			n.Reason = "a reboot was requested"
+		}
 		if first {
 			drains.Notify(n) // a drain that is resumed keeps its deadline
 		} else {

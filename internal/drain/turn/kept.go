@@ -1,0 +1,107 @@
+package turn
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/kube"
+)
+
+// keptAnnotation says since when a turn's node has been down. Such a Lease does not run out.
+const keptAnnotation = "nodeagent/kept"
+
+func isKept(lease *coordinationv1.Lease) bool {
+	return metav1.HasAnnotation(lease.ObjectMeta, keptAnnotation)
+}
+
+// holderOf also says how to get a turn from a node that does not come back.
+func holderOf(lease *coordinationv1.Lease) string {
+	if isKept(lease) {
+		return fmt.Sprintf("%[1]s, which went down and is not back (`nodeagent release %[1]s` frees its turn)", kube.HolderOf(lease))
+	}
+	return kube.HolderOf(lease)
+}
+
+// Keep holds on to the turn, if this node has one, until it is back. The Lease goes with the Node.
+func (t *Taker) Keep(ctx context.Context) {
+	if t.busy.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer t.busy.Release(1)
+	held := t.held
+	t.held, t.queue = nil, queue{}
+	if held == nil {
+		return
+	}
+	t.stopRenewing()
+	self, err := t.options.Self()
+	if err == nil {
+		// First, or the node might never learn that it has a turn to give back.
+		t.options.Journal.Update(func(r *journal.Record) { r.Turn = held.Name })
+		metav1.SetMetaDataAnnotation(&held.ObjectMeta, keptAnnotation, time.Now().UTC().Format(time.RFC3339))
+		held.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: self.Name, UID: self.UID}}
+		_, err = t.leases.Acquire(ctx, held.ObjectMeta)
+	}
+	if err != nil {
+		t.options.Log.Info("the next node does not wait for this one to be back", "cause", err)
+	}
+}
+
+// resumeKept takes up a turn that an earlier drain has kept, as one that runs out again.
+func (t *Taker) resumeKept(ctx context.Context) (resumed bool, err error) {
+	lease, err := t.kept(ctx)
+	if lease == nil {
+		return false, err
+	}
+	delete(lease.Annotations, keptAnnotation)
+	lease.OwnerReferences = nil
+	err = t.acquire(ctx, lease.ObjectMeta)
+	return err == nil, err
+}
+
+func (t *Taker) kept(ctx context.Context) (*coordinationv1.Lease, error) {
+	name := t.options.Journal.Record().Turn
+	if name == "" {
+		return nil, nil
+	}
+	lease, err := t.options.Leases.Get(ctx, t.options.Namespace, name)
+	if err != nil && !apierrors.IsNotFound(err) {
+		return nil, err
+	}
+	if err != nil || !isKept(lease) || !t.leases.Holds(lease) {
+		t.options.Journal.Update(func(r *journal.Record) { r.Turn = "" })
+		return nil, nil
+	}
+	return lease, nil
+}
+
+// GiveBack is for a node that is back. It makes no call unless that has kept a turn.
+func (t *Taker) GiveBack(ctx context.Context) error {
+	lease, err := t.kept(ctx)
+	if lease == nil {
+		return err
+	}
+	if err := t.leases.Release(ctx, lease); err != nil {
+		return err
+	}
+	t.options.Journal.Update(func(r *journal.Record) { r.Turn = "" })
+	return nil
+}
+
+// Kept returns the turns of the nodes that are down, by node. An empty namespace means all.
+func Kept(ctx context.Context, leases kube.LeaseAPI, namespace string) (map[string]*coordinationv1.Lease, error) {
+	all, err := leases.List(ctx, kube.Query{Namespace: namespace, Labels: turnLabel, Cached: true})
+	byNode := map[string]*coordinationv1.Lease{}
+	for _, lease := range all {
+		if isKept(lease) {
+			byNode[kube.HolderOf(lease)] = lease
+		}
+	}
+	return byNode, err
+}
