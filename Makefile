@@ -2,7 +2,7 @@
 DRAINS    := TestASGDrainOutlasts|TestSpotRebalance|TestNEGPreemption
 WORKLOADS := TestOrdinaryCluster|TestHealthChecksAloneWithIptables|TestStickyAgentCheck|TestHookHolds|TestOtherDrainsWithOneReplica|TestKubeletsShutdownOf30
 FAULTS    := TestFault(Control|AgentKilledInADrain|TwoOfThree)|TestHostModeShutdown|TestConfinement$$
-OPERATING := TestCLIOnTheNode|TestSignalsOfAPoweroff|TestInstallFromAClone
+OPERATING := TestCLIOnTheNode|TestRollStops|TestSignalsOfAPoweroff|TestInstallFromAClone
 ifeq ($(origin MAIN_SCENARIOS),undefined)
 MAIN_SCENARIOS := $(DRAINS)|$(WORKLOADS)|$(FAULTS)|$(OPERATING)
 endif

@@ -36,8 +36,8 @@ On a node that has no nodeagent binary: sudo touch /run/nodeagent/release`,
 		}
 		status, err := askStatus(ctx, agent)
 		if remote, ok := agent.(control.Remote); ok && status.Drain == nil {
-			if had, err := remote.FreeTurn(ctx, remote.Name); err != nil {
-				return fmt.Errorf("delete the Lease of its turn: %w", err)
+			if had, err := remote.FreeTurn(ctx); err != nil {
+				return fmt.Errorf("free its turn: %w", err)
 			} else if had {
 				tell(command, fmt.Sprintf("Released: other nodes no longer wait for %s to be back.", agent.Node()))
 				status, _ = remote.FromConditions(ctx) // the turn is free all the same

@@ -88,15 +88,6 @@ func withTurn(status api.Status, kept map[string]*coordinationv1.Lease) api.Stat
 	return status
 }
 
-// FreeTurn takes the turn from a node that went down with one, and reports whether it had.
-func (c Cluster) FreeTurn(ctx context.Context, node string) (bool, error) {
-	lease := c.keptTurns(ctx)[node]
-	if lease == nil {
-		return false, nil
-	}
-	return true, (&kube.LeaseHolder{API: c.Client.Leases, Namespace: lease.Namespace}).Release(ctx, lease)
-}
-
 // Histories returns every node's.
 func (c Cluster) Histories(ctx context.Context) (map[string]api.History, error) {
 	histories := map[string]api.History{}

@@ -224,3 +224,22 @@ func (r Remote) FromConditions(ctx context.Context) (api.Status, error) {
 	status.Last, _ = lastDrainOf(node)
 	return status, nil
 }
+
+// FreeTurn takes the turn from a node that went down with one, and reports whether it had.
+// Its request to reboot goes too, which tells a roll not to wait for it.
+func (r Remote) FreeTurn(ctx context.Context) (bool, error) {
+	lease := r.keptTurns(ctx)[r.Name]
+	if lease == nil {
+		return false, nil
+	}
+	node, err := r.get(ctx)
+	if err != nil {
+		return true, err
+	}
+	if request, _ := api.ParseRequest(node.Annotations[api.DrainAnnotation]); request != nil && request.Reboot != "" {
+		if err := r.SetRequest(ctx, nil); err != nil {
+			return true, err
+		}
+	}
+	return true, (&kube.LeaseHolder{API: r.Client.Leases, Namespace: lease.Namespace}).Release(ctx, lease)
+}

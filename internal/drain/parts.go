@@ -49,7 +49,7 @@ type Peers struct {
 // Turns limit how many nodes leave at once.
 type Turns interface {
 	// Take returns nothing once this node has a turn, and until then the nodes that have one.
-	Take(ctx context.Context) (holders []string, err error)
+	Take(ctx context.Context, forced bool) (holders []string, err error)
 	Pass(ctx context.Context)
 	// Keep is for a node that goes down to come back.
 	Keep(ctx context.Context)

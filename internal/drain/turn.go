@@ -21,7 +21,7 @@ func (s *session) takeTurn(ctx context.Context, deadlines step.Deadlines) step.A
 	}
 	callCtx, cancel := context.WithTimeout(ctx, peersTimeout)
 	defer cancel()
-	holders, err := s.Turns.Take(callCtx)
+	holders, err := s.Turns.Take(callCtx, deadlines.Forced)
 	if err == nil && len(holders) == 0 {
 		s.endQueueing()
 		return step.Done("")

@@ -121,7 +121,7 @@ func (p *fakeParts) Peers(ctx context.Context) (peers Peers, err error) {
 	return peers, err
 }
 
-func (p *fakeParts) Take(ctx context.Context) (holders []string, err error) {
+func (p *fakeParts) Take(ctx context.Context, _ bool) (holders []string, err error) {
 	err = p.call(ctx, "turn", func() {
 		if p.hasTurn = step.Passed(p.othersLeaveUntil); !p.hasTurn {
 			holders = []string{"n2"}

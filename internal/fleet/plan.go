@@ -104,7 +104,13 @@ func (r *Roll) Plan(ctx context.Context) (_ Progress, err error) {
 	}
 	// Nodes that are out already go first, and the control plane last.
 	rank := func(m Member) int {
-		return map[bool]int{true: -1}[m.begun] + map[bool]int{true: 2}[m.ControlPlane && !m.begun]
+		switch {
+		case m.begun:
+			return -1
+		case m.ControlPlane:
+			return 1
+		}
+		return 0
 	}
 	slices.SortStableFunc(p.Nodes, func(a, b Member) int { return rank(a) - rank(b) })
 	r.estimate(ctx)

@@ -79,6 +79,9 @@ func (b *reboot) ask(ctx context.Context) error {
 	case b.member.begun && marked != b.boot:
 		b.boot = marked
 		return nil
+	case b.member.begun && requestOf(n) == nil && isGoingDown(n):
+		b.show(Skipped, "it is not back, and somebody has released it")
+		return errSkipped
 	case isRebootRequested(n) && (!hasEndedBadly(n) || isGoingDown(n)):
 		return nil
 	case requestOf(n) != nil && !isRebootRequested(n):
@@ -113,7 +116,7 @@ func isGoingDown(n *corev1.Node) bool {
 	return drained.Status == corev1.ConditionTrue || drained.Reason == api.ReasonMachineLeaving || !node.IsReady(n)
 }
 
-const notBackAdvice = "Look at the machine. Run this again once NODE is back, or go on without it after `nodeagent release NODE`"
+const notBackAdvice = "Look at the machine. Run this again once NODE is back, or after `nodeagent release NODE` to go on without it"
 
 func (b *reboot) awaitBoot(ctx context.Context) error {
 	var returnBy time.Time
@@ -172,7 +175,8 @@ func (b *reboot) awaitRecovery(ctx context.Context) error {
 		case control.IsFinal(err):
 			return err
 		case step.Passed(by):
-			return b.stop(fmt.Sprintf("it has booted, and after %s is still waiting for %s", b.ReturnTimeout, waiting), notBackAdvice)
+			return b.stop(fmt.Sprintf("it has booted, and after %s is still waiting for %s", b.ReturnTimeout, waiting),
+				"See `nodeagent status NODE`, and run this again once that is mended")
 		case !step.Pause(ctx, nil, pollInterval):
 			return ctx.Err()
 		}

@@ -59,5 +59,8 @@ func New(t *testing.T) *Cluster {
 	return &Cluster{Admin: shared.admin, Namespace: namespace.Name}
 }
 
+// AdminConfig returns the credentials of Admin.
+func (*Cluster) AdminConfig() *rest.Config { return rest.CopyConfig(shared.config) }
+
 // Agent returns the credentials of the agent on a node.
 func (*Cluster) Agent(node string) *rest.Config { return shared.agent(node) }

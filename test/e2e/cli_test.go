@@ -59,7 +59,7 @@ func (b *sharedBuffer) String() string {
 
 func (s *stage) startCLI(program string, args ...string) *cliRun {
 	s.t.Helper()
-	ctx, cancel := context.WithTimeout(s.t.Context(), 3*time.Minute)
+	ctx, cancel := context.WithTimeout(s.t.Context(), 10*time.Minute)
 	s.t.Cleanup(cancel)
 	run := &cliRun{Cmd: exec.CommandContext(ctx, program, args...), stage: s}
 	run.Stdout, run.Stderr = &run.stdout, &run.stderr

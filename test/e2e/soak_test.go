@@ -81,6 +81,16 @@ func TestSoakPowerOffAndBoot(t *testing.T) {
 	s.end()
 }
 
+// Each roll is three cycles.
+func TestSoakRollTheOrdinaryCluster(t *testing.T) {
+	cycles := soakCycles(t)
+	c := (&stage{t: t}).startOrdinary(lab.Options{})
+	c.bootWhenOff()
+	for done := 0; done < cycles && !t.Failed(); done += len(c.Nodes()) {
+		c.rollUnderLoad()
+	}
+}
+
 // soakAllowances are by how much each of an agent's figures may differ without counting as growth.
 var soakAllowances = map[string]float64{"go_goroutines": 4, "process_open_fds": 2, "process_resident_memory_bytes": 4 << 20}
 

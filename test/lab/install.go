@@ -8,7 +8,9 @@ import (
 )
 
 // hostPackages maps each program that the lab runs on the host to its Debian package.
-var hostPackages = map[string]string{"conntrack": "conntrack", "etcd": "etcd-server", "haproxy": "haproxy", "nsenter": "util-linux"}
+var hostPackages = map[string]string{
+	"ansible-playbook": "ansible-core", "conntrack": "conntrack", "curl": "curl", "etcd": "etcd-server", "haproxy": "haproxy", "nsenter": "util-linux",
+}
 
 const nodePackages = "systemd,systemd-sysv,dbus,containerd,runc,containernetworking-plugins," +
 	"iptables,nftables,conntrack,iproute2,procps,busybox-static"

@@ -20,6 +20,18 @@ func isKept(lease *coordinationv1.Lease) bool {
 	return metav1.HasAnnotation(lease.ObjectMeta, keptAnnotation)
 }
 
+// countOverdue counts the workers that have been down for longer than a reboot takes.
+func countOverdue(list []*coordinationv1.Lease) (count int) {
+	const longestReboot = 15 * time.Minute
+	for _, lease := range list {
+		since, err := time.Parse(time.RFC3339, lease.Annotations[keptAnnotation])
+		if err == nil && lease.Name != controlPlaneTurn && time.Since(since) > longestReboot {
+			count++
+		}
+	}
+	return count
+}
+
 // holderOf also says how to get a turn from a node that does not come back.
 func holderOf(lease *coordinationv1.Lease) string {
 	if isKept(lease) {

@@ -66,7 +66,8 @@ func New(ctx context.Context, options Options) *Taker {
 }
 
 // Take returns nothing once this node has a turn, and until then the nodes that have one.
-func (t *Taker) Take(ctx context.Context) (holders []string, err error) {
+// A forced drain does not wait for a node that has long been down.
+func (t *Taker) Take(ctx context.Context, forced bool) (holders []string, err error) {
 	if err := t.busy.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
@@ -77,7 +78,7 @@ func (t *Taker) Take(ctx context.Context) (holders []string, err error) {
 	if !step.Passed(t.queue.nextAt) {
 		return t.queue.holders, nil
 	}
-	if holders, err = t.look(ctx); len(holders) > 0 {
+	if holders, err = t.look(ctx, forced); len(holders) > 0 {
 		// The larger the cluster, the more nodes may be waiting, and the sooner one of them looks.
 		pause := time.Second + time.Duration(t.queue.nodes)*2*time.Millisecond
 		t.queue.holders, t.queue.nextAt = holders, time.Now().Add(pause/2+rand.N(pause))
@@ -85,12 +86,16 @@ func (t *Taker) Take(ctx context.Context) (holders []string, err error) {
 	return holders, err
 }
 
-func (t *Taker) look(ctx context.Context) (holders []string, err error) {
+func (t *Taker) look(ctx context.Context, forced bool) (holders []string, err error) {
 	if resumed, err := t.resumeKept(ctx); resumed || err != nil {
 		return nil, err
 	}
 	if t.options.ControlPlane() {
-		return t.claimOneOf(ctx, []string{controlPlaneTurn})
+		list, err := t.list(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return t.claimAmong(ctx, []string{controlPlaneTurn}, list)
 	}
 	if t.queue.nodes == 0 {
 		// Most nodes leave alone, and need only this call.
@@ -113,11 +118,18 @@ func (t *Taker) look(ctx context.Context) (holders []string, err error) {
 	if limit > mostListed {
 		return t.claimFromSample(ctx, limit)
 	}
+	list, err := t.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if forced {
+		limit += countOverdue(list)
+	}
 	names := make([]string, limit)
 	for i := range names {
 		names[i] = numbered(i)
 	}
-	return t.claimOneOf(ctx, names)
+	return t.claimAmong(ctx, names, list)
 }
 
 const (
@@ -127,12 +139,8 @@ const (
 	guesses = 3
 )
 
-func (t *Taker) claimOneOf(ctx context.Context, names []string) (holders []string, err error) {
-	list, err := t.options.Leases.List(ctx, kube.Query{Namespace: t.options.Namespace, Labels: turnLabel})
-	if err != nil {
-		return nil, err
-	}
-	return t.claimAmong(ctx, names, list)
+func (t *Taker) list(ctx context.Context) ([]*coordinationv1.Lease, error) {
+	return t.options.Leases.List(ctx, kube.Query{Namespace: t.options.Namespace, Labels: turnLabel})
 }
 
 // claimAmong tries those of the names that no live Lease in the list has.

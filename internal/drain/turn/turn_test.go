@@ -130,7 +130,7 @@ func (c *cluster) agent(name string) (taker *Taker, crash func()) {
 func (c *cluster) wait(taker *Taker, limit time.Duration) time.Duration {
 	began := time.Now()
 	for ; time.Since(began) < limit; time.Sleep(100 * time.Millisecond) {
-		if holders, err := taker.Take(c.t.Context()); err == nil && len(holders) == 0 {
+		if holders, err := taker.Take(c.t.Context(), false); err == nil && len(holders) == 0 {
 			return time.Since(began)
 		}
 	}
@@ -185,7 +185,7 @@ func TestWaitingNamesTheHolder(t *testing.T) {
 		if c.calls != 1 {
 			t.Errorf("a node that leaves alone made %d calls", c.calls)
 		}
-		if holders, err := second.Take(c.t.Context()); !slices.Equal(holders, []string{"n1"}) {
+		if holders, err := second.Take(c.t.Context(), false); !slices.Equal(holders, []string{"n1"}) {
 			t.Errorf("got %v, %v", holders, err)
 		}
 	})
@@ -294,7 +294,7 @@ func TestANodeThatGoesDownKeepsItsTurnUntilItIsBack(t *testing.T) {
 		if c.wait(next, time.Hour) < time.Hour {
 			c.t.Fatal("the next node has taken the turn")
 		}
-		if holders, _ := next.Take(ctx); len(holders) != 1 || !strings.Contains(holders[0], "nodeagent release a") {
+		if holders, _ := next.Take(ctx, false); len(holders) != 1 || !strings.Contains(holders[0], "nodeagent release a") {
 			c.t.Errorf("it waits for %q", holders)
 		}
 		if kept, _ := Kept(ctx, &c.store, ""); kept["a"] == nil || kept["a"].OwnerReferences[0].Name != "a" {
@@ -319,6 +319,25 @@ func TestTheShutdownAfterADrainTakesNoSecondTurn(t *testing.T) {
 		shutdown, _ := c.agent("b")
 		if c.wantWait(shutdown, 0, time.Second); len(c.leases) != 1 {
 			c.t.Errorf("the node has %d turns", len(c.leases))
+		}
+	})
+}
+
+func TestForcedDrainsTakeTurnsAroundANodeThatHasLongBeenDown(t *testing.T) {
+	inCluster(t, 3, "1", func(c *cluster) {
+		down, _ := c.agent("a")
+		c.wantWait(down, 0, time.Second)
+		down.Keep(c.t.Context())
+		waits := func(name string) bool {
+			taker, _ := c.agent(name)
+			holders, _ := taker.Take(c.t.Context(), true)
+			return len(holders) > 0
+		}
+		if time.Sleep(time.Minute); !waits("b") {
+			c.t.Error("it did not wait for a node that may be rebooting")
+		}
+		if time.Sleep(time.Hour); waits("b") || !waits("d") {
+			c.t.Error("want the first to go, and the second to wait for it")
 		}
 	})
 }

@@ -47,6 +47,7 @@ func (c *calls) want(t *testing.T, want string) {
 
 func (a *fakeNode) startTrigger(t *testing.T, stateDir string, c *calls) (r *Trigger, stop func()) {
 	r = &Trigger{Self: a, StateDir: stateDir, Warn: func(string) { c.add("warn") }, Log: slog.New(slog.DiscardHandler)}
+	r.Reboots = a.reboots
 	r.Load()
 	ctx, stop := context.WithCancel(t.Context())
 	go r.Watch(ctx, c)
@@ -105,6 +106,7 @@ type fakeNode struct {
 	mu      sync.Mutex
 	node    *corev1.Node
 	down    bool
+	reboots Reboots
 }
 
 func (a *fakeNode) locked(do func()) {
@@ -131,7 +133,7 @@ func (a *fakeNode) Annotate(_ context.Context, changes map[string]*string) (*cor
 func (a *fakeNode) patch(changes map[string]*string) (node *corev1.Node) {
 	defer a.changed.Wake()
 	a.locked(func() {
-		node = &corev1.Node{}
+		node = &corev1.Node{Status: a.node.Status}
 		node.ResourceVersion, node.Annotations = fmt.Sprint(versionOf(a.node)+1), map[string]string{}
 		maps.Copy(node.Annotations, a.node.Annotations)
 		for key, value := range changes {
