@@ -31,19 +31,28 @@ func newKeeperCommand() *cobra.Command {
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, os.Interrupt)
 			defer stop()
 			log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			options := inhibit.KeeperOptions{RunDir: runDir, Log: log}
 			if inServicePort != 0 {
+				relay := healthcheck.NewRelay(healthcheck.Marker{runDir, stateDir}, runDir)
+				// systemd starts a successor only once this keeper has gone.
+				if os.Getenv("NOTIFY_SOCKET") == "" {
+					options.Lingers = relay.AwaitsSuccessor
+				}
 				// It outlasts SIGTERM with the lock.
 				serving, end := context.WithCancel(context.WithoutCancel(ctx))
-				wait, err := healthcheck.Marker{runDir, stateDir}.Serve(serving, inServicePort, true)
+				wait, err := healthcheck.Serve(serving, relay, inServicePort, true)
 				if err != nil {
 					log.Error("going on without /in-service", "cause", err)
+				} else {
+					relay.Join()
 				}
 				defer wait()
 				defer end()
 			}
 			// Once systemctl start has returned, the agent can be restarted with no gap.
 			ready := sync.OnceFunc(func() { _, _ = daemon.SdNotify(false, daemon.SdNotifyReady) })
-			return inhibit.Keep(ctx, inhibit.KeeperOptions{RunDir: runDir, Log: log, AfterLook: func(bool, error) { ready() }})
+			options.AfterLook = func(bool, error) { ready() }
+			return inhibit.Keep(ctx, options)
 		},
 	}
 	cmd.Flags().StringVar(&runDir, "run-dir", inhibit.DefaultRunDir, "directory shared with the agent; it must not outlive a reboot")

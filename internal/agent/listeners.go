@@ -62,7 +62,7 @@ func (a *agent) serveInService(ctx context.Context) error {
 	if a.InServicePort == 0 {
 		return nil
 	}
-	wait, err := a.marker().Serve(ctx, a.InServicePort, false)
+	wait, err := healthcheck.Serve(ctx, a.marker(), a.InServicePort, false)
 	a.background.Go(wait)
 	return err
 }

@@ -178,7 +178,7 @@ func (d *Drainer) conclude(ctx context.Context, result api.Drain) {
 	defer all.Wait()
 	endTurn, deadlines := d.session.Turns.Pass, d.session.deadlines()
 	if deadlines.ComesBack() && (result.Outcome == api.Drained || result.Outcome == api.Incomplete && deadlines.Forced) {
-		endTurn = d.session.Turns.Keep
+		endTurn = func(ctx context.Context) { d.session.Turns.Keep(ctx, !deadlines.PowersOff) }
 	}
 	all.Go(func() { endTurn(ctx) })
 	for _, o := range d.observers {

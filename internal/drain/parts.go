@@ -52,7 +52,7 @@ type Turns interface {
 	Take(ctx context.Context, forced bool) (holders []string, err error)
 	Pass(ctx context.Context)
 	// Keep is for a node that goes down to come back.
-	Keep(ctx context.Context)
+	Keep(ctx context.Context, backSoon bool)
 }
 
 // Balancers are those that hold the node.

@@ -133,7 +133,9 @@ func (p *fakeParts) Take(ctx context.Context, _ bool) (holders []string, err err
 func (p *fakeParts) HasLeftBalancers() bool   { return false }
 func (p *fakeParts) Pass(ctx context.Context) { _ = p.call(ctx, "pass", func() { p.hasTurn = false }) }
 
-func (p *fakeParts) Keep(ctx context.Context) { _ = p.call(ctx, "keep", func() { p.hasTurn = false }) }
+func (p *fakeParts) Keep(ctx context.Context, _ bool) {
+	_ = p.call(ctx, "keep", func() { p.hasTurn = false })
+}
 
 func (p *fakeParts) NodePorts() []uint16             { return nil }
 func (p *fakeParts) AwaitSuccessors([]uint16) string { return "" }

@@ -19,6 +19,8 @@ type KeeperOptions struct {
 	Name string
 	// AfterLook is told whether the lock is held, and if something is wrong, what. It must not block.
 	AfterLook func(held bool, problem error)
+	// Lingers is asked again and again once ctx has ended, and keeps the keeper there unless the machine is going down.
+	Lingers func() bool
 
 	address string
 	pace    pace
@@ -26,6 +28,8 @@ type KeeperOptions struct {
 
 // gracesForRestart is how many grace periods a shutdown waits for a stopped agent to be started again.
 const gracesForRestart = 15
+
+const lingerStep = 200 * time.Millisecond
 
 type keeper struct {
 	tracker
@@ -65,6 +69,10 @@ func Keep(ctx context.Context, o KeeperOptions) error {
 			k.whilePending()
 		case err == nil && !stopping:
 			err = k.whileIdle()
+		}
+		if stopping && k.pending == nil && o.Lingers != nil && o.Lingers() {
+			k.wait(nil, woken, lingerStep)
+			continue
 		}
 		if stopping && (k.pending == nil || !k.lock.held()) {
 			return nil

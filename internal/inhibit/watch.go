@@ -134,11 +134,12 @@ func (s *Shutdown) begin(e pendingShutdown) (n trigger.Notice, changed bool) {
 
 	margin := min(deadlineMargin, time.Duration(e.Ends-e.Start)/5)
 	n = trigger.Notice{
-		Source:   trigger.Shutdown,
-		Reason:   reason(e.Kind),
-		Deadline: time.Now().Add(e.Ends.until() - margin),
-		Forced:   true,
-		Release:  func() { s.release(r) },
+		Source:    trigger.Shutdown,
+		Reason:    reason(e.Kind),
+		Deadline:  time.Now().Add(e.Ends.until() - margin),
+		Forced:    true,
+		PowersOff: e.Kind == "poweroff" || e.Kind == "halt",
+		Release:   func() { s.release(r) },
 	}
 	if s.observe {
 		n.Deadline, n.Release = time.Time{}, nil // The cap is not the one that a drain would have had.

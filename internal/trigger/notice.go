@@ -42,6 +42,8 @@ type Notice struct {
 	Tentative bool `json:"tentative,omitempty"`
 	// Reboots means that the machine reboots if the drain is clean.
 	Reboots bool `json:"reboots,omitempty"`
+	// PowersOff means that the machine is known to stay off until somebody starts it.
+	PowersOff bool `json:"powersOff,omitempty"`
 	// SomePods means that only the pods that match a selector are to move.
 	SomePods bool `json:"-"`
 	// Release lets the machine go. It is called when the drain ends, whatever the outcome,

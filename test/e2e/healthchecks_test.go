@@ -115,6 +115,9 @@ func TestInServiceFailsOnlyInADrain(t *testing.T) {
 	})
 	s.replaceSettings("timeout: 66s\n")
 	s.awaitRollout()
+	// A pod that is deleted, like one that is replaced while it is not Ready, stops before its successor starts.
+	s.Kubectl("-n", "kube-system", "delete", "pods", "-l", "app.kubernetes.io/name=nodeagent", "--timeout=45s")
+	s.awaitRollout()
 	s.awaitLocks(n, inhibit.AgentName, inhibit.KeeperName)
 	wantNoLoss(t, checks.Stop())
 

@@ -64,20 +64,6 @@ func (s *stage) awaitNoTurns() {
 	})
 }
 
-// releaseTheFirstOf frees the turn that the first node to go off has kept, once the other waits for it.
-func (s *stage) releaseTheFirstOf(first, second *lab.Node) {
-	s.t.Helper()
-	s.eventually(wholeDrain, "one node to be off", func() error { return unless(first.IsOff() || second.IsOff(), "both are on") })
-	if second.IsOff() {
-		first, second = second, first
-	}
-	s.eventually(patience, second.Name+" to say that it waits for a node that is down", func() error {
-		described := s.Kubectl("describe", "node", second.Name)
-		return unless(strings.Contains(described, "nodeagent release "+first.Name), "%s", described)
-	})
-	s.background("release", first.Name).want(0, "no longer wait for "+first.Name)
-}
-
 // Both replicas are on the two nodes that go.
 func TestFaultTwoOfThreeNodesTakeTurns(t *testing.T) {
 	compare(t, func(s *stage) load.Result {
@@ -90,9 +76,6 @@ func TestFaultTwoOfThreeNodesTakeTurns(t *testing.T) {
 		}
 		traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
 		powerOffTogether(s.Node(1), s.Node(2))
-		if !s.control {
-			s.releaseTheFirstOf(s.Node(1), s.Node(2))
-		}
 		s.Node(1).WaitOff(wholeDrain)
 		s.Node(2).WaitOff(wholeDrain)
 		time.Sleep(aftermath)
@@ -116,7 +99,8 @@ func TestFaultTwoOfThreeNodesTakeTurns(t *testing.T) {
 				s.t.Errorf("%s went off with the conditions %s", n.Name, got)
 			}
 		}
-		s.Kubectl("delete", "node", "n1", "n2")
+		s.background("release", "n1").want(0, "no longer wait for n1")
+		s.Kubectl("delete", "node", "n2")
 		s.awaitNoTurns()
 		s.wantNoDetachedPod()
 		return traffic.Stop()

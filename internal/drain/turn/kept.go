@@ -10,22 +10,25 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeagent/nodeagent/internal/drain/journal"
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
 )
 
-// keptAnnotation says since when a turn's node has been down. Such a Lease does not run out.
-const keptAnnotation = "nodeagent/kept"
+const (
+	// keptAnnotation says when a turn's node should be back. Such a Lease does not run out.
+	keptAnnotation = "nodeagent/kept"
+	longestReboot  = 15 * time.Minute
+)
 
 func isKept(lease *coordinationv1.Lease) bool {
 	return metav1.HasAnnotation(lease.ObjectMeta, keptAnnotation)
 }
 
-// countOverdue counts the workers that have been down for longer than a reboot takes.
+// countOverdue counts the workers that are powered off, or have been down for longer than a reboot takes.
 func countOverdue(list []*coordinationv1.Lease) (count int) {
-	const longestReboot = 15 * time.Minute
 	for _, lease := range list {
-		since, err := time.Parse(time.RFC3339, lease.Annotations[keptAnnotation])
-		if err == nil && lease.Name != controlPlaneTurn && time.Since(since) > longestReboot {
+		due, err := time.Parse(time.RFC3339, lease.Annotations[keptAnnotation])
+		if err == nil && lease.Name != controlPlaneTurn && step.Passed(due) {
 			count++
 		}
 	}
@@ -41,7 +44,7 @@ func holderOf(lease *coordinationv1.Lease) string {
 }
 
 // Keep holds on to the turn, if this node has one, until it is back. The Lease goes with the Node.
-func (t *Taker) Keep(ctx context.Context) {
+func (t *Taker) Keep(ctx context.Context, backSoon bool) {
 	if t.busy.Acquire(ctx, 1) != nil {
 		return
 	}
@@ -56,7 +59,11 @@ func (t *Taker) Keep(ctx context.Context) {
 	if err == nil {
 		// First, or the node might never learn that it has a turn to give back.
 		t.options.Journal.Update(func(r *journal.Record) { r.Turn = held.Name })
-		metav1.SetMetaDataAnnotation(&held.ObjectMeta, keptAnnotation, time.Now().UTC().Format(time.RFC3339))
+		due := time.Now().Add(-skew)
+		if backSoon {
+			due = time.Now().Add(longestReboot)
+		}
+		metav1.SetMetaDataAnnotation(&held.ObjectMeta, keptAnnotation, due.UTC().Format(time.RFC3339))
 		held.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: self.Name, UID: self.UID}}
 		_, err = t.leases.Acquire(ctx, held.ObjectMeta)
 	}

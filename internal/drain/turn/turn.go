@@ -66,7 +66,7 @@ func New(ctx context.Context, options Options) *Taker {
 }
 
 // Take returns nothing once this node has a turn, and until then the nodes that have one.
-// A forced drain does not wait for a node that has long been down.
+// A forced drain does not wait for a node that will not be back soon.
 func (t *Taker) Take(ctx context.Context, forced bool) (holders []string, err error) {
 	if err := t.busy.Acquire(ctx, 1); err != nil {
 		return nil, err

@@ -288,7 +288,7 @@ func TestANodeThatGoesDownKeepsItsTurnUntilItIsBack(t *testing.T) {
 		ctx := c.t.Context()
 		down, crash := c.agent("a")
 		c.wantWait(down, 0, time.Second)
-		down.Keep(ctx)
+		down.Keep(ctx, true)
 		crash()
 		next, _ := c.agent("b")
 		if c.wait(next, time.Hour) < time.Hour {
@@ -315,7 +315,7 @@ func TestTheShutdownAfterADrainTakesNoSecondTurn(t *testing.T) {
 		c.wantWait(first, 0, time.Second)
 		c.wantWait(drain, 0, time.Second)
 		first.Pass(c.t.Context())
-		drain.Keep(c.t.Context())
+		drain.Keep(c.t.Context(), true)
 		shutdown, _ := c.agent("b")
 		if c.wantWait(shutdown, 0, time.Second); len(c.leases) != 1 {
 			c.t.Errorf("the node has %d turns", len(c.leases))
@@ -327,7 +327,7 @@ func TestForcedDrainsTakeTurnsAroundANodeThatHasLongBeenDown(t *testing.T) {
 	inCluster(t, 3, "1", func(c *cluster) {
 		down, _ := c.agent("a")
 		c.wantWait(down, 0, time.Second)
-		down.Keep(c.t.Context())
+		down.Keep(c.t.Context(), true)
 		waits := func(name string) bool {
 			taker, _ := c.agent(name)
 			holders, _ := taker.Take(c.t.Context(), true)
@@ -338,6 +338,20 @@ func TestForcedDrainsTakeTurnsAroundANodeThatHasLongBeenDown(t *testing.T) {
 		}
 		if time.Sleep(time.Hour); waits("b") || !waits("d") {
 			c.t.Error("want the first to go, and the second to wait for it")
+		}
+	})
+}
+
+func TestOnlyRequestedDrainsWaitForANodeThatIsPoweredOff(t *testing.T) {
+	inCluster(t, 3, "1", func(c *cluster) {
+		down, _ := c.agent("a")
+		c.wantWait(down, 0, time.Second)
+		down.Keep(c.t.Context(), false)
+		for _, forced := range []bool{false, true} {
+			taker, _ := c.agent("b")
+			if holders, err := taker.Take(c.t.Context(), forced); err != nil || forced != (len(holders) == 0) {
+				c.t.Errorf("forced: %t; it waits for %q, %v", forced, holders, err)
+			}
 		}
 	})
 }

@@ -80,7 +80,7 @@ func (m Marker) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 // The agents and keepers of a node all share the port, so any one of them may stop. Linux gives IPv4
 // callers to a socket of that family before one for both. So with first set, a process has them all
 // while it runs, and another that hangs fails no check.
-func (m Marker) Serve(ctx context.Context, port uint16, first bool) (wait func(), err error) {
+func Serve(ctx context.Context, answer http.Handler, port uint16, first bool) (wait func(), err error) {
 	config := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) (err error) {
 		return errors.Join(socket.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) }), err)
 	}}
@@ -90,8 +90,8 @@ func (m Marker) Serve(ctx context.Context, port uint16, first bool) (wait func()
 		networks = []string{"tcp4", "tcp6"}
 	}
 	routes := http.NewServeMux()
-	routes.Handle("GET /in-service", m)
-	routes.Handle("OPTIONS /in-service", m) // HAProxy's default method
+	routes.Handle("GET /in-service", answer)
+	routes.Handle("OPTIONS /in-service", answer) // HAProxy's default method
 	server := &http.Server{Handler: routes, ReadTimeout: callerTime, WriteTimeout: callerTime, MaxHeaderBytes: 4 << 10}
 	server.SetKeepAlivesEnabled(false)
 

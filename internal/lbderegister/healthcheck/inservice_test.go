@@ -35,7 +35,7 @@ func wantStatus(n *testnet.Network, request string, want int) {
 
 func serve(t *testing.T, m Marker, first bool) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
-	wait, err := m.Serve(ctx, DefaultPort, first)
+	wait, err := Serve(ctx, m, DefaultPort, first)
 	stop = func() { cancel(); wait() }
 	t.Cleanup(stop)
 	must(t, err)
@@ -90,7 +90,7 @@ func TestAPortThatIsTakenNamesTheFix(t *testing.T) {
 	other, err := net.Listen("tcp", fmt.Sprint(":", DefaultPort))
 	must(t, err)
 	defer other.Close()
-	wait, err := Marker{}.Serve(t.Context(), DefaultPort, true)
+	wait, err := Serve(t.Context(), Marker{}, DefaultPort, true)
 	if wait(); err == nil || !strings.Contains(err.Error(), "inServicePort") {
 		t.Errorf("got %v", err)
 	}
