@@ -11,7 +11,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	lab.Main(m, lab.MainOptions{Images: agentImage()})
+	lab.Main(m, lab.MainOptions{Images: agentImage(), OldSystemdTest: "TestRebootCommandOfAnOldSystemd"})
 }
 
 // agentImage is the archive that NODEAGENT_IMAGE names, or else the one from `make image`, if that was built.

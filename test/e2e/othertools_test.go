@@ -79,10 +79,22 @@ func TestOtherToolsClusterAutoscaler(t *testing.T) {
 	})
 }
 
-// Before systemd 251, this is all that reboot and poweroff do.
 func TestShutdownThatBypassesLogindWithTheDaemonSetAlone(t *testing.T) {
+	shutDownPastLogind(t, lab.Options{}, bypassLogind)
+}
+
+func TestRebootCommandOfAnOldSystemd(t *testing.T) {
+	shutDownPastLogind(t, lab.Options{OldSystemd: true}, func(n *lab.Node) {
+		if version := n.Run("systemctl", "--version"); !strings.HasPrefix(version, "systemd 247") {
+			t.Errorf("the node has %s", version)
+		}
+		_, _ = n.TryRun("reboot") // the node may go off before it answers
+	})
+}
+
+func shutDownPastLogind(t *testing.T, options lab.Options, shutDown func(*lab.Node)) {
 	compare(t, func(s *stage) load.Result {
-		s.start(lab.Options{})
+		s.start(options)
 		n := s.Node(1)
 		s.deploy(web)
 		balancer := s.labelBalancer(2*time.Second, healthChecks())
@@ -94,7 +106,7 @@ func TestShutdownThatBypassesLogindWithTheDaemonSetAlone(t *testing.T) {
 			})
 		}
 		traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
-		bypassLogind(n)
+		shutDown(n)
 		n.WaitOff(wholeDrain)
 		time.Sleep(aftermath)
 		s.wantLog(n, drainedCleanly)

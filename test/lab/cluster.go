@@ -21,6 +21,7 @@ type Options struct {
 	ProviderID   func(n int) string
 	Labels       func(n int) map[string]string // such as topology.kubernetes.io/zone
 	DualStack    bool
+	OldSystemd   bool     // version 247, whose reboot and poweroff bypass logind
 	Images       []string // NginxImage or PostgresImage, which take each node a moment to import
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 )
 
@@ -12,23 +13,27 @@ var hostPackages = map[string]string{
 	"ansible-playbook": "ansible-core", "conntrack": "conntrack", "curl": "curl", "etcd": "etcd-server", "haproxy": "haproxy", "nsenter": "util-linux",
 }
 
-const nodePackages = "systemd,systemd-sysv,dbus,containerd,runc,containernetworking-plugins," +
-	"iptables,nftables,conntrack,iproute2,procps,busybox-static"
+const nodePackages = "systemd,systemd-sysv,dbus,iptables,nftables,conntrack,iproute2,procps,busybox-static"
 
-// rootFS is the lower layer of every node's disk. Change its name when nodePackages changes.
+const runtimePackages = "containerd runc containernetworking-plugins"
+
+// rootFS is the lower layer of every node's disk. Change its name when its packages change.
 func rootFS() string { return cachePath("rootfs-trixie-1") }
+
+// oldRootFS has Debian 11 and its systemd 247, with the container runtime of Debian 12, as kubelet needs.
+func oldRootFS() string { return cachePath("rootfs-bullseye-1") }
 
 // Install fetches whatever the lab lacks. Main does the same; this is for doing it ahead of time.
 func Install() error {
 	if err := checkMachine(); err != nil {
 		return err
 	}
-	_, err := prepare(nil)
+	_, err := prepare(nil, false)
 	return err
 }
 
 // prepare installs what is missing, and returns all images: the lab's own and copies of the given ones.
-func prepare(imagePaths []string) ([]archive, error) {
+func prepare(imagePaths []string, oldSystemd bool) ([]archive, error) {
 	copies, err := copyArchives(imagePaths)
 	if err != nil {
 		return nil, err
@@ -43,6 +48,11 @@ func prepare(imagePaths []string) ([]archive, error) {
 	defer held.Close()
 	for _, step := range []func() error{installHostPackages, installKubernetes, installRootFS, installPackagedImages} {
 		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	if oldSystemd {
+		if err := installOldRootFS(); err != nil {
 			return nil, err
 		}
 	}
@@ -77,15 +87,24 @@ func installHostPackages() error {
 func installRootFS() error {
 	return installDir(rootFS(), func(dir string) error {
 		say("building the nodes' root file system (about a minute, once)")
-		return bootstrap("apt", nodePackages, dir)
+		return bootstrap("apt", nodePackages+" "+runtimePackages, "trixie", dir)
+	})
+}
+
+func installOldRootFS() error {
+	return installDir(oldRootFS(), func(dir string) error {
+		say("building the root file system with an old systemd (about a minute, once)")
+		return bootstrap("apt", "usrmerge,"+nodePackages, "bullseye", dir,
+			`--customize-hook=sed -i "p;s/bullseye/bookworm/" "$1/etc/apt/sources.list"`,
+			`--customize-hook=chroot "$1" sh -c "apt-get update -qq; apt-get install -y -qq --no-install-recommends `+runtimePackages+`"`)
 	})
 }
 
 // bootstrap puts Debian's packages into dir. It runs in its own mount namespace, so that an interrupted
 // run leaves nothing mounted there.
-func bootstrap(variant, packages, dir string) error {
-	return runInstaller("unshare", "--mount", "mmdebstrap", "--quiet", "--variant="+variant, "--include="+packages,
-		`--aptopt=Acquire::Check-Valid-Until "false"`, "trixie", dir)
+func bootstrap(variant, packages, suite, dir string, flags ...string) error {
+	args := []string{"--mount", "mmdebstrap", "--quiet", "--variant=" + variant, "--include=" + packages, `--aptopt=Acquire::Check-Valid-Until "false"`}
+	return runInstaller("unshare", slices.Concat(args, flags, []string{suite, dir})...)
 }
 
 // installDir has fill make a directory under another name, so that dir is either whole or absent.

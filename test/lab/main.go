@@ -14,6 +14,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 	"runtime"
 	"testing"
 )
@@ -30,6 +31,8 @@ const (
 type MainOptions struct {
 	// Images are paths of archives that every node imports, beside BackendImage and BusyboxImage.
 	Images []string
+	// OldSystemdTest names the test that sets Options.OldSystemd. Its nodes are installed only if it is to run.
+	OldSystemdTest string
 }
 
 // Main runs the tests inside the lab's namespaces, then exits. Call it from TestMain.
@@ -66,11 +69,17 @@ func launch(m *testing.M, opts MainOptions) (int, error) {
 		say("SKIPPED every lab test: %v", err)
 		return 0, nil
 	}
-	images, err := prepare(opts.Images)
+	images, err := prepare(opts.Images, isToRun(opts.OldSystemdTest))
 	if err != nil {
 		return 0, err
 	}
 	return runSandbox(images)
+}
+
+func isToRun(test string) bool {
+	withoutSubtests := regexp.MustCompile(`/[^|]*`).ReplaceAllString(flag.Lookup("test.run").Value.String(), "")
+	matches, _ := regexp.MatchString(withoutSubtests, test) // go test reports a bad pattern
+	return matches
 }
 
 func checkMachine() error {

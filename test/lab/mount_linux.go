@@ -49,12 +49,12 @@ func (m *mounter) bindReadOnly(source, target string) {
 }
 
 // mountDisk puts a node's file system at dir/root. It stays mounted while the node is off.
-func mountDisk(dir string) error {
+func mountDisk(dir, lower string) error {
 	var m mounter
 	root := filepath.Join(dir, "root")
 	m.mkdir(dir + "/upper")
 	m.mkdir(dir + "/work")
-	m.mount("overlay", root, "overlay", 0, fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/work", rootFS(), dir))
+	m.mount("overlay", root, "overlay", 0, fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/work", lower, dir))
 	for _, name := range []string{"containerd", "kubelet"} { // an overlay cannot be the upper layer of another
 		m.mkdir(filepath.Join(dir, name))
 		m.bind(filepath.Join(dir, name), filepath.Join(root, "var/lib", name))

@@ -69,7 +69,11 @@ RestartSec=1
 
 // install makes the node's disk and writes its configuration.
 func (n *Node) install() error {
-	if err := mountDisk(n.dir()); err != nil {
+	lower := rootFS()
+	if n.cluster.opts.OldSystemd {
+		lower = oldRootFS()
+	}
+	if err := mountDisk(n.dir(), lower); err != nil {
 		return err
 	}
 	if err := os.Remove(filepath.Join(n.disk(), "etc/resolv.conf")); err != nil && !os.IsNotExist(err) {

@@ -12,4 +12,4 @@ func becomeNode() error                    { return checkMachine() }
 func nodeNamespaces() *syscall.SysProcAttr { return nil }
 func unifiedCgroups() bool                 { return false }
 func unmount(string) error                 { return checkMachine() }
-func mountDisk(string) error               { return checkMachine() }
+func mountDisk(_, _ string) error          { return checkMachine() }

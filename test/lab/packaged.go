@@ -82,7 +82,7 @@ func installPackagedImages() error {
 			return err
 		}
 		unpacked := filepath.Join(dir, "unpacked")
-		if err := bootstrap("extract", imagePackages, unpacked); err != nil {
+		if err := bootstrap("extract", imagePackages, "trixie", unpacked); err != nil {
 			return err
 		}
 		for name, r := range recipes {
