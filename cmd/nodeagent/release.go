@@ -24,7 +24,7 @@ func newReleaseCommand() *cobra.Command {
 and connections that are still in use are cut. A drain that was only requested
 ends as failed, and the node stays out until undo.
 
-For a node that went down and is not back, it frees that node's turn.
+For a node that went down and is not back in full, it frees that node's turn.
 
 On a node that has no nodeagent binary: sudo touch /run/nodeagent/release`,
 		Example: examples("release worker-1"),
@@ -35,8 +35,15 @@ On a node that has no nodeagent binary: sudo touch /run/nodeagent/release`,
 			return err
 		}
 		status, err := askStatus(ctx, agent)
+		if status.Recovering != "" {
+			if _, err := agent.Ask(ctx, control.Question{Kind: control.AskRelease}); err != nil {
+				return unsure(command, agent, err)
+			}
+			tell(command, fmt.Sprintf("Released: %s counts as back, and no longer waits for %s.", agent.Node(), status.Recovering))
+			return t.printResult(command, status)
+		}
 		if remote, ok := agent.(control.Remote); ok && status.Drain == nil {
-			if had, err := remote.FreeTurn(ctx); err != nil {
+			if had, err := remote.FreeTurn(ctx); err != nil && had {
 				return fmt.Errorf("free its turn: %w", err)
 			} else if had {
 				tell(command, fmt.Sprintf("Released: other nodes no longer wait for %s to be back.", agent.Node()))

@@ -61,6 +61,7 @@ come back. Run it again, also after Ctrl-C, to go on where it was.`,
 	flags := command.Flags()
 	flags.StringVarP(&roll.Selection.Selector, "selector", "l", "", "only the nodes that match this label `selector`")
 	flags.BoolVar(&roll.Selection.IfRequired, "if-required", false, "only the nodes that have /var/run/reboot-required")
+	flags.StringSliceVar(&roll.Selection.Skip, "skip", nil, "leave these `nodes` alone, also in a roll that goes on")
 	flags.IntVar(&roll.MaxOut, "max-out", 1, "how many nodes of a zone may be out at once")
 	flags.DurationVar(&roll.ReturnTimeout, "return-timeout", 15*time.Minute, "how long a node may take to boot, and then to be back")
 	flags.BoolVarP(&yes, "yes", "y", false, "do not ask first")
@@ -126,7 +127,7 @@ func (t *target) roll(command *cobra.Command, roll *fleet.Roll) error {
 	}
 	if stop, ok := errors.AsType[fleet.Stop](err); ok {
 		return badResult(stop.Error())
-	} else if command.Context().Err() != nil {
+	} else if err != nil && command.Context().Err() != nil {
 		return exit{exitInterrupted, "interrupted; a node that has begun goes on by itself, and the same command goes on with the rest"}
 	}
 	if err == nil {

@@ -70,8 +70,13 @@ func within(ctx context.Context, timeout time.Duration) (context.Context, contex
 func (t *target) agentToCome(ctx context.Context, node string) (control.Agent, error) {
 	for {
 		agent, err := t.agent(ctx, node)
-		if !errors.Is(err, control.ErrNoAgent) || !isThisHost(node) || !step.Pause(ctx, nil, time.Second) {
+		if !errors.Is(err, control.ErrNoAgent) || !isThisHost(node) {
 			return agent, err
+		}
+		if step.Pause(ctx, nil, time.Second); errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return nil, badResult(err.Error())
+		} else if ctx.Err() != nil {
+			return nil, err
 		}
 	}
 }

@@ -98,7 +98,7 @@ func Run(stop context.Context, options Options) error {
 	a.background.Go(func() { a.watchEvictions(ctx, inbox) })
 	a.background.Go(func() { a.requests.Watch(ctx, inbox) })
 	a.background.Go(func() { a.cloud.Run(ctx, inbox, inbox == a.drainer) })
-	a.start(ctx, a.guard.FollowTimeout, a.kubelet.Follow, a.recovery.Run, a.reporter.KeepConditions, a.reporter.KeepReport, a.newServer().Run, signals.ListenForScrapes)
+	a.start(ctx, a.guard.FollowTimeout, a.kubelet.Follow, a.recover, a.reporter.KeepConditions, a.reporter.KeepReport, a.newServer().Run, signals.ListenForScrapes)
 	a.lock.Changed.Follow(stop, a.lock.Untried)
 	a.process.AnnounceStart()
 

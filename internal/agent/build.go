@@ -147,7 +147,7 @@ func (a *agent) newTelemetry() *telemetry.Telemetry {
 func (a *agent) newServer() *control.Server {
 	return &control.Server{
 		Self: a.self, Client: a.Client, Drains: a.drainer, Requests: a.requests, Planner: a.planner, Doctor: a.doctor,
-		Recovering: a.recovery.Waiting, Version: a.Version, RunDir: a.RunDir, Log: a.Log,
+		Recovering: a.recovery.Waiting, EndRecovery: a.recovery.Release, Version: a.Version, RunDir: a.RunDir, Log: a.Log,
 	}
 }
 

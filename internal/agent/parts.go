@@ -53,6 +53,18 @@ func (a *agent) newTurns(ctx context.Context) *turn.Taker {
 	})
 }
 
+// recover first looks for the turn of a Node that has been drained, if the machine knows nothing of that.
+func (a *agent) recover(ctx context.Context) {
+	a.self.Changed.Follow(ctx, func() bool { return !a.self.Has(func(*corev1.Node) bool { return true }) })
+	wasDrained := a.self.Has(func(n *corev1.Node) bool { return n.Annotations[api.LastDrainAnnotation] != "" })
+	if wasDrained && a.journal.Record().Last == nil {
+		if err := a.newTurns(ctx).FindKept(ctx); err != nil {
+			a.Log.Info("cannot tell whether the node has kept a turn", "cause", err)
+		}
+	}
+	a.recovery.Run(ctx)
+}
+
 func (a *agent) keepTurns(ctx context.Context) []string {
 	kept, _ := turn.Kept(ctx, a.Client.Leases, a.Namespace) // doctor's check of RBAC says why not
 	return slices.Sorted(maps.Keys(kept))

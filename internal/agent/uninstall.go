@@ -71,6 +71,9 @@ func (a *agent) putBack(ctx context.Context) error {
 	if err := a.drainer.Undo(ctx, a.reporter); err != nil {
 		return fmt.Errorf("the node is not back in service yet, and the log says what that waits for: %w", err)
 	}
+	if err := a.newTurns(ctx).GiveBack(ctx); err != nil {
+		return fmt.Errorf("cannot give the node's turn back: %w", err)
+	}
 	if a.Config.HAProxy.AgentCheck.Address != "" {
 		agentcheck.AwaitReturn(ctx, a.StateDir, a.Log)
 	}

@@ -115,10 +115,10 @@ func (s Status) NotBack() string {
 	return s.Recovering
 }
 
-// IsAlarming reports whether a monitor should fail: the node is off, is left out, or is unprotected other than by choice.
+// IsAlarming reports whether a monitor should fail: the node is off, is left out, is not back in full, or is unprotected other than by choice.
 func (s Status) IsAlarming() bool {
 	byChoice := slices.Contains([]string{ReasonControlPlane, ReasonTriggerOff, ReasonObserveOnly}, s.Protection.Reason)
-	return s.Off || s.State == Out || s.State == Returning || !s.Protection.Protected && !byChoice && s.State != Draining
+	return s.Off || s.State == Out || s.State == Returning || s.KeepsTurn || s.Recovering != "" || !s.Protection.Protected && !byChoice && s.State != Draining
 }
 
 // EndWith turns the status of a running drain into that of its end.

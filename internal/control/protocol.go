@@ -51,7 +51,9 @@ type Answer struct {
 // RebootTerms are what a roll needs to know of a node.
 type RebootTerms struct {
 	// Refused completes "as ...", and is empty if the node would reboot.
-	Refused        string `json:"refused,omitempty"`
+	Refused string `json:"refused,omitempty"`
+	// HeldBy is the reason of a trigger that has the node out, and would keep it from rebooting.
+	HeldBy         string `json:"heldBy,omitempty"`
 	Required       bool   `json:"required,omitempty"`
 	TimeoutSeconds int    `json:"timeoutSeconds"`
 	AtOnce         string `json:"atOnce"`

@@ -14,6 +14,7 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/drain/turn"
 	"github.com/nodeagent/nodeagent/internal/kube"
 	ownnode "github.com/nodeagent/nodeagent/internal/node"
 )
@@ -226,20 +227,21 @@ func (r Remote) FromConditions(ctx context.Context) (api.Status, error) {
 }
 
 // FreeTurn takes the turn from a node that went down with one, and reports whether it had.
-// Its request to reboot goes too, which tells a roll not to wait for it.
-func (r Remote) FreeTurn(ctx context.Context) (bool, error) {
-	lease := r.keptTurns(ctx)[r.Name]
-	if lease == nil {
-		return false, nil
-	}
+// Its request to reboot goes too, so that the next roll does not wait for it.
+func (r Remote) FreeTurn(ctx context.Context) (had bool, err error) {
 	node, err := r.get(ctx)
 	if err != nil {
-		return true, err
+		return false, err
 	}
 	if request, _ := api.ParseRequest(node.Annotations[api.DrainAnnotation]); request != nil && request.Reboot != "" {
-		if err := r.SetRequest(ctx, nil); err != nil {
+		if had, err = true, r.SetRequest(ctx, nil); err != nil {
 			return true, err
 		}
+	}
+	kept, err := turn.Kept(ctx, r.Client.Leases, "")
+	lease := kept[r.Name]
+	if lease == nil {
+		return had, err
 	}
 	return true, (&kube.LeaseHolder{API: r.Client.Leases, Namespace: lease.Namespace}).Release(ctx, lease)
 }

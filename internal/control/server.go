@@ -34,6 +34,7 @@ type Server struct {
 	Doctor  func(context.Context) api.Doctor
 	// Recovering completes "waiting for ...", or is empty.
 	Recovering      func() string
+	EndRecovery     func()
 	Version, RunDir string
 	Log             *slog.Logger
 
@@ -75,6 +76,8 @@ func (s *Server) answer(ctx context.Context, question Question) (answer Answer) 
 		// A drain that was resumed has its start recomputed.
 		if now := s.Drains.Snapshot(); now.Active() && now.Drain.Started.Sub(question.Started).Abs() < 250*time.Millisecond {
 			answer.Released = s.Drains.Release("somebody ran nodeagent release")
+		} else if question.Started.IsZero() && s.Recovering() != "" {
+			s.EndRecovery()
 		}
 	default:
 		err = fmt.Errorf("the agent, of version %s, knows no question %.40q", s.Version, kind)
@@ -105,6 +108,11 @@ func (s *Server) rebootTerms(ctx context.Context, ifRequired bool) (terms *Reboo
 		terms.Refused = request.ErrRebootsForbidden.Error()
 	} else if !protection.Protected && protection.Reason != api.ReasonKubeletGracefulShutdown && protection.Reason != api.ReasonRebootBypassesLock {
 		terms.Refused = protection.Message
+	}
+	for _, n := range s.Drains.Snapshot().Notices {
+		if n.Source != trigger.Request {
+			terms.HeldBy = n.Reason
+		}
 	}
 	if ifRequired {
 		terms.Required, err = host.NeedsReboot(ctx)

@@ -73,7 +73,7 @@ func (all notices) deadlines(start time.Time) step.Deadlines {
 		// A request's --force was given for the pods that it selects, and another trigger moves them all.
 		deadlines.Permanent = deadlines.Permanent || n.Permanent && (n.Source != trigger.Request || len(all) == 1)
 		deadlines.Replaced, deadlines.Reboots = deadlines.Replaced || n.Replaced, deadlines.Reboots || n.Reboots
-		deadlines.PowersOff = deadlines.PowersOff || n.PowersOff
+		deadlines.ShuttingDown, deadlines.PowersOff = deadlines.ShuttingDown || n.Source == trigger.Shutdown, deadlines.PowersOff || n.PowersOff
 		deadlines.ExternalEvictor = deadlines.ExternalEvictor || n.Source == trigger.Cordon || n.Source == trigger.Taint || n.Source == trigger.LifecycleHook
 	}
 	if deadlines.Deadline.Before(start) {

@@ -32,9 +32,16 @@ func (d *Drainer) closeLedger(steps []api.Step) []ledger.Entry {
 		return nil
 	}
 	s := d.session
-	entries := slices.Concat(merged(d.state.Problems, s.PodLedger.Ledger(s.deadlines())), s.Entrances.Ledger(s.Balancers.NodeRemovals()))
+	entries := slices.Concat(d.withEarlier(s, s.PodLedger.Ledger(s.deadlines())), s.Entrances.Ledger(s.Balancers.NodeRemovals()))
 	ledger.Sort(entries)
 	return entries
+}
+
+// withEarlier leaves out what the session itself has put in the journal, as its own entries are newer:
+// a pod that its preStop hook holds has a problem only until that has seen its traffic go.
+func (d *Drainer) withEarlier(s *session, entries []ledger.Entry) []ledger.Entry {
+	earlier := slices.DeleteFunc(slices.Clone(d.state.Problems), func(e ledger.Entry) bool { return slices.Contains(s.journaled, e.Name) })
+	return merged(earlier, entries)
 }
 
 // merged lets no clean entry take the place of an earlier one with a problem.
@@ -54,21 +61,31 @@ func merged(earlier, later []ledger.Entry) []ledger.Entry {
 // onProgress publishes the steps, and keeps in the journal each pod that has stopped with a problem.
 func (d *Drainer) onProgress(s *session) func([]api.Step) {
 	known := 0
+	withProblems := func() []ledger.Entry {
+		return slices.DeleteFunc(slices.Clone(s.PodLedger.Stopped()), ledger.Entry.Clean)
+	}
 	return func(steps []api.Step) {
 		d.publish(func(s *Snapshot) { s.Drain.Steps = steps })
-		stopped := slices.DeleteFunc(slices.Clone(s.PodLedger.Stopped()), ledger.Entry.Clean)
-		if len(stopped) <= known {
+		if len(withProblems()) == known {
 			return
 		}
-		known = len(stopped)
+		known = len(withProblems())
 		// The goroutine that owns the state may be waiting for this one.
 		go d.post(func(context.Context) {
 			if d.draining() {
-				d.state.Problems = merged(d.state.Problems, stopped)
-				d.save()
+				d.keepProblems(s, withProblems())
 			}
 		})
 	}
+}
+
+func (d *Drainer) keepProblems(s *session, stopped []ledger.Entry) {
+	earlier := d.withEarlier(s, nil)
+	d.state.Problems, s.journaled = merged(earlier, stopped), nil
+	for _, entry := range d.state.Problems[len(earlier):] {
+		s.journaled = append(s.journaled, entry.Name)
+	}
+	d.save()
 }
 
 // logProblems returns the lines that it logs.

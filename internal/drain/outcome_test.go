@@ -48,3 +48,12 @@ func TestTentativeNoticeLeavesNoBalancerUntilItIsConfirmed(t *testing.T) {
 		})
 	}
 }
+
+func TestAProblemThatAHookMendsIsNone(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.hookHoldsUntil = r.at(5)
+		r.notify(shutdown)
+		r.until(60)
+		r.wantOutcomes(api.Drained)
+	})
+}

@@ -10,6 +10,8 @@ import (
 
 // session is what the steps of one drain share.
 type session struct {
+	// journaled names the pods whose problems it has put in the journal. Only the Drainer's goroutine uses it.
+	journaled []string
 	Parts
 	notes     *step.Notes
 	wake      *step.Signal

@@ -37,6 +37,8 @@ type world struct {
 	labeledAt         time.Time
 	moved, overridden bool
 	stoppedAt         time.Time
+	// hookHoldsUntil is when a hook sees the traffic go of a pod that somebody else has stopped.
+	hookHoldsUntil time.Time
 	// direct means that the balancers reach a pod through this node alone. cutOff means that it stopped while they did.
 	direct, cutOff bool
 }
@@ -225,7 +227,11 @@ func (p *fakeParts) KeepMarks()                       { p.with(func() { p.calls[
 type podLedger struct{ parts *fakeParts }
 
 func (l podLedger) Stopped() (entries []ledger.Entry) {
-	l.parts.with(func() { entries = l.parts.stopped })
+	l.parts.with(func() {
+		if entries = l.parts.stopped; time.Now().Before(l.parts.hookHoldsUntil) {
+			entries = []ledger.Entry{ledger.Pod{Name: "default/held", InServices: []string{"web"}}.Entry()}
+		}
+	})
 	return entries
 }
 

@@ -25,6 +25,8 @@ const (
 	// usualReturn is a guess at a boot, and at the time that pods and balancers then take.
 	usualReturn    = 90
 	parallelAsking = 16
+
+	notRequired = "it requires no reboot"
 )
 
 // Selection is the nodes to reboot. Its zero value is all.
@@ -34,6 +36,8 @@ type Selection struct {
 	Selector string
 	// IfRequired leaves out the nodes that have no /var/run/reboot-required.
 	IfRequired bool
+	// Skip is no part of the fingerprint, so that a roll can go on without a node.
+	Skip []string
 }
 
 func (s Selection) fingerprint() string {
@@ -114,6 +118,9 @@ func (r *Roll) Plan(ctx context.Context) (_ Progress, err error) {
 	}
 	slices.SortStableFunc(p.Nodes, func(a, b Member) int { return rank(a) - rank(b) })
 	r.estimate(ctx)
+	if err := r.refuseIfAnotherIsOut(ctx); err != nil {
+		return Progress{}, err
+	}
 	return r.snapshot(), nil
 }
 
@@ -124,6 +131,8 @@ func (r *Roll) members(ctx context.Context) (members []Member, err error) {
 		id, boot := markOf(n)
 		if m.begun = id != "" && boot != finished && (id == r.id || isRebootRequested(n)); id == r.id && boot == finished {
 			m.Phase = Done
+		} else if slices.Contains(r.Selection.Skip, n.Name) {
+			m.Phase, m.Message, m.begun = Skipped, "--skip names it", false
 		}
 		byName[m.Node], members = m, append(members, m)
 		return true
@@ -149,6 +158,20 @@ func (r *Roll) members(ctx context.Context) (members []Member, err error) {
 	return members, nil
 }
 
+// refuseIfAnotherIsOut keeps a roll of other nodes from going past one that an earlier roll has stopped at.
+func (r *Roll) refuseIfAnotherIsOut(ctx context.Context) (refusal error) {
+	if r.earlier == nil {
+		return nil
+	}
+	err := r.Client.Nodes.Each(ctx, kube.Query{}, func(n *corev1.Node) bool {
+		if isRebootRequested(n) && !slices.Contains(r.Selection.Skip, n.Name) && !slices.ContainsFunc(r.progress.Nodes, func(m Member) bool { return m.Node == n.Name }) {
+			refusal = fmt.Errorf("%[1]s is still out from an earlier roll: bring it back, or add --skip %[1]s", n.Name)
+		}
+		return refusal == nil
+	})
+	return cmp.Or(refusal, err)
+}
+
 // askAgents asks only those whose answer decides the plan. Each of the others is asked at its turn.
 func (r *Roll) askAgents(ctx context.Context) error {
 	var all errgroup.Group
@@ -163,7 +186,7 @@ func (r *Roll) askAgents(ctx context.Context) error {
 				case err == nil && terms.Refused != "" && m.ControlPlane:
 					m.Phase, m.Message = Skipped, terms.Refused
 				case err == nil && r.Selection.IfRequired && !terms.Required:
-					m.Phase, m.Message = Skipped, "it requires no reboot"
+					m.Phase, m.Message = Skipped, notRequired
 				case control.IsFinal(err):
 					return err
 				}
@@ -260,4 +283,7 @@ func requestOf(n *corev1.Node) *api.Request {
 	return nil
 }
 
-func isRebootRequested(n *corev1.Node) bool { return requestOf(n) != nil && requestOf(n).Reboot != "" }
+func isRebootRequested(n *corev1.Node) bool {
+	request := requestOf(n)
+	return request != nil && request.Reboot != ""
+}

@@ -29,6 +29,11 @@ type reboot struct {
 	drainBy time.Time
 }
 
+const (
+	deleted       = "its Node was deleted before it was back"
+	deletedAdvice = "See whether the machine could boot, and run this again to go on without it"
+)
+
 var errSkipped = errors.New("skipped")
 
 func (b *reboot) run(ctx context.Context) error {
@@ -58,10 +63,12 @@ func (b *reboot) get(ctx context.Context) (*corev1.Node, error) {
 	for by := time.Now().Add(b.ReturnTimeout); ; {
 		n, err := b.Client.Nodes.Get(ctx, "", b.member.Node)
 		switch {
+		case apierrors.IsNotFound(err) && b.boot != "":
+			return nil, b.stop(deleted, deletedAdvice)
 		case apierrors.IsNotFound(err):
 			b.show(Skipped, "its Node has been deleted")
 			return nil, errSkipped
-		case err == nil, apierrors.IsForbidden(err), step.Passed(by), !step.Pause(ctx, nil, pollInterval):
+		case err == nil, apierrors.IsForbidden(err), apierrors.IsUnauthorized(err), step.Passed(by), !step.Pause(ctx, nil, pollInterval):
 			return n, err
 		}
 	}
@@ -94,9 +101,15 @@ func (b *reboot) ask(ctx context.Context) error {
 	case ctx.Err() != nil || errors.Is(err, control.ErrDenied):
 		return err
 	case err != nil:
-		return b.stop(err.Error(), "Mend that, or leave NODE out, and run this again")
+		return b.stop(err.Error(), "Mend that and run this again, or add --skip NODE")
+	case b.Selection.IfRequired && !terms.Required:
+		b.show(Skipped, notRequired)
+		return errSkipped
+	case terms.HeldBy != "":
+		b.show(Skipped, "it is out of service, as "+terms.HeldBy)
+		return errSkipped
 	case terms.Refused != "":
-		return b.stop("it is not rebooted, as "+terms.Refused, "Change that, or leave NODE out, and run this again")
+		return b.stop("it is not rebooted, as "+terms.Refused, "Change that and run this again, or add --skip NODE")
 	case b.boot == "":
 		return b.stop("its Node has no boot ID", "See that kubelet runs on NODE")
 	}
@@ -116,7 +129,7 @@ func isGoingDown(n *corev1.Node) bool {
 	return drained.Status == corev1.ConditionTrue || drained.Reason == api.ReasonMachineLeaving || !node.IsReady(n)
 }
 
-const notBackAdvice = "Look at the machine. Run this again once NODE is back, or after `nodeagent release NODE` to go on without it"
+const notBackAdvice = "Look at the machine, and for an Event RebootFailed. Run this again once NODE is back, or after `nodeagent release NODE` to go on without it"
 
 func (b *reboot) awaitBoot(ctx context.Context) error {
 	var returnBy time.Time
@@ -172,11 +185,13 @@ func (b *reboot) awaitRecovery(ctx context.Context) error {
 		}
 		switch {
 		case waiting == "":
+		case errors.Is(err, node.ErrNoNode):
+			return b.stop(deleted, deletedAdvice)
 		case control.IsFinal(err):
 			return err
 		case step.Passed(by):
 			return b.stop(fmt.Sprintf("it has booted, and after %s is still waiting for %s", b.ReturnTimeout, waiting),
-				"See `nodeagent status NODE`, and run this again once that is mended")
+				"See `nodeagent status NODE`, and run this again once that is mended, or after `nodeagent release NODE`")
 		case !step.Pause(ctx, nil, pollInterval):
 			return ctx.Err()
 		}

@@ -62,10 +62,11 @@ func (r *Roll) Run(ctx context.Context) (Progress, error) {
 			break
 		}
 	}
-	if unlock(err == nil); err == nil {
-		r.removeMarks(ctx)
+	if unlock(err == nil); err != nil {
+		return r.snapshot(), cmp.Or(context.Cause(ctx), err)
 	}
-	return r.snapshot(), cmp.Or(context.Cause(ctx), err)
+	r.removeMarks(ctx)
+	return r.snapshot(), nil
 }
 
 func (r *Roll) runGroup(ctx context.Context, group []Member) error {

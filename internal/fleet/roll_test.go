@@ -33,7 +33,7 @@ type machines struct {
 	calls, listed atomic.Int32
 
 	mu sync.Mutex
-	// faults has a node's: "stays off", "incomplete", "refuses" or "patched".
+	// faults has a node's: "stays off", "is deleted", "incomplete", "refuses" or "patched".
 	faults   map[string]string
 	rebooted []string
 	// outWith has the nodes that were out whenever one began.
@@ -52,6 +52,12 @@ func newMachines(t *testing.T, names ...string) *machines {
 			t.Fatal(err)
 		}
 	}
+	t.Cleanup(func() {
+		// A roll looks at every Node for one that is still out.
+		for _, name := range m.out {
+			_ = m.Admin.CoreV1().Nodes().Delete(context.WithoutCancel(t.Context()), m.full(name), metav1.DeleteOptions{})
+		}
+	})
 	changes, err := m.Admin.CoreV1().Nodes().Watch(t.Context(), metav1.ListOptions{LabelSelector: "test=" + m.Namespace, ResourceVersion: "0"})
 	if err != nil {
 		t.Fatal(err)
@@ -105,7 +111,9 @@ func (m *machines) carryOut(name string) {
 		return
 	}
 	m.setCondition(name, api.ConditionDrained, "True", api.ReasonMachineLeaving)
-	if time.Sleep(200 * time.Millisecond); m.faultOf(name) != "stays off" {
+	if time.Sleep(200 * time.Millisecond); m.faultOf(name) == "is deleted" {
+		_ = m.Admin.CoreV1().Nodes().Delete(m.t.Context(), m.full(name), metav1.DeleteOptions{})
+	} else if m.faultOf(name) != "stays off" {
 		m.boot(name)
 	}
 }
@@ -187,7 +195,6 @@ func (m *machines) want(r *Roll, stop, rebooted string) {
 }
 
 func TestAZoneAtATimeAndTheControlPlaneLastAndAlone(t *testing.T) {
-	t.Parallel()
 	m := newMachines(t, "c1", "c2", "c3", "z1", "a1", "a2", "a3", "z2")
 	m.faults["c3"] = "refuses"
 	r := m.newRoll()
@@ -206,7 +213,6 @@ func TestAZoneAtATimeAndTheControlPlaneLastAndAlone(t *testing.T) {
 }
 
 func TestNamedNodesGoInTheirOrderAndAFinishedRollIsForgotten(t *testing.T) {
-	t.Parallel()
 	m := newMachines(t, "a1", "a2", "a3", "b1")
 	m.want(m.newRoll("b1", "a2"), "", "b1 a2")
 	m.want(m.newRoll("b1", "a2"), "", "b1 a2 b1 a2")
@@ -216,7 +222,6 @@ func TestNamedNodesGoInTheirOrderAndAFinishedRollIsForgotten(t *testing.T) {
 }
 
 func TestNodesThatAreDrainedOrNeedNoRebootAreLeftAlone(t *testing.T) {
-	t.Parallel()
 	m := newMachines(t, "a1", "a2", "a3")
 	m.faults["a1"] = "patched"
 	m.patch("a2", fmt.Sprintf(`{"metadata": {"annotations": {%q: "true"}}}`, api.DrainAnnotation))
@@ -226,7 +231,6 @@ func TestNodesThatAreDrainedOrNeedNoRebootAreLeftAlone(t *testing.T) {
 }
 
 func TestItStopsAtAFaultAndGoesOnWhereItWas(t *testing.T) {
-	t.Parallel()
 	for name, c := range map[string]struct {
 		fault, stop, rebooted string
 		mend                  func(*machines)
@@ -235,14 +239,14 @@ func TestItStopsAtAFaultAndGoesOnWhereItWas(t *testing.T) {
 		"released": {"stays off", "has not booted again", "a1 a3", func(m *machines) {
 			m.patch("a2", fmt.Sprintf(`{"metadata": {"annotations": {%q: null}}}`, api.DrainAnnotation))
 		}},
+		"deleted":       {"is deleted", "was deleted before it was back", "a1 a3", func(*machines) {}},
 		"drained again": {"incomplete", "It was not rebooted", "a1 a2 a3", func(*machines) {}},
 		"allowed":       {"refuses", "its settings say so", "a1 a2 a3", func(*machines) {}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
 			m := newMachines(t, "a1", "a2", "a3")
 			m.faults["a2"] = c.fault
-			for range 2 {
+			for try := 0; try < 2 && (try == 0 || c.fault != "is deleted"); try++ {
 				r := m.newRoll()
 				r.Changed = func(_ Progress, changed Member) {
 					if changed.Node == m.full("a2") && c.fault == "stays off" {
@@ -258,8 +262,19 @@ func TestItStopsAtAFaultAndGoesOnWhereItWas(t *testing.T) {
 	}
 }
 
+func TestGoingPastANodeThatIsOutTakesSkipAndRepeatsNothing(t *testing.T) {
+	m := newMachines(t, "a1", "a2", "a3")
+	m.faults["a2"] = "incomplete"
+	m.want(m.newRoll(), "It was not rebooted", "a1")
+	if _, err := m.newRoll("a3").Plan(t.Context()); err == nil || !strings.Contains(err.Error(), "--skip "+m.full("a2")) {
+		t.Errorf("a roll of another node gave %v", err)
+	}
+	r := m.newRoll()
+	r.Selection.Skip = []string{m.full("a2")}
+	m.want(r, "", "a1 a3")
+}
+
 func TestASecondRollIsRefusedUntilTheFirstIsInterrupted(t *testing.T) {
-	t.Parallel()
 	m := newMachines(t, "a1", "a2", "a3")
 	m.faults["a2"] = "stays off"
 	first, waits, ended := m.newRoll(), make(chan struct{}), make(chan error)

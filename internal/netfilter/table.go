@@ -44,7 +44,12 @@ type Table struct {
 type OrderKind [4]byte
 
 // OpenTable adds an empty table to the calling thread's network namespace.
-func OpenTable(name string) (t *Table, err error) {
+func OpenTable(name string) (*Table, error) { return open(name, true) }
+
+// OpenLastingTable is for one that stays after Leave and the end of the process.
+func OpenLastingTable(name string) (*Table, error) { return open(name, false) }
+
+func open(name string, owned bool) (t *Table, err error) {
 	t = &Table{table: &nftables.Table{Family: nftables.TableFamilyINet, Name: name}}
 	if t.orders, err = unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
 		return nil, err
@@ -57,7 +62,7 @@ func OpenTable(name string) (t *Table, err error) {
 		unix.Close(t.orders)
 		return nil, t.explain(err)
 	}
-	if t.addOwned() != nil {
+	if !owned || t.addOwned() != nil {
 		// An agent that died may have left its own.
 		t.DelTable(t.AddTable(t.table))
 		t.AddTable(t.table)
@@ -157,6 +162,11 @@ func (t *Table) Order(kind OrderKind, data []byte) error {
 func (t *Table) Close() {
 	t.DelTable(t.table)
 	_ = t.Commit()
+	t.Leave()
+}
+
+// Leave closes the connection to the kernel.
+func (t *Table) Leave() {
 	_ = t.CloseLasting()
 	unix.Close(t.orders)
 }

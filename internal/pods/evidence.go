@@ -53,7 +53,7 @@ func reachedThrough(services []*kubeproxy.Service) []*kubeproxy.Service {
 
 func (mv *move) entry() ledger.Entry {
 	entry := mv.evidence().Entry()
-	entry.Workload, entry.WasNotReady = mv.workloadName, !mv.wasReady && !mv.isStopping()
+	entry.Workload, entry.WasNotReady = mv.workloadName, mv.wasBroken
 	if mv.isEvicted() {
 		entry.Seconds = mv.evictedAt.Sub(mv.deadlines.Start).Round(100 * time.Millisecond).Seconds()
 	}

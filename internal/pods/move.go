@@ -47,6 +47,8 @@ type move struct {
 
 	// wasReady means that it has had clients in this drain, and gone that its object has been deleted.
 	wasReady, gone bool
+	// wasBroken means that it ran and was not Ready when the drain began.
+	wasBroken bool
 	// cameBack means that its controller keeps making pods on this node.
 	cameBack bool
 	// startTakes is how long a successor is expected to need to become Ready.

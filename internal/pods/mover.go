@@ -211,7 +211,7 @@ func (m *Mover) add(pod *corev1.Pod, deadlines step.Deadlines) (*move, error) {
 	mv.cameBack = whyStays(pod, deadlines) == noReasonToStay && mv.workload.keepsComingBack()
 	mv.planAfresh(deadlines)
 	mv.wasReady, mv.startTakes = mv.serves(), timeToStart(pod)
-	if mv.isStopping() {
+	if mv.wasBroken = !mv.wasReady && !mv.isStopping(); mv.isStopping() {
 		// kubelet or another tool may have been quicker than the list. Any other pod that is stopping
 		// has nothing to do with this node's leaving.
 		mv.wasReady = (m.KubeletStopsPods() || deadlines.ExternalEvictor) && !isDetached(pod) && !isMarkedNotReady(pod) && stoppedSince(pod, deadlines.Start)

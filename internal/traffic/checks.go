@@ -25,6 +25,7 @@ const refuseAhead = 4 * time.Second
 type Checks interface {
 	Want(healthcheck.Wanted) bool
 	Answered() int
+	OutlastAgent()
 }
 
 // checking is what has been decided of each entrance's health checks, by its name. It stays so when

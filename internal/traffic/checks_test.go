@@ -45,6 +45,7 @@ func (r *rig) recordChecks() *wantedChecks {
 
 func (c *wantedChecks) Want(wanted healthcheck.Wanted) bool { c.Wanted = wanted; return true }
 func (*wantedChecks) Answered() int                         { return 0 }
+func (*wantedChecks) OutlastAgent()                         {}
 
 func (c *wantedChecks) want(refused, checked []uint16) {
 	c.rig.t.Helper()

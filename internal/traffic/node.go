@@ -194,6 +194,9 @@ func (n *Node) Close(ctx context.Context, deadlines step.Deadlines, removals lbd
 		n.lulls.close(ctx, n.Watcher, nil, deadlines)
 		return step.Done("nothing is reset in a requested drain")
 	}
+	if deadlines.ShuttingDown && n.Checks != nil {
+		n.Checks.OutlastAgent()
+	}
 	entrances = slices.DeleteFunc(entrances, func(entrance Entrance) bool { return verdicts[entrance.Name].unused })
 	closed, each, err := n.Watcher.Close(ctx, entrances, which)
 	var inUse []string

@@ -33,8 +33,12 @@ type Watcher struct {
 	// HealthyAfter is how long a balancer is taken to need, where no traffic shows that it has the node again.
 	HealthyAfter time.Duration
 
-	waiting atomic.Pointer[string]
+	waiting  atomic.Pointer[string]
+	released atomic.Bool
 }
+
+// Release has the node count as recovered, whatever it still lacks.
+func (w *Watcher) Release() { w.released.Store(true) }
 
 // Waiting completes "waiting for ...", and is empty for a node that has recovered.
 func (w *Watcher) Waiting() string {
@@ -54,6 +58,7 @@ func (w *Watcher) Run(ctx context.Context) {
 			w.Journal.Update(func(r *journal.Record) { r.Recovering = false })
 		}
 		w.waiting.Store(nil)
+		w.released.Store(false)
 	}
 }
 
@@ -85,6 +90,7 @@ func (w *Watcher) follow(ctx context.Context) (recovered bool) {
 		}
 		var waiting string
 		switch all, err := pods(); {
+		case w.released.Load():
 		case !w.IsReady():
 			waiting = "the Node to be Ready"
 		case err != nil || !step.Passed(began.Add(schedulingTime)):
@@ -93,10 +99,12 @@ func (w *Watcher) follow(ctx context.Context) (recovered bool) {
 			waiting = "its pods to be Ready: " + step.List(notReady(all, before))
 		case len(silent) > 0:
 			waiting = "its load balancers to send to it again: " + step.List(silent)
-		case w.GiveBackTurn(ctx) != nil:
+		}
+		if waiting == "" {
+			if w.GiveBackTurn(ctx) == nil {
+				return true
+			}
 			waiting = "the API server, to give its turn back"
-		default:
-			return true
 		}
 		if w.waiting.Store(&waiting); !step.Pause(ctx, nil, time.Second) {
 			break

@@ -25,11 +25,13 @@ func TestWhenANodeHasRecovered(t *testing.T) {
 	for name, c := range map[string]struct {
 		before                 []ledger.Entry
 		node, pod, clients, at int
+		released               bool
 	}{
 		"with nothing to wait for":       {at: 2},
 		"once it is Ready":               {node: 7, at: 7},
 		"once its pod is":                {pod: 90, at: 90},
 		"unless that was broken":         {before: []ledger.Entry{broken}, pod: never, at: 2},
+		"or somebody releases it":        {pod: never, released: true, at: 0},
 		"once clients come":              {before: []ledger.Entry{entrance}, clients: 12, at: 12},
 		"or a balancer has had its time": {before: []ledger.Entry{entrance}, clients: never, at: 30},
 	} {
@@ -52,6 +54,9 @@ func TestWhenANodeHasRecovered(t *testing.T) {
 				Watch:        func(context.Context) (func() ([]*corev1.Pod, error), func() []string) { return pods, busy },
 			}
 			w.Journal.Update(func(r *journal.Record) { r.Recovering = true })
+			if c.released {
+				w.Release()
+			}
 			go w.Run(t.Context())
 			for synctest.Wait(); w.Waiting() != "" && !after(never); synctest.Wait() {
 				time.Sleep(time.Second)

@@ -11,6 +11,8 @@ type Deadlines struct {
 	Permanent bool
 	// Reboots means that it reboots if this requested drain is clean.
 	Reboots bool
+	// ShuttingDown means that it goes as soon as the drain has ended.
+	ShuttingDown bool
 	// PowersOff means that it stays off until somebody starts it.
 	PowersOff bool
 	// Replaced means that another machine is being started in its place.

@@ -21,18 +21,28 @@ const (
 )
 
 func isKept(lease *coordinationv1.Lease) bool {
-	return metav1.HasAnnotation(lease.ObjectMeta, keptAnnotation)
+	// An agent that knows nothing of kept turns takes the Lease with its annotation and owner.
+	return metav1.HasAnnotation(lease.ObjectMeta, keptAnnotation) && len(lease.OwnerReferences) == 1 && lease.OwnerReferences[0].Name == kube.HolderOf(lease)
 }
 
 // countOverdue counts the workers that are powered off, or have been down for longer than a reboot takes.
 func countOverdue(list []*coordinationv1.Lease) (count int) {
 	for _, lease := range list {
 		due, err := time.Parse(time.RFC3339, lease.Annotations[keptAnnotation])
-		if err == nil && lease.Name != controlPlaneTurn && step.Passed(due) {
+		if err == nil && isKept(lease) && lease.Name != controlPlaneTurn && step.Passed(due) {
 			count++
 		}
 	}
 	return count
+}
+
+func keptByWorkers(list []*coordinationv1.Lease) (holders []string) {
+	for _, lease := range list {
+		if isKept(lease) && lease.Name != controlPlaneTurn {
+			holders = append(holders, holderOf(lease))
+		}
+	}
+	return holders
 }
 
 // holderOf also says how to get a turn from a node that does not come back.
@@ -111,6 +121,15 @@ func (t *Taker) GiveBack(ctx context.Context) error {
 	}
 	t.options.Journal.Update(func(r *journal.Record) { r.Turn = "" })
 	return nil
+}
+
+// FindKept is for an agent that starts with no journal, as on a machine that was installed afresh.
+func (t *Taker) FindKept(ctx context.Context) error {
+	all, err := Kept(ctx, t.options.Leases, t.options.Namespace)
+	if lease := all[t.options.Node]; lease != nil {
+		t.options.Journal.Update(func(r *journal.Record) { r.Turn, r.Recovering = lease.Name, true })
+	}
+	return err
 }
 
 // Kept returns the turns of the nodes that are down, by node. An empty namespace means all.

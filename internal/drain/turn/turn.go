@@ -98,9 +98,11 @@ func (t *Taker) look(ctx context.Context, forced bool) (holders []string, err er
 		return t.claimAmong(ctx, []string{controlPlaneTurn}, list)
 	}
 	if t.queue.nodes == 0 {
-		// Most nodes leave alone, and need only this call.
-		if err := t.acquire(ctx, newLease(numbered(0))); !kube.LostRace(err) {
-			return nil, err
+		// Most nodes leave alone, and need only this call. One that can wait also minds the turns that are kept above the limit.
+		if forced {
+			if err := t.acquire(ctx, newLease(numbered(0))); !kube.LostRace(err) {
+				return nil, err
+			}
 		}
 		if t.queue.nodes, err = t.options.CountNodes(ctx); err != nil {
 			return nil, err
@@ -124,6 +126,8 @@ func (t *Taker) look(ctx context.Context, forced bool) (holders []string, err er
 	}
 	if forced {
 		limit += countOverdue(list)
+	} else if holders := keptByWorkers(list); len(holders) >= limit {
+		return holders, nil
 	}
 	names := make([]string, limit)
 	for i := range names {

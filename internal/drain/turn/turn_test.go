@@ -181,8 +181,7 @@ func TestWaitingNamesTheHolder(t *testing.T) {
 	inCluster(t, 3, "25%", func(c *cluster) {
 		first, _ := c.agent("n1")
 		second, _ := c.agent("n2")
-		c.wantWait(first, 0, time.Second)
-		if c.calls != 1 {
+		if _, _ = first.Take(c.t.Context(), true); c.calls != 1 {
 			t.Errorf("a node that leaves alone made %d calls", c.calls)
 		}
 		if holders, err := second.Take(c.t.Context(), false); !slices.Equal(holders, []string{"n1"}) {
@@ -352,6 +351,27 @@ func TestOnlyRequestedDrainsWaitForANodeThatIsPoweredOff(t *testing.T) {
 			if holders, err := taker.Take(c.t.Context(), forced); err != nil || forced != (len(holders) == 0) {
 				c.t.Errorf("forced: %t; it waits for %q, %v", forced, holders, err)
 			}
+		}
+	})
+}
+
+func TestATurnThatIsKeptAboveTheLimitCounts(t *testing.T) {
+	inCluster(t, 3, "1", func(c *cluster) {
+		ctx := c.t.Context()
+		for _, name := range []string{"a", "b"} {
+			taker, _ := c.agent(name)
+			_, _ = taker.Take(ctx, true)
+			taker.Keep(ctx, false)
+		}
+		// The first comes back on a new disk.
+		c.journals.Delete("a")
+		back, _ := c.agent("a")
+		if err := errors.Join(back.FindKept(ctx), back.GiveBack(ctx)); err != nil {
+			c.t.Fatal(err)
+		}
+		next, _ := c.agent("d")
+		if holders, _ := next.Take(ctx, false); len(holders) != 1 || !strings.Contains(holders[0], "release b") {
+			c.t.Errorf("it waits for %q", holders)
 		}
 	})
 }

@@ -81,7 +81,9 @@ func (c *Checks) Pass() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.failing = false
-	c.closeGate()
+	if c.closeGate(); c.marker.IsSet() {
+		removeLastRules()
+	}
 	if err := c.marker.Clear(); err != nil {
 		return fmt.Errorf("let /in-service pass again: %w", err)
 	}

@@ -167,3 +167,27 @@ func TestRequestsPassAnAgentThatHangs(t *testing.T) {
 	time.Sleep(lease)
 	n.Connect(netip.AddrPortFrom(n.Node, testnet.LocalPort)).Exchange()
 }
+
+func TestInAShutdownChecksGoOnFailingWithoutTheAgent(t *testing.T) {
+	testnet.BothFamilies(t, func(t *testing.T, n *testnet.Network) {
+		checked, refused := netip.AddrPortFrom(n.Node, testnet.ClusterPort), netip.AddrPortFrom(n.Node, testnet.HostPort)
+		checks := failing(t, Wanted{Checked: []Port{{Entrance: conntrack.Entrance{Port: checked.Port()}}}, Refused: []conntrack.Entrance{{Port: refused.Port()}}})
+		c := n.Connect(checked)
+		_, err := io.WriteString(c.Client, aCheck)
+		must(t, err)
+		testnet.WantReset(t, "server", c.Server)
+		checks.OutlastAgent()
+		checks.closeGate()
+		for _, to := range []netip.AddrPort{checked, refused} {
+			if _, err := n.Dial(n.ClientNS, "tcp", to, testnet.Patience); !errors.Is(err, unix.ECONNREFUSED) {
+				t.Errorf("%s: got %v, want a refusal", to, err)
+			}
+		}
+		n.ConnectFrom(n.NodeNS, refused).Exchange()
+		n.Connect(netip.AddrPortFrom(n.Node, testnet.LocalPort)).Exchange()
+
+		must(t, New(t.Context(), checks.marker, checks.notes).Pass())
+		n.Connect(checked).Exchange()
+		n.Connect(refused).Exchange()
+	})
+}

@@ -33,23 +33,24 @@ var stillAlive = netfilter.OrderKind{'l', 'i', 'v', 'e'}
 
 // gate is the rules, and the answers to the requests that they queue.
 type gate struct {
-	table            *netfilter.Table
-	refused, checked [len(netfilter.Families)]*nftables.Set
-	spared           [len(netfilter.Families)]*nftables.Set
-	queue            *netfilter.Queue
-	sender           *netfilter.Sender
-	entries          *conntrack.Table
-	stop             context.CancelFunc
-	renewing         sync.WaitGroup
-	answered         atomic.Int64
+	table                    *netfilter.Table
+	refused, checked, spared byFamily
+	queue                    *netfilter.Queue
+	sender                   *netfilter.Sender
+	entries                  *conntrack.Table
+	stop                     context.CancelFunc
+	renewing                 sync.WaitGroup
+	answered                 atomic.Int64
 
 	// mu is held while a packet is looked at, so the lease is renewed only while that goes on.
 	mu    sync.Mutex
 	ports map[netip.AddrPort]Port
+	// checkers are the addresses whose checks have been answered, up to mostCheckers.
+	checkers map[netip.Addr]bool
 }
 
 func openGate() (*gate, error) {
-	g := new(gate)
+	g := &gate{checkers: map[netip.Addr]bool{}}
 	ctx, stop := context.WithCancel(context.Background())
 	g.stop = stop
 	var errs [4]error
@@ -81,13 +82,7 @@ func (g *gate) addRules() error {
 	key := netfilter.Constant(0, 0, 0, 0)
 	t.OnOrder(t.Chain("orders", nftables.ChainTypeFilter, nftables.ChainHookOutput, *nftables.ChainPriorityRaw), stillAlive, key, netfilter.Change(alive, netfilter.AddOrRenew))
 
-	chain := func(name string, hook *nftables.ChainHook, priority nftables.ChainPriority) *nftables.Chain {
-		chain := t.Chain(name, nftables.ChainTypeFilter, hook, priority)
-		t.Rule(chain, netfilter.FromLoopback(), netfilter.Verdict(expr.VerdictAccept))
-		return chain
-	}
-	incoming := chain("prerouting", nftables.ChainHookPrerouting, beforeNAT)
-	delivered := []*nftables.Chain{chain("input", nftables.ChainHookInput, beforeFilter), chain("forward", nftables.ChainHookForward, beforeFilter)}
+	incoming, delivered := fromOutside(t, "prerouting", nftables.ChainHookPrerouting, beforeNAT), deliveredChains(t)
 	// With its handshake, a connection's first request is among its first seven packets.
 	amongFirst := append(netfilter.Tracked(expr.CtKeyPKTS), netfilter.MaskedIs(binary.NativeEndian.AppendUint64(nil, ^uint64(7)), make([]byte, 8))...)
 	fromClient := append(netfilter.Tracked(expr.CtKeyDIRECTION), netfilter.Is(0)...)
@@ -102,19 +97,30 @@ func (g *gate) addRules() error {
 		}
 		for _, chain := range delivered {
 			t.Rule(chain, f.Source(), netfilter.In(g.spared[i]), netfilter.Verdict(expr.VerdictAccept))
-			t.Rule(chain, netfilter.TCPFlagsAre(netfilter.SYN|netfilter.ACK, netfilter.SYN),
-				f.Dialled(), netfilter.In(g.refused[i]), key, netfilter.In(alive), []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
+			refuse(t, chain, f.Dialled(), netfilter.In(g.refused[i]), key, netfilter.In(alive))
 		}
 	}
 	return t.Commit()
 }
 
-func (g *gate) set(wanted Wanted) error {
+func fromOutside(t *netfilter.Table, name string, hook *nftables.ChainHook, priority nftables.ChainPriority) *nftables.Chain {
+	chain := t.Chain(name, nftables.ChainTypeFilter, hook, priority)
+	t.Rule(chain, netfilter.FromLoopback(), netfilter.Verdict(expr.VerdictAccept))
+	return chain
+}
+
+func deliveredChains(t *netfilter.Table) []*nftables.Chain {
+	return []*nftables.Chain{fromOutside(t, "input", nftables.ChainHookInput, beforeFilter), fromOutside(t, "forward", nftables.ChainHookForward, beforeFilter)}
+}
+
+func refuse(t *netfilter.Table, chain *nftables.Chain, matches ...[]expr.Any) {
+	t.Rule(chain, netfilter.TCPFlagsAre(netfilter.SYN|netfilter.ACK, netfilter.SYN), slices.Concat(matches...), []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
+}
+
+// addresses gives a port that names no address each of the node's.
+func (w Wanted) addresses() (refused, checked map[netip.AddrPort]Port, err error) {
 	own, err := conntrack.OwnAddresses()
-	if err != nil {
-		return err
-	}
-	refused, checked := map[netip.AddrPort]Port{}, map[netip.AddrPort]Port{}
+	refused, checked = map[netip.AddrPort]Port{}, map[netip.AddrPort]Port{}
 	spread := func(port Port, to map[netip.AddrPort]Port) {
 		if port.Addr.IsValid() {
 			to[netip.AddrPortFrom(port.Addr.Unmap(), port.Port)] = port
@@ -126,35 +132,51 @@ func (g *gate) set(wanted Wanted) error {
 			}
 		}
 	}
-	for _, entrance := range wanted.Refused {
+	for _, entrance := range w.Refused {
 		spread(Port{Entrance: entrance}, refused)
 	}
-	for _, port := range wanted.Checked {
+	for _, port := range w.Checked {
 		spread(port, checked)
+	}
+	return refused, checked, err
+}
+
+func (g *gate) set(wanted Wanted) error {
+	refused, checked, err := wanted.addresses()
+	if err != nil {
+		return err
 	}
 	g.mu.Lock()
 	g.ports = checked
 	g.mu.Unlock()
-	for _, set := range g.spared {
-		g.table.FlushSet(set)
-	}
-	for _, addr := range wanted.Spared {
-		err = errors.Join(err, g.table.SetAddElements(g.spared[netfilter.FamilyOf(addr)], []nftables.SetElement{{Key: addr.AsSlice()}}))
-	}
-	return errors.Join(err, g.fill(g.refused, refused), g.fill(g.checked, checked), g.table.Commit())
+	t := g.table
+	return errors.Join(fillAddrs(t, g.spared, wanted.Spared), fill(t, g.refused, refused), fill(t, g.checked, checked), t.Commit())
 }
 
-func (g *gate) fill(sets [len(netfilter.Families)]*nftables.Set, ports map[netip.AddrPort]Port) (err error) {
+// byFamily has a set for each of netfilter.Families.
+type byFamily [len(netfilter.Families)]*nftables.Set
+
+func fillAddrs(t *netfilter.Table, sets byFamily, addrs []netip.Addr) (err error) {
+	for _, set := range sets {
+		t.FlushSet(set)
+	}
+	for _, addr := range addrs {
+		err = errors.Join(err, t.SetAddElements(sets[netfilter.FamilyOf(addr)], []nftables.SetElement{{Key: addr.AsSlice()}}))
+	}
+	return err
+}
+
+func fill(t *netfilter.Table, sets byFamily, ports map[netip.AddrPort]Port) (err error) {
 	var elements [len(sets)][]nftables.SetElement
 	for to := range ports {
 		family := netfilter.FamilyOf(to.Addr())
 		elements[family] = append(elements[family], nftables.SetElement{Key: netfilter.DialledKey(to)})
 	}
 	for i, set := range sets {
-		g.table.FlushSet(set)
+		t.FlushSet(set)
 		// One message holds at most 64 KiB.
 		for some := range slices.Chunk(elements[i], 1000) {
-			err = errors.Join(err, g.table.SetAddElements(set, some))
+			err = errors.Join(err, t.SetAddElements(set, some))
 		}
 	}
 	return err
@@ -181,7 +203,9 @@ func (g *gate) look(b []byte) (edited []byte) {
 	}
 	// Without its entry the check is no traffic to the drain. The packet in hand is still translated by it.
 	_, _ = g.entries.Delete(ctx, &f)
-	g.answered.Add(1)
+	if g.answered.Add(1); len(g.checkers) < mostCheckers {
+		g.checkers[p.Src.Addr()] = true
+	}
 	p.SetData(nil)
 	p.Flags = netfilter.RST | netfilter.ACK
 	return p.Seal()
@@ -192,7 +216,7 @@ func (g *gate) close() {
 	g.renewing.Wait()
 	if g.table != nil && g.ports != nil {
 		// A packet that is still queued when its chain goes is dropped.
-		_ = errors.Join(g.fill(g.checked, nil), g.table.Commit())
+		_ = errors.Join(fill(g.table, g.checked, nil), g.table.Commit())
 		time.Sleep(20 * time.Millisecond)
 	}
 	if g.table != nil {

@@ -21,6 +21,9 @@ import (
 // ErrRebootsForbidden is the answer of an agent whose settings rule them out.
 var ErrRebootsForbidden = errors.New("the setting reboot.allowed is off")
 
+// rebootRetry is the pause after logind has refused, as it does while somebody holds a block lock.
+const rebootRetry = 30 * time.Second
+
 // Reboots carries out the requests that end in a reboot. Each names a boot, and counts for no other.
 type Reboots struct {
 	Allowed bool
@@ -57,15 +60,16 @@ func (r *Trigger) RebootWhenDrained(ctx context.Context, drains func() drain.Sna
 		if request.Reboot != "" && *request.Value() != tried {
 			rest = time.Second
 			if value == *request.Value() && s.State() == api.Out && s.Drain.Outcome == api.Drained && s.OnlyRequested() {
-				tried = value
-				r.Reboots.reboot(ctx, request.Reboot)
+				if rest = rebootRetry; r.Reboots.reboot(ctx, request.Reboot) {
+					tried = value
+				}
 			}
 		}
 		step.Pause(ctx, woken, rest)
 	}
 }
 
-func (r *Reboots) reboot(ctx context.Context, id string) {
+func (r *Reboots) reboot(ctx context.Context, id string) (begun bool) {
 	err := host.WriteFile(r.file(), []byte(id+" "+r.Boot), 0o600)
 	if err == nil {
 		r.Log.Info("rebooting, as requested")
@@ -74,4 +78,5 @@ func (r *Reboots) reboot(ctx context.Context, id string) {
 	if err != nil {
 		r.Warn(fmt.Sprint("the node is drained, and cannot be rebooted: ", err))
 	}
+	return err == nil
 }
