@@ -80,8 +80,8 @@ unit: prerequisites ## Run the unit tests alone, and name those that were skippe
 race-cache:
 	@CGO_ENABLED=1 $(GO) list -trimpath $(RACE_FLAGS) -export -deps -test ./... >/dev/null
 
-soak: prerequisites image ## Power nodes off and on, and drain and undo, CYCLES times each (needs root)
-	NODEAGENT_SOAK='$(CYCLES)' $(LAB_TEST) -run '^TestSoak' ./test/e2e
+soak: prerequisites image ## Power nodes off and on, drain and undo, and roll, CYCLES times each (needs root)
+	NODEAGENT_SOAK='$(CYCLES)' $(LAB_TEST) -timeout 0 -run '^TestSoak' ./test/e2e
 
 e2e: prerequisites image ## Run all lab scenarios, or those that match RUN=regexp (needs root)
 	$(LAB_TEST) -run "$$RUN_PATTERN" ./test/e2e

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -54,8 +55,14 @@ func (s *Screen) FollowRoll(p fleet.Progress, changed fleet.Member) {
 
 func (f *frame) members(all, shown []fleet.Member, wraps int) {
 	names, zones := len("NODE"), len("ZONE")
+	// A domain that all names share, as on EKS, would crowd out what tells them apart.
+	_, domain, _ := strings.Cut(all[0].Node, ".")
+	if slices.ContainsFunc(all, func(m fleet.Member) bool { return !strings.HasSuffix(m.Node, "."+domain) }) {
+		domain = ""
+	}
+	short := func(m fleet.Member) string { return strings.TrimSuffix(m.Node, "."+domain) }
 	for _, m := range all {
-		names, zones = max(names, utf8.RuneCountInString(m.Node)), max(zones, utf8.RuneCountInString(m.Zone))
+		names, zones = max(names, utf8.RuneCountInString(short(m))), max(zones, utf8.RuneCountInString(m.Zone))
 	}
 	lead := func(node, zone, phase, took string) string {
 		return fmt.Sprintf("%s  %s  %-10s %6s  ", column(node, min(names, 24)), column(zone, min(zones, 12)), phase, took)
@@ -74,6 +81,6 @@ func (f *frame) members(all, shown []fleet.Member, wraps int) {
 		if m.ControlPlane && m.Phase == fleet.Pending {
 			m.Message = "control plane, alone"
 		}
-		f.put(c, lead(m.Node, cmp.Or(m.Zone, "-"), string(m.Phase), took), m.Message, wraps)
+		f.put(c, lead(short(m), cmp.Or(m.Zone, "-"), string(m.Phase), took), m.Message, wraps)
 	}
 }

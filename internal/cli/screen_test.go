@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/fleet"
 )
 
 // busyStatus has extra in every text.
@@ -110,5 +112,31 @@ func TestPlainOutputHasALineForEachChange(t *testing.T) {
 	screen.Follow(status)
 	if got := out.String(); strings.Count(got, "\n") != 1 || !strings.HasSuffix(got, "pods: waiting for something else\n") {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestTheRollsTableFitsAndShowsTheNodesThatAreOut(t *testing.T) {
+	p := fleet.Progress{MaxOut: 2}
+	for i := range 200 {
+		m := fleet.Member{Node: fmt.Sprintf("ip-10-0-12-%d.eu-west-1.compute.internal", i), Zone: "eu-west-1a", Phase: fleet.Pending}
+		if i < 120 {
+			m.Phase, m.Seconds = fleet.Done, 95
+		} else if i < 122 {
+			m.Phase, m.Seconds, m.Message = fleet.Draining, 12, strings.Repeat("pods: waiting for shop/checkout \x1b[2J", 9)
+		}
+		p.Nodes = append(p.Nodes, m)
+	}
+	var out strings.Builder
+	terminal(&out, 80, 24).FollowRoll(p, p.Nodes[121])
+	text := ownSequences.ReplaceAllString(out.String(), "")
+	lines := strings.Split(text, "\n")
+	t.Log("\n" + text)
+	if len(lines) > 24 || slices.ContainsFunc(lines, func(line string) bool { return utf8.RuneCountInString(line) > 80 }) || strings.Contains(text, "\x1b") {
+		t.Error("it does not fit 80 by 24, or acts on the terminal")
+	}
+	for _, want := range []string{"12-120 ", "12-121 ", "120 of 200 done, 2 out"} {
+		if !strings.Contains(text, want) {
+			t.Errorf("it lacks %q", want)
+		}
 	}
 }

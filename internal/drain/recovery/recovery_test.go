@@ -38,12 +38,12 @@ func TestWhenANodeHasRecovered(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			began := time.Now()
 			after := func(seconds int) bool { return time.Since(began) >= time.Duration(seconds)*time.Second }
-			pods := func() ([]*corev1.Pod, error) {
+			pods := func() []*corev1.Pod {
 				pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "logs"}, Spec: corev1.PodSpec{RestartPolicy: corev1.RestartPolicyAlways}}
 				if after(c.pod) {
 					pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 				}
-				return []*corev1.Pod{pod, {Spec: corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever}}}, nil
+				return []*corev1.Pod{pod, {Spec: corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever}}}
 			}
 			busy := func() []string { return map[bool][]string{true: {"web"}}[after(c.clients)] }
 			w := &Watcher{
@@ -51,7 +51,9 @@ func TestWhenANodeHasRecovered(t *testing.T) {
 				Changed: new(step.Signal), Journal: journal.Open(t.TempDir(), slog.New(slog.DiscardHandler)), HealthyAfter: 30 * time.Second,
 				GiveBackTurn: func(context.Context) error { return nil },
 				IsReady:      func() bool { return after(c.node) },
-				Watch:        func(context.Context) (func() ([]*corev1.Pod, error), func() []string) { return pods, busy },
+				Watch: func(context.Context) (func() ([]*corev1.Pod, error), func() []string) {
+					return func() ([]*corev1.Pod, error) { return pods(), nil }, busy
+				},
 			}
 			w.Journal.Update(func(r *journal.Record) { r.Recovering = true })
 			if c.released {

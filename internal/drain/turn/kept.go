@@ -100,10 +100,11 @@ func (t *Taker) kept(ctx context.Context) (*coordinationv1.Lease, error) {
 		return nil, nil
 	}
 	lease, err := t.options.Leases.Get(ctx, t.options.Namespace, name)
-	if err != nil && !apierrors.IsNotFound(err) {
+	gone := apierrors.IsNotFound(err)
+	if err != nil && !gone {
 		return nil, err
 	}
-	if err != nil || !isKept(lease) || !t.leases.Holds(lease) {
+	if gone || !isKept(lease) || !t.leases.Holds(lease) {
 		t.options.Journal.Update(func(r *journal.Record) { r.Turn = "" })
 		return nil, nil
 	}
