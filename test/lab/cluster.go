@@ -106,7 +106,7 @@ func (c *Cluster) powerOnNewNode() *Node {
 		c.t.Fatalf("the lab has addresses for %d nodes only", maxNodes)
 	}
 	n := &Node{Number: number, Name: fmt.Sprintf("n%d", number), IP: ipv4.node(number), ProxyMode: "iptables", cluster: c}
-	if number%2 == 0 {
+	if number%2 == 0 && !c.opts.OldSystemd { // whose nft is too old for kube-proxy
 		n.ProxyMode = "nftables"
 	}
 	if c.opts.DualStack {
