@@ -25,11 +25,15 @@ func isKept(lease *coordinationv1.Lease) bool {
 	return metav1.HasAnnotation(lease.ObjectMeta, keptAnnotation) && len(lease.OwnerReferences) == 1 && lease.OwnerReferences[0].Name == kube.HolderOf(lease)
 }
 
-// countOverdue counts the workers that are powered off, or have been down for longer than a reboot takes.
+// isOverdue is true of a worker that is powered off, or has been down for longer than a reboot takes.
+func isOverdue(lease *coordinationv1.Lease) bool {
+	due, err := time.Parse(time.RFC3339, lease.Annotations[keptAnnotation])
+	return err == nil && isKept(lease) && lease.Name != controlPlaneTurn && step.Passed(due)
+}
+
 func countOverdue(list []*coordinationv1.Lease) (count int) {
 	for _, lease := range list {
-		due, err := time.Parse(time.RFC3339, lease.Annotations[keptAnnotation])
-		if err == nil && isKept(lease) && lease.Name != controlPlaneTurn && step.Passed(due) {
+		if isOverdue(lease) {
 			count++
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strconv"
+	"strings"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,7 +26,7 @@ func firstGuesses(limit int) int {
 
 // claimFromSample reads a few turns at random. It reads the same ones again until they have been
 // renewed or have expired, because it takes more than one reading to see that a holder has died.
-func (t *Taker) claimFromSample(ctx context.Context, limit int) (holders []string, err error) {
+func (t *Taker) claimFromSample(ctx context.Context, limit int, forced bool) (holders []string, err error) {
 	names := slices.Collect(maps.Keys(t.queue.sampled))
 	for len(names) < guesses {
 		if name := numbered(rand.N(limit)); !slices.Contains(names, name) {
@@ -33,7 +35,8 @@ func (t *Taker) claimFromSample(ctx context.Context, limit int) (holders []strin
 	}
 	var leases []*coordinationv1.Lease
 	unrenewed := map[string]string{}
-	for _, name := range names {
+	for i := 0; i < len(names); i++ {
+		name := names[i]
 		lease, err := t.options.Leases.Get(ctx, t.options.Namespace, name)
 		if apierrors.IsNotFound(err) {
 			continue
@@ -42,7 +45,11 @@ func (t *Taker) claimFromSample(ctx context.Context, limit int) (holders []strin
 			return nil, err
 		}
 		leases = append(leases, lease)
-		if version, known := t.queue.sampled[name]; !known || version == lease.ResourceVersion {
+		if forced && isOverdue(lease) {
+			number, _ := strconv.Atoi(strings.TrimPrefix(name, namePrefix)) // it came from numbered
+			names = append(names, numbered(number+limit))
+		}
+		if version, known := t.queue.sampled[name]; !isKept(lease) && (!known || version == lease.ResourceVersion) {
 			unrenewed[name] = lease.ResourceVersion
 		}
 	}

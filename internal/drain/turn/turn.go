@@ -118,7 +118,7 @@ func (t *Taker) look(ctx context.Context, forced bool) (holders []string, err er
 	}
 	limit := t.options.Limit(t.queue.nodes)
 	if limit > mostListed {
-		return t.claimFromSample(ctx, limit)
+		return t.claimFromSample(ctx, limit, forced)
 	}
 	list, err := t.list(ctx)
 	if err != nil {

@@ -375,3 +375,26 @@ func TestATurnThatIsKeptAboveTheLimitCounts(t *testing.T) {
 		}
 	})
 }
+
+func TestNodesThatAreOffDoNotBlockALargeClusterForGood(t *testing.T) {
+	const limit = mostListed + 1
+	inCluster(t, 4*limit, "25%", func(c *cluster) {
+		ctx := c.t.Context()
+		for i := range limit {
+			down, _ := c.agent(fmt.Sprint("n", i))
+			c.wantWait(down, 0, time.Hour-time.Second)
+			down.Keep(ctx, false)
+		}
+		forced, _ := c.agent("forced")
+		if holders, err := forced.Take(ctx, true); len(holders) > 0 || err != nil {
+			c.t.Errorf("a forced drain waits for %q, %v", holders, err)
+		}
+		waiter, _ := c.agent("waiter")
+		c.wait(waiter, time.Minute)
+		back, _ := c.agent("n7")
+		if err := back.GiveBack(ctx); err != nil {
+			c.t.Fatal(err)
+		}
+		c.wantWait(waiter, 0, time.Hour-time.Second)
+	})
+}

@@ -1,5 +1,5 @@
 // Package metrics writes the agent's state in Prometheus's text format.
-// client_golang would cost every node several MB of memory: docs/metrics.md has the figures.
+// client_golang would cost every node several MB of memory.
 package metrics
 
 import (
