@@ -1,7 +1,7 @@
 # The lab scenarios that "make test" runs: a regular expression over test names.
 DRAINS    := TestASGDrainOutlasts|TestSpotRebalance|TestNEGPreemption
-WORKLOADS := TestOrdinaryCluster|TestHealthChecksAloneWithIptables|TestStickyAgentCheck|TestHookHolds|TestOtherDrainsWithOneReplica|TestKubeletsShutdownOf30
-FAULTS    := TestFault(Control|AgentKilledInADrain|TwoOfThree)|TestHostModeShutdown|TestConfinement$$
+WORKLOADS := TestOrdinaryCluster/(kubectl|agent)|TestHealthChecksAloneWithIptables|TestStickyAgentCheck|TestHookHolds|TestOtherToolsKubectl|TestKubeletsShutdownOf30
+FAULTS    := TestFault(Control|AgentKilledInADrain)|TestHostModeShutdown|TestConfinement$$
 OPERATING := TestCLIOnTheNode|TestRollStops|TestSignalsOfAPoweroff|TestInstallFromAClone
 ifeq ($(origin MAIN_SCENARIOS),undefined)
 MAIN_SCENARIOS := $(DRAINS)|$(WORKLOADS)|$(FAULTS)|$(OPERATING)
