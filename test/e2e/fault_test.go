@@ -91,7 +91,7 @@ func (s *stage) nodeOf(app string) *lab.Node {
 func TestFaultSingleNodeDoesNotWait(t *testing.T) {
 	s := startFaultStage(t, faultOptions{cluster: lab.Options{Nodes: 1, KubeletExtra: "shutdownGracePeriod: 4s\nshutdownGracePeriodCriticalPods: 2s"}})
 	n := s.Node(1)
-	s.awaitLog(n, time.Minute, "kubelet's graceful node shutdown is on")
+	s.awaitLog(n, time.Minute, "kubelet's graceful node shutdown stops pods that lack")
 
 	// A wait for a peer would take two fifths of the timeout.
 	offBy := time.Now().Add(s.timeout / 4)
