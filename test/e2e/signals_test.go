@@ -101,11 +101,15 @@ func TestSignalsOfDrainsCutShort(t *testing.T) {
 	bare.Run("rm", "/usr/bin/wall")
 	terminal := s.logIn(host)
 	monitor.await("count(nodeagent_shutdown_protected == 1)", 3)
+	// A port with a rare client holds its node for the settle time.
+	for _, n := range []*lab.Node{host, bare} {
+		s.eventually(patience, "a request through "+n.Name, func() error { return unless(statusAt(n, webPort, "/") == http.StatusOK, "it failed") })
+	}
 
 	host.Poweroff()
 	bare.Poweroff()
 	s.eventually(time.Minute, "the line on the terminal", func() error { return unless(strings.Contains(terminal(), "touch"), "%q", terminal()) })
-	s.awaitLog(bare, time.Minute, "/usr/bin/wall is missing")
+	s.awaitLog(bare, time.Minute, "/usr/bin/wall: it is missing")
 	monitor.await(`nodeagent_signal_failures_total{node="n2", signal="terminals"}`, 1)
 	monitor.await(`count(max by (node) (nodeagent_drain_waiting) == 1)`, 2)
 	for _, n := range []*lab.Node{host, bare} {
