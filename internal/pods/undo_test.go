@@ -24,10 +24,14 @@ func TestUndoFinishesAMoveAndCountsThePodsThatStay(t *testing.T) {
 		w.limit = 1
 		w.deployWeb(2, "a", "b")
 		w.move(time.Second)
+		moving, staying := "a", "b"
+		if !isDetached(w.get(moving)) { // either may get the one slot
+			moving, staying = staying, moving
+		}
 		w.add("new", there)
 		w.undo(20 * time.Second)
-		w.wantStopped("b")
-		w.wantUnmarked("a")
+		w.wantStopped(moving)
+		w.wantUnmarked(staying)
 	})
 }
 
