@@ -8,6 +8,8 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
 func mounting(at string, source corev1.VolumeSource) func(*corev1.Pod) {
@@ -111,6 +113,43 @@ func TestProtectedPodGetsTheTimeThatThereIs(t *testing.T) {
 		w.wantStopped()
 		w.deadlines.Tainted = true
 		w.move(time.Second)
+		w.wantDone()
+		w.wantProblems()
+	})
+}
+
+func TestPodThatNothingWouldStartAgainIsWaitedFor(t *testing.T) {
+	runsOnce := func(pod *corev1.Pod) {
+		pod.OwnerReferences, pod.Labels, pod.Spec.RestartPolicy = nil, nil, corev1.RestartPolicyNever
+	}
+	for _, forGood := range []bool{false, true} {
+		inWorld(t, func(w *world) {
+			w.deadlines.Permanent = forGood
+			w.add("a", here, runsOnce)
+			w.move(260 * time.Second)
+			w.wantStopped()
+			w.move(time.Minute)
+			w.wantProblems("a WorkKilled")
+		})
+	}
+	for _, release := range []func(*corev1.Pod){
+		func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded },
+		annotated(safeToEvict, "true"),
+	} {
+		inWorld(t, func(w *world) {
+			w.deadlines.Forced, w.deadlines.Reboots = false, true
+			w.add("a", here, runsOnce)
+			w.move(time.Minute)
+			w.want(w.answer.State != step.StateDone, "a reboot did not wait")
+			w.edit("a", release)
+			w.move(15 * time.Second)
+			w.wantDone()
+			w.wantProblems()
+		})
+	}
+	inWorld(t, func(w *world) {
+		w.add("shell", here, runsOnce, func(pod *corev1.Pod) { pod.Spec.Containers = []corev1.Container{{TTY: true}} })
+		w.move(15 * time.Second)
 		w.wantDone()
 		w.wantProblems()
 	})

@@ -25,6 +25,7 @@ const (
 	byDoNotDisrupt
 	bySafeToEvict
 	byLastRetry
+	byRunningOnce
 )
 
 // String completes "as ...".
@@ -33,6 +34,7 @@ func (p protection) String() string {
 		byDoNotDisrupt: "it is annotated " + doNotDisrupt,
 		bySafeToEvict:  "it is annotated " + safeToEvict + "=false",
 		byLastRetry:    "its Job has no retry left",
+		byRunningOnce:  "it has no controller and is never restarted",
 	}[p]
 }
 
@@ -49,6 +51,17 @@ func askedNotToStop(pod *corev1.Pod) protection {
 	return unprotected
 }
 
+// ownProtection is what the pod alone shows. One that runs once, such as a CI job's, fails for good even in a
+// reboot. With a terminal it is somebody's shell, perhaps the one that asked for that.
+func ownProtection(pod *corev1.Pod) protection {
+	runsOnce := ownerOf(pod) == nil && pod.Spec.RestartPolicy == corev1.RestartPolicyNever
+	isShell := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.TTY })
+	if asked := askedNotToStop(pod); asked != unprotected || !runsOnce || isShell || pod.Annotations[safeToEvict] == "true" {
+		return asked
+	}
+	return byRunningOnce
+}
+
 // findProtection leaves out a pod that has not started, as it has no work to lose.
 func (mv *move) findProtection() protection {
 	switch w := mv.workload; {
@@ -57,7 +70,7 @@ func (mv *move) findProtection() protection {
 	case w.job != nil && hasNoRetryLeft(w.job, mv.pod, w.running()):
 		return byLastRetry
 	}
-	return askedNotToStop(mv.pod)
+	return ownProtection(mv.pod)
 }
 
 func (w *workload) running() (count int32) {
@@ -89,9 +102,9 @@ func hasNoRetryLeft(job *batchv1.Job, pod *corev1.Pod, evicted int32) bool {
 	return job.Spec.BackoffLimit != nil && job.Status.Failed+evicted > *job.Spec.BackoffLimit
 }
 
-// isProtected notices an annotation that has been removed or has run out. A Job's answer stands.
+// isProtected notices an annotation that has changed or run out. A Job's answer stands.
 func (mv *move) isProtected() bool {
-	return mv.plan.protection == byLastRetry || mv.plan.protection != unprotected && askedNotToStop(mv.pod) != unprotected
+	return mv.plan.protection == byLastRetry || mv.plan.protection != unprotected && ownProtection(mv.pod) != unprotected
 }
 
 // awaitConsent holds a pod that a drain may not touch yet.

@@ -27,7 +27,7 @@ func TestAnyPodLetsTheDrainGoOn(t *testing.T) {
 				name, metadata, lab.BusyboxImage, container))
 		}
 		pod("unknown", owned, "")
-		pod("bare", "", "")
+		pod("shell", "", "stdin: true, tty: true")
 		pod("finished", owned, `command: ["true"]`)
 		pod("finalized", "finalizers: [lab.example/never], "+owned, "")
 		pod("precious", `annotations: {karpenter.sh/do-not-disrupt: "true"}, `+owned, "")
@@ -70,7 +70,7 @@ func TestAnyPodLetsTheDrainGoOn(t *testing.T) {
 			order = append(order, first)
 		}
 		if len(order) != 7 {
-			return fmt.Errorf("want seven pods evicted, and neither the bare nor the finished one, got %v", order)
+			return fmt.Errorf("want seven pods evicted, and neither the shell nor the finished one, got %v", order)
 		}
 		s.wantOnlyProblemsOf(n, ledger.NoEndpoint, "blocked", "twice")
 		return unless(order[4] == "blocked" && slices.Equal(order[5:], []string{"critical", "precious"}),

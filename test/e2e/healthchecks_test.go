@@ -78,6 +78,26 @@ func behindHealthChecksAlone(t *testing.T, number int) {
 func TestHealthChecksAloneWithIptables(t *testing.T) { behindHealthChecksAlone(t, 1) }
 func TestHealthChecksAloneWithNftables(t *testing.T) { behindHealthChecksAlone(t, 2) }
 
+// The checker never lets go of the node, and each of its checks looks like a request.
+func TestHealthChecksByHTTPThatGoOnHoldNothing(t *testing.T) {
+	for i, mode := range []string{"iptables", "nftables"} {
+		t.Run(mode, func(t *testing.T) {
+			compare(t, func(s *stage) load.Result {
+				s.start(lab.Options{})
+				n := s.Node(i + 1)
+				s.deploy(web)
+				balancer := s.labelBalancer(lag, healthChecks())
+				s.handMadeBalancer(webPort, "/healthz", 0)
+				s.installAgent("", nil)
+
+				traffic := s.startLoad(load.Options{Addr: balancer.Addr().String()})
+				s.wantOffWithin(s.powerOff(n, wholeDrain), noTimer)
+				return traffic.Stop()
+			})
+		})
+	}
+}
+
 // statusAt returns zero for a port that does not answer.
 func statusAt(n *lab.Node, port int, path string) int {
 	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}

@@ -19,15 +19,20 @@ import (
 	"github.com/nodeagent/nodeagent/test/load"
 )
 
+// workUntilFinished is a pod on n1 that works until it has the file /finish.
+func workUntilFinished() corev1.PodSpec {
+	return corev1.PodSpec{
+		NodeName: "n1", RestartPolicy: corev1.RestartPolicyNever,
+		Containers: []corev1.Container{shellContainer("work", "trap 'exit 1' TERM; until [ -e /finish ]; do sleep 0.5; done")},
+	}
+}
+
 // runJob starts a Job on n1 that has no retry, asks not to be disrupted, and works until finishJob is called.
 func (s *stage) runJob(name string) corev1.Pod {
 	s.t.Helper()
 	template := corev1.PodTemplateSpec{
 		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"app": name}, Annotations: map[string]string{doNotDisrupt: "true"}},
-		Spec: corev1.PodSpec{
-			NodeName: "n1", RestartPolicy: corev1.RestartPolicyNever,
-			Containers: []corev1.Container{shellContainer("work", "trap 'exit 1' TERM; until [ -e /finish ]; do sleep 0.5; done")},
-		},
+		Spec:       workUntilFinished(),
 	}
 	s.Apply(fmt.Sprintf("{apiVersion: batch/v1, kind: Job, metadata: {name: %s}, spec: {backoffLimit: 0, template: %s}}", name, asJSON(template)))
 	s.awaitReadyOn(s.Node(1), name, time.Minute)
@@ -93,6 +98,34 @@ func TestWorkloadsKeepTheirWorkAndTheirData(t *testing.T) {
 			})
 			s.wantSpared(name, unless(strings.Contains(files, "precious"), "its data is gone"))
 		}
+	})
+}
+
+// CI runners start such pods. The control is a plain reboot.
+func TestWorkloadWithNoControllerFinishesBeforeAReboot(t *testing.T) {
+	withControl(t, func(s *stage) {
+		s.start(lab.Options{})
+		n := s.Node(1)
+		s.Apply(fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: build, labels: {app: build}}, spec: %s}", asJSON(workUntilFinished())))
+		s.awaitReadyOn(n, "build", time.Minute)
+		s.installAgent("", nil)
+
+		if n.Poweroff(); !s.control {
+			s.awaitLog(n, patience, "it has no controller and is never restarted")
+			time.Sleep(podSettleTime)
+			// The container may end, and the node go off, before the command has answered.
+			_, _ = s.TryKubectl("exec", "build", "--request-timeout=10s", "--", "touch", "/finish")
+		}
+		if n.WaitOff(time.Minute); !s.control {
+			s.wantOutcomeOf(s.lastDrain(n), api.Drained)
+		}
+		n.Boot()
+		var phase string
+		s.eventually(time.Minute, "the pod to end", func() error {
+			phase = s.Kubectl("get", "pod", "build", "-o", "jsonpath={.status.phase}")
+			return unless(phase != "Running", "it still runs")
+		})
+		s.wantSpared("build", unless(phase == "Succeeded", "it has %s", phase))
 	})
 }
 
