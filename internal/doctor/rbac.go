@@ -69,10 +69,11 @@ func (r RBAC) needs() (all []Access) {
 	need(true, "list watch", Access{Resource: "nodes"})
 	need(true, "get patch", Access{Resource: "nodes", Name: r.Node})
 	need(true, "patch", Access{Resource: "nodes", Subresource: "status", Name: r.Node})
+	need(true, "get", Access{Resource: "nodes", Subresource: "configz", Name: r.Node})
 	need(true, "list watch", Access{Resource: "pods"})
 	need(true, "list", Access{Resource: "services"})
 	need(true, "create", Access{Resource: "events"})
-	need(drains, "get list create update delete", Access{Group: "coordination.k8s.io", Resource: "leases", Namespace: r.Namespace})
+	need(drains, "get list watch create update delete", Access{Group: "coordination.k8s.io", Resource: "leases", Namespace: r.Namespace})
 
 	for _, owner := range []string{"deployments", "replicasets", "statefulsets"} {
 		need(plansPods, "get", Access{Group: "apps", Resource: owner})

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path"
 	"slices"
 	"testing"
 
@@ -63,4 +64,18 @@ func TestRBACGoesByTheSettings(t *testing.T) {
 	expect(t, agent.Check(t.Context()), "pass")
 	agent.Settings.ObserveOnly, agent.Settings.Pods.Move = false, false
 	expect(t, agent.Check(t.Context()), "pass")
+}
+
+func TestEveryShippedPermissionIsChecked(t *testing.T) {
+	// The cloud adds these.
+	needs := append(agentWith(t, nil).needs(), Access{Verb: "get", Resource: "configmaps"}, Access{Verb: "list", Resource: "targetgroupbindings"})
+	for _, rule := range shippedRules(t) {
+		for _, resource := range rule.Resources {
+			for _, verb := range rule.Verbs {
+				if !slices.ContainsFunc(needs, func(a Access) bool { return a.Verb == verb && path.Join(a.Resource, a.Subresource) == resource }) {
+					t.Errorf("doctor would not notice the lack of %s on %s", verb, resource)
+				}
+			}
+		}
+	}
 }
