@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -77,14 +78,23 @@ func (s *stage) wantNothingLeftOfARoll() {
 	s.awaitNoTurns()
 	for _, n := range s.Nodes() {
 		s.awaitNoMarks(n)
+		if record, err := readJournal(n); err != nil || record.Drain != nil || len(record.Removals) > 0 {
+			s.t.Errorf("the journal of %s holds %+v and %+v: %v", n.Name, record.Drain, record.Removals, err)
+		}
+		if tables := n.Run("nft", "list", "tables"); regexp.MustCompile("nodeagent-(checks|ask|shutdown)").MatchString(tables) {
+			s.t.Errorf("%s still has a drain's rules:\n%s", n.Name, tables)
+		}
 		for _, key := range []string{"nodeagent/drain", "nodeagent/roll"} {
 			if metav1.HasAnnotation(s.node(n).ObjectMeta, key) {
 				s.t.Errorf("%s still has %s", n.Name, key)
 			}
 		}
 	}
-	if _, err := s.TryKubectl("-n", "kube-system", "get", "lease", "nodeagent-roll"); err == nil {
-		s.t.Error("the roll's Lease is still there")
+	left := s.Kubectl("get", "leases,poddisruptionbudgets", "--all-namespaces", "-o", "name")
+	for _, name := range []string{"/nodeagent-roll", "/nodeagent-disruption-", "policy/nodeagent-"} {
+		if strings.Contains(left, name) {
+			s.t.Errorf("%s is among:\n%s", name, left)
+		}
 	}
 }
 
