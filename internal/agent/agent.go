@@ -80,7 +80,7 @@ func Run(stop context.Context, options Options) error {
 		a.events.OnNode(corev1.EventTypeWarning, "ListenFailed", err.Error())
 	}
 
-	// The triggers are the same in every mode. What differs is who gets their notices, and what may write.
+	// The modes differ in who gets the triggers' notices, and in what may write.
 	var inbox trigger.Renewer
 	switch {
 	case a.Source.UndoOnly:

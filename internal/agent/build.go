@@ -128,7 +128,7 @@ func (a *agent) build(ctx context.Context, records *journal.Journal) {
 		Drains: a.drainer.Snapshot, Changed: a.drainer.Changed(), Journal: a.journal, Watch: a.watchRecovery, HealthyAfter: a.Config.Balancers.HealthyAfter,
 		IsReady: func() bool { return a.self.Has(node.IsReady) }, GiveBackTurn: a.newTurns(ctx).GiveBack,
 	}
-	a.planner = plan.Planner{Guard: a.guard, Drains: a.drainer, NewParts: a.partsToPlan, KeepTurns: a.keepTurns, JournalErr: a.journal.Err, StateDir: a.StateDir}
+	a.planner = plan.Planner{Guard: a.guard, Drains: a.drainer, NewParts: a.partsToPlan, TurnKeepers: a.turnKeepers, JournalErr: a.journal.Err, StateDir: a.StateDir}
 }
 
 func (a *agent) inPod() bool { return a.ProbeFile != "" }

@@ -53,7 +53,7 @@ func (a *agent) newTurns(ctx context.Context) *turn.Taker {
 	})
 }
 
-// recover first looks for the turn of a Node that has been drained, if the machine knows nothing of that.
+// recover follows the node until it is back. If the Node shows a drain that the journal lacks, it first looks for a kept turn.
 func (a *agent) recover(ctx context.Context) {
 	a.self.Changed.Follow(ctx, func() bool { return !a.self.Has(func(*corev1.Node) bool { return true }) })
 	wasDrained := a.self.Has(func(n *corev1.Node) bool { return n.Annotations[api.LastDrainAnnotation] != "" })
@@ -65,7 +65,7 @@ func (a *agent) recover(ctx context.Context) {
 	a.recovery.Run(ctx)
 }
 
-func (a *agent) keepTurns(ctx context.Context) []string {
+func (a *agent) turnKeepers(ctx context.Context) []string {
 	kept, _ := turn.Kept(ctx, a.Client.Leases, a.Namespace) // doctor's check of RBAC says why not
 	return slices.Sorted(maps.Keys(kept))
 }

@@ -1,5 +1,7 @@
 // Package cloud finds out which cloud the node is on, and starts what that cloud adds to the agent.
-// A cloud is a subpackage with a Kind, and one line in the list clouds of package agent.
+// A cloud is a subpackage with a Kind, and one line in the list clouds of package agent. It polls for notices
+// with metadata.Trigger, and must write nothing under ObserveOnly. startup.LoadSettings turns its triggers
+// off for an agent that only undoes, and one that holds the machine counts towards Deadlines.Held.
 package cloud
 
 import (

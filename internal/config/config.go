@@ -53,7 +53,7 @@ type Reboot struct {
 	Allowed bool `yaml:"allowed"`
 }
 
-// Balancers describes the balancers that the agent can reach only through the exclusion label.
+// Balancers describes the balancers whose API the agent does not know.
 type Balancers struct {
 	// Settle is the longest that one goes on sending after the label is set.
 	Settle time.Duration `yaml:"settle"`

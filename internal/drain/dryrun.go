@@ -45,7 +45,7 @@ func DryRun(ctx context.Context, parts Parts, n trigger.Notice, timeout time.Dur
 	s := newSession(parts, nil, new(step.Signal))
 	s.setDeadlines(all.deadlines(start))
 	var d Decisions
-	if s.labelOnly {
+	if s.movesNoPods {
 		d.PodsStay, d.PodsStayFix = podsMoveOff, "turn that on, or empty the node first"
 	} else if s.cordon(ctx, s.deadlines()); s.deadlines().Alone {
 		d.PodsStay, d.PodsStayFix = pods.NowhereToRun, pods.NowhereToRunFix

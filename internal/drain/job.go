@@ -95,7 +95,7 @@ func (d *Drainer) drain(ctx context.Context) {
 		r.entries = nil
 	} else if d.closing() {
 		d.session.notes.Add("not draining, as no time is left before the deadline")
-	} else if d.session.labelOnly {
+	} else if d.session.movesNoPods {
 		d.session.notes.Add("the pods stay, as " + podsMoveOff)
 		r.entries = withoutPods(r.entries)
 	}

@@ -12,7 +12,7 @@ import (
 // reportedEntries bounds the report, which is kept in the journal. Those with a problem come first.
 const reportedEntries = 500
 
-// outcome is the only place that decides how a drain ended.
+// outcome judges a drain that has run to its end. Nothing else can call one drained.
 func outcome(steps []api.Step, entries []ledger.Entry, forced bool) api.Outcome {
 	unfinished := slices.ContainsFunc(steps, func(s api.Step) bool { return s.State != step.StateDone })
 	switch {

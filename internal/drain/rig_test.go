@@ -24,8 +24,8 @@ type rig struct {
 	exempt, boot string
 	journal      *journal.Journal
 	// observer replaces the rig's own.
-	observer               Observer
-	reportHangs, labelOnly bool
+	observer                 Observer
+	reportHangs, movesNoPods bool
 
 	// lifted is what the next look at the Node's marks finds.
 	lifted     string
@@ -68,7 +68,7 @@ func (r *rig) start() {
 		NewParts: func(context.Context, *step.Notes, func()) Parts {
 			p := &fakeParts{world: r.world, process: ctx}
 			parts := Parts{Node: p, Turns: p, Balancers: p, Entrances: p, PodLedger: podLedger{p}, KubeletStopsPods: func() bool { return false }}
-			if !r.labelOnly {
+			if !r.movesNoPods {
 				parts.Pods = p
 			}
 			return parts

@@ -27,7 +27,7 @@ func (s *session) leave() []entry {
 	}
 }
 
-// comeBack undoes a drain. It also runs at every start, as it changes only what the agent marked.
+// comeBack undoes a drain. It also runs at a start with none to resume, as it changes only what the agent marked.
 func (s *session) comeBack() []entry {
 	return []entry{
 		{name: "uncordon", do: s.uncordon},

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -20,6 +21,22 @@ func TestReleasedAsSoonAsTheTrafficHasLeft(t *testing.T) {
 			r.t.Errorf("the journal has %+v", last)
 		}
 	})
+}
+
+// The runner would take a misspelt name for a step that has ended.
+func TestEveryStepComesAfterEarlierOnesAndBeforeClose(t *testing.T) {
+	entries := newSession(Parts{Balancers: struct{ Balancers }{}}, nil, nil).leave()
+	awaited := map[string]bool{"close": true}
+	for i, e := range slices.Backward(entries) {
+		if !awaited[e.name] && !e.closing {
+			t.Errorf("close does not wait for %s", e.name)
+		}
+		for _, name := range e.after {
+			if awaited[name] = awaited[name] || awaited[e.name]; !slices.ContainsFunc(entries[:i], func(other entry) bool { return other.name == name }) {
+				t.Errorf("%s comes after %s, which is no earlier step", e.name, name)
+			}
+		}
+	}
 }
 
 func TestOneBadStepStopsNoOther(t *testing.T) {

@@ -18,8 +18,8 @@ type session struct {
 	peerCache *peerCache
 	// end stops the parts' watches.
 	end context.CancelFunc
-	// labelOnly means that the settings leave the pods where they are.
-	labelOnly bool
+	// movesNoPods means that the settings leave the pods where they are.
+	movesNoPods bool
 
 	// uncordonBy ends the tries at taking the cordon back. Only movePods touches these.
 	uncordonBy time.Time
@@ -45,8 +45,8 @@ type facts struct {
 func (f facts) queueing() bool { return f.queued && f.TurnAt.IsZero() }
 
 func newSession(parts Parts, notes *step.Notes, wake *step.Signal) *session {
-	s := &session{Parts: parts, notes: notes, wake: wake, peerCache: newPeerCache(parts.Node), labelOnly: parts.Pods == nil}
-	if s.labelOnly {
+	s := &session{Parts: parts, notes: notes, wake: wake, peerCache: newPeerCache(parts.Node), movesNoPods: parts.Pods == nil}
+	if s.movesNoPods {
 		s.Pods = podsStay{}
 	}
 	return s

@@ -83,7 +83,7 @@ func TestResumedDeadlineIgnoresAChangeOfTheTime(t *testing.T) {
 
 func TestLabelOnlyDrainTouchesNoPod(t *testing.T) {
 	scenario(t, func(r *rig) {
-		r.labelOnly = true
+		r.movesNoPods = true
 		r.notify(shutdown)
 		r.wantReleased(shutdown, 10, 10.5)
 		r.wantMarks(marks{labeled: true, removed: true})

@@ -27,7 +27,7 @@ type Roll struct {
 	Restart       bool
 	MaxOut        int
 	ReturnTimeout time.Duration
-	// Changed is called with each node that has, one call at a time.
+	// Changed is called when a node's phase or message changes, one call at a time.
 	Changed func(Progress, Member)
 
 	leases  *kube.LeaseHolder

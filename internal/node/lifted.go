@@ -21,7 +21,7 @@ const (
 // Lifted says which of the marks that a drain rests on is gone, whoever had set it, or returns nothing.
 func (s *Self) Lifted(drain api.Drain) string {
 	node, err := s.Live()
-	// One of these steps that has left its mark out says why.
+	// These steps end with an empty text only if they have set their mark.
 	restsOn := func(name string) bool {
 		return slices.ContainsFunc(drain.Steps, func(st api.Step) bool { return st.Name == name && st.State == step.StateDone && st.Text == "" })
 	}

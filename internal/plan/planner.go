@@ -38,8 +38,8 @@ type Planner struct {
 	Drains *drain.Drainer
 	// NewParts makes no call that blocks. The parts stop with ctx.
 	NewParts func(context.Context, pods.Choices) Parts
-	// KeepTurns names the nodes that went down with a turn.
-	KeepTurns func(context.Context) []string
+	// TurnKeepers names the nodes that went down with a turn.
+	TurnKeepers func(context.Context) []string
 	// JournalErr is why the journal in StateDir cannot be written, if it cannot.
 	JournalErr func() error
 	StateDir   string
@@ -116,7 +116,7 @@ func consentsNeeded(mover *pods.Mover) (risks []string) {
 }
 
 func (p Planner) risksOfState(ctx context.Context, n trigger.Notice) (risks []string) {
-	if down := slices.DeleteFunc(p.KeepTurns(ctx), func(name string) bool { return name == p.Self.Name }); len(down) > 0 {
+	if down := slices.DeleteFunc(p.TurnKeepers(ctx), func(name string) bool { return name == p.Self.Name }); len(down) > 0 {
 		risks = append(risks, ledger.WithFix("the drain may wait for the turn of a node that went down and is not back: "+step.List(down),
 			"bring it back, delete its Node, or run nodeagent release on it"))
 	}

@@ -60,7 +60,7 @@ type Options struct {
 	KubeletStopsPods func() bool
 	// KubeletStopsAt is when it would then send a pod SIGTERM.
 	KubeletStopsAt func(*corev1.Pod) time.Time
-	// HookVerdict is the last of the agent's preStop hook, and false for a pod without that.
+	// HookVerdict returns the preStop hook's last verdict on a pod's traffic, and false if the pod has no hook.
 	HookVerdict func(*corev1.Pod) (traffic.Verdict, bool)
 	Choices     func() Choices
 	// Warn puts a warning Event on a pod.

@@ -10,7 +10,7 @@ const (
 	awaitingConsent
 	replacing
 	finishingWork
-	awaitingTurn
+	awaitingOrder
 	drainingEntrances
 	checkingBalancers
 	keepingSessions
@@ -35,12 +35,13 @@ type stage struct {
 	ends func(*Forecast, time.Duration, Timing) time.Duration
 }
 
-// wayOut takes a pod off the node. Until it is evicted, takeBack can undo every phase.
+// wayOut takes a pod off the node. Until it is evicted, takeBack returns it to its Services,
+// and giveBack to its ReplicaSet.
 var wayOut = map[phase]stage{
 	awaitingConsent:   {do: (*move).awaitConsent, next: replacing},
 	replacing:         {do: (*move).replace, next: finishingWork},
-	finishingWork:     {do: (*move).awaitWork, next: awaitingTurn},
-	awaitingTurn:      {do: (*move).awaitTurn, next: drainingEntrances},
+	finishingWork:     {do: (*move).awaitWork, next: awaitingOrder},
+	awaitingOrder:     {do: (*move).awaitOrder, next: drainingEntrances},
 	drainingEntrances: {do: (*move).awaitNodeEntrances, next: checkingBalancers, ends: (*Forecast).entrancesEnd},
 	checkingBalancers: {do: (*move).checkBalancers, next: keepingSessions},
 	keepingSessions:   {do: (*move).keepStickyClients, next: leavingServices, ends: (*Forecast).sessionsEnd},

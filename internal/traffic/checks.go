@@ -17,7 +17,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/lbderegister/healthcheck"
 )
 
-// refuseAhead is how long before a forced drain's end the node refuses connections that have not
+// refuseAhead is how long before its steps must stop a forced drain refuses connections that have not
 // stopped coming. The open ones can finish in that time.
 const refuseAhead = 4 * time.Second
 

@@ -9,7 +9,7 @@ import (
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
-// lullWindow is the last stretch before the deadline, in which kept-alive connections that are
+// lullWindow is the last stretch before the steps must stop, in which kept-alive connections that are
 // still busy get closed between two requests, to spare them being cut in the middle of one.
 const lullWindow = 15 * time.Second
 

@@ -21,7 +21,7 @@ const (
 type Entry struct {
 	Kind Kind   `json:"kind"`
 	Name string `json:"name"`
-	// Workload is a pod's, with its namespace. Seconds is when the drain evicted it, and WasNotReady that it never served.
+	// For a pod: its namespaced workload, the seconds from the drain's start to its eviction, and whether it was not Ready at that start.
 	Workload    string  `json:"workload,omitempty"`
 	Seconds     float64 `json:"seconds,omitempty"`
 	WasNotReady bool    `json:"wasNotReady,omitempty"`

@@ -11,7 +11,7 @@ type Deadlines struct {
 	Permanent bool
 	// Reboots means that it reboots if this requested drain is clean.
 	Reboots bool
-	// ShuttingDown means that it goes as soon as the drain has ended.
+	// ShuttingDown means that the system's shutdown has begun.
 	ShuttingDown bool
 	// PowersOff means that it stays off until somebody starts it.
 	PowersOff bool
@@ -21,7 +21,7 @@ type Deadlines struct {
 	ExternalEvictor bool
 	// ByOthers means that only such a tool's drain was noticed, so the agent moves no pod.
 	ByOthers bool
-	// Held means that it goes as soon as the drain has ended.
+	// Held means that a shutdown or a lifecycle hook waits for the drain, and the machine goes once that has ended.
 	Held bool
 	// Tainted means that another tool's taint asked for the drain, and nothing else did.
 	Tainted bool

@@ -10,8 +10,8 @@ import (
 	"github.com/nodeagent/nodeagent/internal/traffic"
 )
 
-// awaitTurn holds back the pods that go last, and those that must go one at a time.
-func (mv *move) awaitTurn(p pass) (string, error) {
+// awaitOrder holds back the pods that go last, and those that must go one at a time.
+func (mv *move) awaitOrder(p pass) (string, error) {
 	switch late := step.Passed(mv.leaveBy(p)); {
 	case late || mv.undoing:
 	case mv.goesLast() && p.ordinaryLeft:
