@@ -20,9 +20,14 @@ type api struct {
 	*awsclient.Client
 	pace  *rate.Limiter
 	queue *callQueue
+	// canWait has a drain's call fail with errDeferred when the account is throttled.
+	canWait bool
 }
 
 func call[In, Out, Options any](ctx context.Context, a api, resource string, op awsclient.Operation[In, Out, Options], in *In) (*Out, error) {
+	if a.canWait {
+		return awsclient.Call(ctx, a.Client, resource, unlessThrottled(a.queue, op), in)
+	}
 	if a.pace == nil {
 		r := priorityOf(ctx)
 		defer a.queue.await(ctx, r)()

@@ -31,11 +31,7 @@ func (p *Provider) Find(ctx context.Context, subject lbderegister.Subject, found
 	}
 	s := p.newSearch(subject, found)
 	urgent := withPriority(ctx, blockingLabel)
-	if s.rec.Complete {
-		var cancel context.CancelFunc
-		s.unthrottled, cancel = p.api.queue.untilThrottled(urgent)
-		defer cancel()
-	}
+	s.mayDefer = s.rec.Complete
 	groups := s.candidates(func(*group) bool { return false })
 	s.read(urgent, slices.Concat(groups[expected], first(groups[probable], maxGuesses)))
 	p.mu.Lock()

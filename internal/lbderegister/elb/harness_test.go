@@ -35,6 +35,8 @@ type world struct {
 	subject  lbderegister.Subject
 	latency  time.Duration
 	leases   *oneLease
+	// bodyTakes is by how much an answer is slower than a refusal.
+	bodyTakes time.Duration
 
 	mu          sync.Mutex
 	nodes       []Node
@@ -127,6 +129,9 @@ func (w *world) RoundTrip(r *http.Request) (*http.Response, error) {
 	body, err := io.ReadAll(response.Body)
 	if err != nil {
 		return nil, err
+	}
+	if response.StatusCode == http.StatusOK && w.bodyTakes > 0 && !step.Pause(r.Context(), nil, w.bodyTakes) {
+		return nil, r.Context().Err()
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

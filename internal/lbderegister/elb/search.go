@@ -3,6 +3,7 @@ package elb
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -25,9 +26,9 @@ type search struct {
 	held      map[string]*group
 	attempted map[string]bool
 	errs      []error
-	// unthrottled, if set, ends when the reads of groups with many healthy targets are to be deferred.
-	unthrottled context.Context
-	deferred    []string
+	// mayDefer leaves the groups with many healthy targets unread when the account is throttled.
+	mayDefer bool
+	deferred []string
 }
 
 // reading is what a worker hands back to the goroutine that owns the search.
@@ -109,15 +110,12 @@ func (s *search) read(ctx context.Context, groups []*group) {
 }
 
 func (s *search) readOne(ctx context.Context, g *group) reading {
-	p := s.provider
+	p, reader := s.provider, s.provider.api
 	// ManyHealthy says nothing of a node that the reading did not count.
-	canWait, first := s.unthrottled != nil && g.ManyHealthy && g.Nodes.has(s.self), ctx
-	if canWait {
-		first = s.unthrottled
-	}
-	members, err := p.api.read(first, g)
+	reader.canWait = s.mayDefer && g.ManyHealthy && g.Nodes.has(s.self)
+	members, err := reader.read(ctx, g)
 	if err != nil || !p.markOwn(members, s.subject) {
-		return reading{group: g, members: members, err: err, deferred: err != nil && canWait && first.Err() != nil}
+		return reading{group: g, members: members, err: err, deferred: errors.Is(err, errDeferred)}
 	}
 	if g.Attributes.ReadAt == 0 || p.freshAttributes {
 		hints, cancel := context.WithTimeout(ctx, hintTimeout)

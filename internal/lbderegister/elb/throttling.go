@@ -2,6 +2,7 @@ package elb
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -53,7 +54,7 @@ func withThrottling[In, Out, Options any](q *callQueue, r priority, op awsclient
 			return nil, throttling
 		}
 		out, err := op(ctx, in, options...)
-		if throttling = nil; strings.HasPrefix(awsclient.Code(err), "Throttling") {
+		if throttling = nil; isThrottling(err) {
 			throttling = err
 		}
 		if r != removal {
@@ -62,6 +63,24 @@ func withThrottling[In, Out, Options any](q *callQueue, r priority, op awsclient
 		return out, err
 	}
 }
+
+var errDeferred = errors.New("the account is throttled")
+
+// unlessThrottled gives op up under throttling. An attempt that is under way runs on, as it may have been granted.
+func unlessThrottled[In, Out, Options any](q *callQueue, op awsclient.Operation[In, Out, Options]) awsclient.Operation[In, Out, Options] {
+	return func(ctx context.Context, in *In, options ...func(*Options)) (*Out, error) {
+		if q.throttled() {
+			return nil, errDeferred
+		}
+		out, err := op(ctx, in, options...)
+		if q.noteRead(isThrottling(err)); isThrottling(err) {
+			return nil, errDeferred
+		}
+		return out, err
+	}
+}
+
+func isThrottling(err error) bool { return strings.HasPrefix(awsclient.Code(err), "Throttling") }
 
 // callQueue orders one agent's calls by priority while the account is throttled. Otherwise it holds none back.
 type callQueue struct {
@@ -85,7 +104,6 @@ func (q *callQueue) noteRead(throttled bool) {
 	}
 	if !q.isThrottled() {
 		q.backoff = 0
-		q.changed.Wake()
 	}
 	q.throttledAt, q.backoff = time.Now(), min(max(2*q.backoff, firstBackoff), longestBackoff)
 }
@@ -97,16 +115,6 @@ func (q *callQueue) throttled() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.isThrottled()
-}
-
-// untilThrottled returns a context that ends once the account is throttled.
-func (q *callQueue) untilThrottled(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	go func() {
-		defer cancel()
-		q.changed.Follow(ctx, func() bool { return !q.throttled() })
-	}()
-	return ctx, cancel
 }
 
 // await returns when it is the call's turn, or ctx has ended.

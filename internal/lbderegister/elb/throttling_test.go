@@ -37,6 +37,8 @@ func TestScarceCallsGoToRemovalsFirst(t *testing.T) {
 		f := w.newFleet(30, 1, 5)
 		w.scanAtOnce(f.agents)
 		w.cloud.SetThrottle(awsfake.Throttle{Burst: 1, PerSecond: 1, Shared: true})
+		// The one reading that is granted at first arrives after the others' refusals, and must not be wasted.
+		w.bodyTakes = 10 * time.Millisecond
 		w.drain(f.agents[0])
 		calls := slices.DeleteFunc(w.cloud.Calls("elasticloadbalancing:*"), func(c awsfake.Call) bool { return c.Throttled })
 		// Each group takes a reading, a removal and a read-back. The listing takes three calls.
