@@ -22,7 +22,7 @@ func (f *Forecast) findRisks(p pass) error {
 	if f.Blocked != "" {
 		f.addRisk("is held by "+f.Blocked+": unless that changes, "+then, f.blockedFix)
 	}
-	if f.protection != unprotected && (f.Method != Stay || p.deadlines.Forced || p.deadlines.Reboots) {
+	if mv.wouldLoseWork(p) {
 		f.addRisk("is waited for, as "+f.protection.String()+": unless it finishes in time, "+then, ledger.ProtectedFix)
 	}
 	if f.standby != "" {

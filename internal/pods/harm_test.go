@@ -139,6 +139,7 @@ func TestPodThatNothingWouldStartAgainIsWaitedFor(t *testing.T) {
 		inWorld(t, func(w *world) {
 			w.deadlines.Forced, w.deadlines.Reboots = false, true
 			w.add("a", here, runsOnce)
+			w.wantRisk(w.foresee("0 stay a")[0], "is waited for, as it has no controller")
 			w.move(time.Minute)
 			w.want(w.answer.State != step.StateDone, "a reboot did not wait")
 			w.edit("a", release)

@@ -107,6 +107,11 @@ func (mv *move) isProtected() bool {
 	return mv.plan.protection == byLastRetry || mv.plan.protection != unprotected && ownProtection(mv.pod) != unprotected
 }
 
+// wouldLoseWork reports whether the pod is protected, and would be stopped by the drain or by what follows it.
+func (mv *move) wouldLoseWork(p pass) bool {
+	return (mv.plan.Method != Stay || p.deadlines.Forced || p.deadlines.Reboots) && mv.isProtected()
+}
+
 // awaitConsent holds a pod that a drain may not touch yet.
 func (mv *move) awaitConsent(p pass) (string, error) {
 	switch {
@@ -115,7 +120,7 @@ func (mv *move) awaitConsent(p pass) (string, error) {
 		return mv.awaitEvictor(), nil
 	case p.deadlines.Tentative && mv.plan.Method != ReplaceFirst:
 		return "the Node to be deleted, as its new node may not be there yet", nil
-	case !p.deadlines.Forced && (mv.plan.Method != Stay || p.deadlines.Reboots) && mv.isProtected():
+	case !p.deadlines.Forced && mv.wouldLoseWork(p):
 		return "it to finish or be deleted, as " + mv.plan.protection.String(), nil
 	}
 	return "", nil
@@ -144,7 +149,7 @@ func isLocal(s *kubeproxy.Service) bool { return s.Local && len(s.Entrances) > 0
 
 // awaitWork gives a protected pod the time that a forced drain has.
 func (mv *move) awaitWork(p pass) (string, error) {
-	if p.deadlines.Forced && mv.isProtected() && !mv.outOfTime(p) {
+	if p.deadlines.Forced && mv.wouldLoseWork(p) && !mv.outOfTime(p) {
 		return "it to finish, as " + mv.plan.protection.String(), nil
 	}
 	return "", nil
