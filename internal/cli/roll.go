@@ -28,8 +28,8 @@ func RollPlan(w io.Writer, p fleet.Progress) {
 	for _, risk := range p.Risks {
 		f.line("- ", risk)
 	}
-	f.heading(fmt.Sprintf("%s to reboot, %d at a time, in about %s.", step.Count(p.Count(fleet.Pending), "node"), p.MaxOut,
-		max(time.Duration(p.ExpectedSeconds)*time.Second, time.Minute).Round(time.Minute)))
+	minutes := max((p.ExpectedSeconds+30)/60, 1)
+	f.heading(fmt.Sprintf("%s to reboot, %d at a time, in about %s.", step.Count(p.Count(fleet.Pending), "node"), p.MaxOut, step.Count(minutes, "minute")))
 	f.print(w)
 }
 

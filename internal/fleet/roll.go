@@ -27,7 +27,7 @@ type Roll struct {
 	Restart       bool
 	MaxOut        int
 	ReturnTimeout time.Duration
-	// Changed is called when a node's phase or message changes, one call at a time.
+	// Changed is called when a node's phase, message or time changes, one call at a time.
 	Changed func(Progress, Member)
 
 	leases  *kube.LeaseHolder
@@ -95,7 +95,7 @@ func (r *Roll) update(m *Member, change func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	before := *m
-	if change(); before.Phase != m.Phase || before.Message != m.Message {
+	if change(); before != *m {
 		r.Changed(r.progress, *m)
 	}
 }

@@ -278,9 +278,10 @@ func TestASecondRollIsRefusedUntilTheFirstIsInterrupted(t *testing.T) {
 	m := newMachines(t, "a1", "a2", "a3")
 	m.faults["a2"] = "stays off"
 	first, waits, ended := m.newRoll(), make(chan struct{}), make(chan error)
+	nowWaits := sync.OnceFunc(func() { close(waits) })
 	first.Changed = func(_ Progress, changed Member) {
 		if changed.Node == m.full("a2") && changed.Phase == Rebooting {
-			close(waits)
+			nowWaits()
 		}
 	}
 	ctx, interrupt := context.WithCancel(t.Context())
@@ -294,6 +295,25 @@ func TestASecondRollIsRefusedUntilTheFirstIsInterrupted(t *testing.T) {
 	}
 	m.boot("a2")
 	m.want(m.newRoll(), "", "a1 a2 a3")
+}
+
+func TestTheTimeOfANodeThatIsOffGoesOn(t *testing.T) {
+	m := newMachines(t, "a1")
+	m.faults["a1"] = "stays off"
+	r, times := m.newRoll(), map[float64]bool{}
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	r.Changed = func(_ Progress, changed Member) {
+		if changed.Phase == Rebooting {
+			times[changed.Seconds] = true
+		}
+		if len(times) == 2 {
+			interrupt()
+		}
+	}
+	if err := planAndRun(ctx, r); len(times) < 2 {
+		t.Errorf("it showed the times %v, and ended with %v", times, err)
+	}
 }
 
 func TestRequestsGrowWithTheNodesThatAreHandled(t *testing.T) {
