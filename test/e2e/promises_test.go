@@ -3,8 +3,11 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"regexp"
 	"slices"
 	"strings"
@@ -161,10 +164,15 @@ func (s *faultStage) leftBehind(n *lab.Node, p promises) error {
 	if health := s.group.Health(s.target(n)); health != awsfake.Healthy {
 		return fmt.Errorf("the balancer says %v", health)
 	}
-	if record, err := readJournal(n); err == nil && (record.Drain != nil || len(record.Removals) > 0) {
-		return fmt.Errorf("the journal holds %+v and %+v", record.Drain, record.Removals)
+	return leftInJournal(n)
+}
+
+func leftInJournal(n *lab.Node) error {
+	record, err := readJournal(n)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	return nil
+	return cmp.Or(err, unless(record.Drain == nil && len(record.Removals) == 0, "the journal holds %+v and %+v", record.Drain, record.Removals))
 }
 
 // wantSaid checks that a report, in a step or a note, has each of the texts.

@@ -78,8 +78,8 @@ func (s *stage) wantNothingLeftOfARoll() {
 	s.awaitNoTurns()
 	for _, n := range s.Nodes() {
 		s.awaitNoMarks(n)
-		if record, err := readJournal(n); err != nil || record.Drain != nil || len(record.Removals) > 0 {
-			s.t.Errorf("the journal of %s holds %+v and %+v: %v", n.Name, record.Drain, record.Removals, err)
+		if err := leftInJournal(n); err != nil {
+			s.t.Errorf("on %s: %v", n.Name, err)
 		}
 		if tables := n.Run("nft", "list", "tables"); regexp.MustCompile("nodeagent-(checks|ask|shutdown)").MatchString(tables) {
 			s.t.Errorf("%s still has a drain's rules:\n%s", n.Name, tables)

@@ -19,12 +19,17 @@ import (
 	"github.com/nodeagent/nodeagent/test/load"
 )
 
-// workUntilFinished is a pod on n1 that works until it has the file /finish.
+// workUntilFinished is a pod on n1 that works until finishWork is called.
 func workUntilFinished() corev1.PodSpec {
 	return corev1.PodSpec{
 		NodeName: "n1", RestartPolicy: corev1.RestartPolicyNever,
 		Containers: []corev1.Container{shellContainer("work", "trap 'exit 1' TERM; until [ -e /finish ]; do sleep 0.5; done")},
 	}
+}
+
+func (s *stage) finishWork(pod string) {
+	// The container may end, and the node go off, before the command has answered.
+	_, _ = s.TryKubectl("exec", pod, "--request-timeout=10s", "--", "touch", "/finish")
 }
 
 // runJob starts a Job on n1 that has no retry, asks not to be disrupted, and works until finishJob is called.
@@ -44,8 +49,7 @@ const doNotDisrupt = "karpenter.sh/do-not-disrupt"
 // finishJob lets the work end, and returns what kept the Job from succeeding.
 func (s *stage) finishJob(pod corev1.Pod) error {
 	s.t.Helper()
-	// The container may end, and the node go off, before the command has answered.
-	_, _ = s.TryKubectl("exec", pod.Name, "--request-timeout=10s", "--", "touch", "/finish")
+	s.finishWork(pod.Name)
 	var conditions string
 	s.eventually(time.Minute, "the Job to end", func() error {
 		conditions = s.Kubectl("get", "job", pod.Labels["app"], "-o", "jsonpath={.status.conditions[*].type}")
@@ -113,8 +117,7 @@ func TestWorkloadWithNoControllerFinishesBeforeAReboot(t *testing.T) {
 		if n.Poweroff(); !s.control {
 			s.awaitLog(n, patience, "it has no controller and is never restarted")
 			time.Sleep(podSettleTime)
-			// The container may end, and the node go off, before the command has answered.
-			_, _ = s.TryKubectl("exec", "build", "--request-timeout=10s", "--", "touch", "/finish")
+			s.finishWork("build")
 		}
 		if n.WaitOff(time.Minute); !s.control {
 			s.wantOutcomeOf(s.lastDrain(n), api.Drained)
