@@ -95,6 +95,10 @@ func (w *workload) foresee(p pass) ([]*Forecast, error) {
 		f.move, forecasts = mv, append(forecasts, f)
 		if f.Method != Stay && !mv.isStopping() && mv.pod.Status.Phase != corev1.PodPending {
 			f.checkBudgets(p)
+		} else if mv.goesDownInReboot(p) {
+			if err := f.checkReboot(p); err != nil {
+				return nil, err
+			}
 		}
 	}
 	w.lineUp(p, forecasts)
@@ -164,6 +168,8 @@ func (f *Forecast) stay(why reason, detail string) {
 	f.Plan, f.Blocked = Plan{Method: Stay, reason: why, Why: why.plan(detail).Why, Pinned: f.Pinned}, ""
 }
 
+const memberFix = "mend that member, or if it is unready by design annotate the pods " + AwaitMembersAnnotation + "=false"
+
 // lineUp puts a StatefulSet's Ready members in the order that nextMember gives them.
 func (w *workload) lineUp(p pass, forecasts []*Forecast) {
 	if w.statefulSet == nil {
@@ -194,7 +200,7 @@ func (w *workload) lineUp(p pass, forecasts []*Forecast) {
 			continue
 		case down != "" && !w.isHere(down):
 			f.Blocked = cmp.Or(f.Blocked, refusalByMember(down).by)
-			f.blockedFix = cmp.Or(f.blockedFix, "mend that member, or if it is unready by design annotate the pods "+AwaitMembersAnnotation+"=false")
+			f.blockedFix = cmp.Or(f.blockedFix, memberFix)
 		}
 		f.previous, previous = previous, f
 	}

@@ -42,7 +42,7 @@ func (f *Forecast) findRisks(p pass) error {
 	} else if onlyCopy && f.Method != Stay && f.Pinned == "" && !HoldsDataInEmptyDir(f.Pod) { // for that, drain asks first
 		f.addRisk("leaves "+localData(f.Pod).String()+" behind", "keep that data on a persistent volume")
 	}
-	if !mv.wasReady || len(reachedThrough(mv.services)) == 0 || f.Method == Stay && !p.deadlines.Forced {
+	if !mv.wasReady || len(reachedThrough(mv.services)) == 0 || !mv.wouldStop(p) {
 		return nil
 	}
 	return f.findRisksToServices(p)

@@ -16,6 +16,7 @@ const (
 	keepingSessions
 	leavingBalancers
 	awaitingOtherPods
+	clearingReboot
 	leavingServices
 	drainingTraffic
 	closingIdle
@@ -57,7 +58,8 @@ var wayToStay = map[phase]stage{
 	keepingSessions:   {do: (*move).keepStickyClients, next: leavingBalancers, ends: (*Forecast).sessionsEnd},
 	leavingBalancers:  {do: (*move).leaveBalancers, next: finishingWork},
 	finishingWork:     {do: (*move).awaitWork, next: awaitingOtherPods},
-	awaitingOtherPods: {do: (*move).awaitLeavingPods, next: leavingServices},
+	awaitingOtherPods: {do: (*move).awaitLeavingPods, next: clearingReboot},
+	clearingReboot:    {do: (*move).clearReboot, next: leavingServices},
 	leavingServices:   {do: (*move).leaveServicesToStay, next: drainingTraffic},
 	drainingTraffic:   {do: (*move).awaitTraffic, next: closingIdle, ends: (*Forecast).trafficEnds},
 	closingIdle:       {do: (*move).closeIdle, next: done},

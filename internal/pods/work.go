@@ -107,10 +107,12 @@ func (mv *move) isProtected() bool {
 	return mv.plan.protection == byLastRetry || mv.plan.protection != unprotected && ownProtection(mv.pod) != unprotected
 }
 
-// wouldLoseWork reports whether the pod is protected, and would be stopped by the drain or by what follows it.
-func (mv *move) wouldLoseWork(p pass) bool {
-	return (mv.plan.Method != Stay || p.deadlines.Forced || p.deadlines.Reboots) && mv.isProtected()
+// wouldStop reports whether the drain, or what follows it, stops the pod.
+func (mv *move) wouldStop(p pass) bool {
+	return mv.plan.Method != Stay || p.deadlines.Forced || p.deadlines.Reboots
 }
+
+func (mv *move) wouldLoseWork(p pass) bool { return mv.wouldStop(p) && mv.isProtected() }
 
 // awaitConsent holds a pod that a drain may not touch yet.
 func (mv *move) awaitConsent(p pass) (string, error) {
