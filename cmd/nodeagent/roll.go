@@ -83,6 +83,9 @@ func (t *target) prepareRoll(roll *fleet.Roll, names []string) error {
 	for _, name := range names {
 		roll.Selection.Names = append(roll.Selection.Names, strings.TrimPrefix(name, "node/"))
 	}
+	for i, name := range roll.Selection.Skip {
+		roll.Selection.Skip[i] = strings.TrimPrefix(name, "node/")
+	}
 	cluster, err := t.cluster()
 	host, _ := os.Hostname()
 	roll.Client, roll.Identity = cluster.Client, fmt.Sprintf("%s, process %d", host, os.Getpid())

@@ -121,12 +121,13 @@ func (a *agent) build(ctx context.Context, records *journal.Journal) {
 		Uptime:      journal.Uptime,
 		Log:         a.Log,
 	})
-	a.reporter = &node.Reporter{
-		Self: a.self, Events: a.events, Drains: a.drainer, Protection: a.guard.Protection, LockChanged: &a.lock.Changed, InPod: a.inPod(), Log: a.Log,
-	}
 	a.recovery = &recovery.Watcher{
 		Drains: a.drainer.Snapshot, Changed: a.drainer.Changed(), Journal: a.journal, Watch: a.watchRecovery, HealthyAfter: a.Config.Balancers.HealthyAfter,
 		IsReady: func() bool { return a.self.Has(node.IsReady) }, GiveBackTurn: a.newTurns(ctx).GiveBack,
+	}
+	a.reporter = &node.Reporter{
+		Self: a.self, Events: a.events, Drains: a.drainer, Recovery: a.recovery,
+		Protection: a.guard.Protection, LockChanged: &a.lock.Changed, InPod: a.inPod(), Log: a.Log,
 	}
 	a.planner = plan.Planner{Guard: a.guard, Drains: a.drainer, NewParts: a.partsToPlan, TurnKeepers: a.turnKeepers, JournalErr: a.journal.Err, StateDir: a.StateDir}
 }

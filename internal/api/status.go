@@ -37,6 +37,9 @@ type Status struct {
 	KeepsTurn bool `json:"keepsTurn,omitempty"`
 	// Recovering completes "waiting for ...", from the end of an undo until the node serves as before.
 	Recovering string `json:"recovering,omitempty"`
+	// NotReady is what the agent sees of its Node, and Agentless means that the node can run no agent.
+	NotReady  bool `json:"notReady,omitempty"`
+	Agentless bool `json:"-"`
 	// Outcome is set while the node is Out.
 	Outcome Outcome `json:"outcome,omitempty"`
 	// Message says what still keeps the node from full service, or is that of the Node's condition.
@@ -111,14 +114,19 @@ func (s Status) NotBack() string {
 		return "its drain to be undone, which stands as " + s.HeldBy[0].Reason
 	case s.State != InService:
 		return "its drain to be undone"
+	case s.NotReady:
+		return "the Node to be Ready"
 	}
 	return s.Recovering
 }
 
 // IsAlarming reports whether a monitor should fail: the node is off, is left out, is not back in full, or is unprotected other than by choice.
 func (s Status) IsAlarming() bool {
-	byChoice := slices.Contains([]string{ReasonControlPlane, ReasonTriggerOff, ReasonObserveOnly}, s.Protection.Reason)
-	return s.Off || s.State == Out || s.State == Returning || s.KeepsTurn || s.Recovering != "" || !s.Protection.Protected && !byChoice && s.State != Draining
+	if s.State == Draining {
+		return s.Off || s.KeepsTurn || s.Protection.Reason == ReasonAgentStopped
+	}
+	byChoice := s.Agentless || slices.Contains([]string{ReasonControlPlane, ReasonTriggerOff, ReasonObserveOnly}, s.Protection.Reason)
+	return s.Off || s.KeepsTurn || s.NotBack() != "" || !s.Protection.Protected && !byChoice
 }
 
 // EndWith turns the status of a running drain into that of its end.

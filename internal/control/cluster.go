@@ -156,7 +156,7 @@ func agentPodsOf(all []*corev1.Pod, err error) agentPods {
 }
 
 func statusOf(node *corev1.Node, pod agentPod) api.Status {
-	status := api.Status{Node: node.Name, Protection: protectionOf(node, pod), State: api.InService}
+	status := api.Status{Node: node.Name, Protection: protectionOf(node, pod), State: api.InService, Agentless: ownnode.WhyNoAgent(node) != ""}
 	draining := ownnode.Condition(node, api.ConditionDraining)
 	switch outcome := api.Outcome(strings.ToLower(draining.Reason)); {
 	case draining.Status == corev1.ConditionTrue:
@@ -167,6 +167,8 @@ func statusOf(node *corev1.Node, pod agentPod) api.Status {
 		status.State = api.Returning
 	case draining.Reason == api.ReasonReturning:
 		status.State, status.Message = api.Returning, draining.Message
+	case strings.HasPrefix(draining.Message, ownnode.NotBackInFull):
+		status.Recovering, status.Message = strings.TrimPrefix(draining.Message, ownnode.NotBackInFull), draining.Message
 	case ownnode.IsExcluded(node) && !ownnode.IsControlPlane(node):
 		status.Message = "it has the label that excludes it from load balancers"
 	}
@@ -194,7 +196,7 @@ func protectionOf(node *corev1.Node, pod agentPod) api.Protection {
 	claim, ready := ownnode.ProtectionOf(condition), ownnode.Condition(node, corev1.NodeReady).Status
 	switch age := time.Since(condition.LastHeartbeatTime.Time); {
 	case condition.Type == "" && pod.name == "":
-		return api.Protection{Reason: ReasonNoAgent, Message: "no agent has reported from this node"}
+		return api.Protection{Reason: ReasonNoAgent, Message: cmp.Or(ownnode.WhyNoAgent(node), "no agent has reported from this node")}
 	case ready == corev1.ConditionUnknown:
 		return api.Protection{Reason: ReasonNotReady, Message: "the node is off or out of reach"}
 	case claim.Protected && ready == corev1.ConditionFalse:

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeagent/nodeagent/internal/api"
+	"github.com/nodeagent/nodeagent/internal/drain"
 	"github.com/nodeagent/nodeagent/internal/node"
 )
 
@@ -55,6 +56,33 @@ func TestAWatchDoesNotVouchForASilentAgent(t *testing.T) {
 	last := heard{Status: api.Status{Protection: api.Protection{Protected: true}, Stale: "no answer"}}
 	if got := last.now().Protection; got.Protected || got.Reason != api.ReasonUnknown {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestCheckOfTheCluster(t *testing.T) {
+	protected := node.ProtectionCondition(api.Protection{Protected: true, Reason: api.ReasonLockHeld}, true)
+	draining, _ := node.DrainConditions(drain.Snapshot{Running: true}, false)
+	recovering, _ := node.DrainConditions(drain.Snapshot{}, true)
+	recovered, _ := node.DrainConditions(drain.Snapshot{}, false)
+	running := agentPod{name: "p", running: true}
+	for name, c := range map[string]struct {
+		os         string
+		conditions []corev1.NodeCondition
+		pod        agentPod
+		fails      bool
+	}{
+		"a running drain":             {"linux", []corev1.NodeCondition{protected, draining}, running, false},
+		"a drain whose agent is gone": {"linux", []corev1.NodeCondition{protected, draining}, agentPod{}, true},
+		"not back in full":            {"linux", []corev1.NodeCondition{protected, recovering}, running, true},
+		"back":                        {"linux", []corev1.NodeCondition{protected, recovered}, running, false},
+		"no agent":                    {"linux", nil, agentPod{}, true},
+		"no agent possible":           {"windows", nil, agentPod{}, false},
+	} {
+		n := &corev1.Node{Status: corev1.NodeStatus{Conditions: c.conditions}}
+		n.Labels = map[string]string{corev1.LabelOSStable: c.os}
+		if got := statusOf(n, c.pod); got.IsAlarming() != c.fails {
+			t.Errorf("%s: got %+v", name, got)
+		}
 	}
 }
 

@@ -227,7 +227,7 @@ func (r Remote) FromConditions(ctx context.Context) (api.Status, error) {
 }
 
 // FreeTurn takes the turn from a node that went down with one, and reports whether it had.
-// Its request to reboot goes too, so that the next roll does not wait for it.
+// Its request to reboot goes too, and a roll that has seen it boot no longer waits for it.
 func (r Remote) FreeTurn(ctx context.Context) (had bool, err error) {
 	node, err := r.get(ctx)
 	if err != nil {
@@ -235,6 +235,12 @@ func (r Remote) FreeTurn(ctx context.Context) (had bool, err error) {
 	}
 	if request, _ := api.ParseRequest(node.Annotations[api.DrainAnnotation]); request != nil && request.Reboot != "" {
 		if had, err = true, r.SetRequest(ctx, nil); err != nil {
+			return true, err
+		}
+	}
+	if mark := api.RollMarkIn(node.Annotations); mark.IsOpen() && mark.Boot != node.Status.NodeInfo.BootID {
+		mark.Boot, had = api.RollReleased, true
+		if _, err := r.annotate(ctx, annotations{api.RollAnnotation: mark.Value()}); err != nil {
 			return true, err
 		}
 	}

@@ -35,10 +35,11 @@ func (s *Server) status() api.Status {
 	case status.State == api.Returning && status.Protection.Reason != api.ReasonObserveOnly: // which undoes nothing
 		status.Message = leftToUndo(cordoned, excluded, now.Removals)
 	default:
-		if status.Recovering = s.Recovering(); status.Recovering != "" {
-			status.Message = "it is not back in full: waiting for " + status.Recovering
+		status.State, status.Recovering, status.NotReady = api.InService, s.Recovering(), self.Name != "" && !node.IsReady(self)
+		if waiting := status.NotBack(); waiting != "" {
+			status.Message = node.NotBackInFull + waiting
 		}
-		if status.State = api.InService; self.Spec.Unschedulable && !cordoned {
+		if self.Spec.Unschedulable && !cordoned {
 			status.Message = "somebody else has cordoned it: `kubectl uncordon " + status.Node + "` takes that back"
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/control"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 	"github.com/nodeagent/nodeagent/internal/kube"
@@ -18,7 +19,6 @@ import (
 const (
 	// leaseName lets one roll run at a time. It outlasts one that stops, and says which that was.
 	leaseName           = "nodeagent-roll"
-	idAnnotation        = "nodeagent/roll"
 	selectionAnnotation = "nodeagent/selection"
 
 	leaseDuration, renewEvery = 15 * time.Second, 3 * time.Second
@@ -54,7 +54,16 @@ func (r *Roll) idAfter(earlier *coordinationv1.Lease) (id string, resumed bool) 
 		earlier.Spec.RenewTime == nil || time.Since(earlier.Spec.RenewTime.Time) > resumeWithin {
 		return control.NewID(), false
 	}
-	return earlier.Annotations[idAnnotation], true
+	return earlier.Annotations[api.RollAnnotation], true
+}
+
+// confirmLock is for a roll that has slept or lost its network, and would notice a takeover only at its next renewal.
+func (r *Roll) confirmLock(ctx context.Context) error {
+	lease, err := r.Client.Leases.Get(ctx, r.Namespace, leaseName)
+	if apierrors.IsNotFound(err) || err == nil && !r.leases.Holds(lease) {
+		return errLockLost
+	}
+	return err
 }
 
 // lock calls lost if another roll takes the Lease. unlock deletes that only after a finished roll.
@@ -63,7 +72,7 @@ func (r *Roll) lock(ctx context.Context, lost func(error)) (unlock func(finished
 	if r.earlier != nil {
 		meta = r.earlier.ObjectMeta
 	}
-	meta.Annotations = map[string]string{idAnnotation: r.id, selectionAnnotation: r.Selection.fingerprint()}
+	meta.Annotations = map[string]string{api.RollAnnotation: r.id, selectionAnnotation: r.Selection.fingerprint()}
 	held, err := r.leases.Acquire(ctx, meta)
 	if kube.LostRace(err) {
 		return nil, errors.New("another roll has begun meanwhile")

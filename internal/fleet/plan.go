@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -27,6 +26,7 @@ const (
 	parallelAsking = 16
 
 	notRequired = "it requires no reboot"
+	released    = "somebody has released it before it was back"
 )
 
 // Selection is the nodes to reboot. Its zero value is all.
@@ -103,6 +103,9 @@ func (r *Roll) Plan(ctx context.Context) (_ Progress, err error) {
 	if p.Nodes, err = r.members(ctx); err != nil {
 		return Progress{}, err
 	}
+	if err := r.refuseUnknownSkip(ctx); err != nil {
+		return Progress{}, err
+	}
 	if err := r.askAgents(ctx); err != nil {
 		return Progress{}, err
 	}
@@ -128,11 +131,17 @@ func (r *Roll) members(ctx context.Context) (members []Member, err error) {
 	byName := map[string]Member{}
 	err = r.Client.Nodes.Each(ctx, kube.Query{Labels: r.Selection.Selector}, func(n *corev1.Node) bool {
 		m := Member{Node: n.Name, Zone: n.Labels[corev1.LabelTopologyZone], ControlPlane: node.IsControlPlane(n), Phase: Pending}
-		id, boot := markOf(n)
-		if m.begun = id != "" && boot != finished && (id == r.id || isRebootRequested(n)); id == r.id && boot == finished {
+		switch mark := api.RollMarkIn(n.Annotations); {
+		case mark == api.RollMark{ID: r.id, Boot: api.RollDone}:
 			m.Phase = Done
-		} else if slices.Contains(r.Selection.Skip, n.Name) {
-			m.Phase, m.Message, m.begun = Skipped, "--skip names it", false
+		case mark == api.RollMark{ID: r.id, Boot: api.RollReleased}:
+			m.Phase, m.Message = Skipped, released
+		case slices.Contains(r.Selection.Skip, n.Name):
+			m.Phase, m.Message = Skipped, "--skip names it"
+		case node.WhyNoAgent(n) != "":
+			m.Phase, m.Message = Skipped, node.WhyNoAgent(n)
+		default:
+			m.begun = mark.IsOpen() && (mark.ID == r.id || isRebootRequested(n))
 		}
 		byName[m.Node], members = m, append(members, m)
 		return true
@@ -156,20 +165,6 @@ func (r *Roll) members(ctx context.Context) (members []Member, err error) {
 		delete(byName, name)
 	}
 	return members, nil
-}
-
-// refuseIfAnotherIsOut keeps a roll of other nodes from going past one that an earlier roll has stopped at.
-func (r *Roll) refuseIfAnotherIsOut(ctx context.Context) (refusal error) {
-	if r.earlier == nil {
-		return nil
-	}
-	err := r.Client.Nodes.Each(ctx, kube.Query{}, func(n *corev1.Node) bool {
-		if isRebootRequested(n) && !slices.Contains(r.Selection.Skip, n.Name) && !slices.ContainsFunc(r.progress.Nodes, func(m Member) bool { return m.Node == n.Name }) {
-			refusal = fmt.Errorf("%[1]s is still out from an earlier roll: bring it back, or add --skip %[1]s", n.Name)
-		}
-		return refusal == nil
-	})
-	return cmp.Or(refusal, err)
 }
 
 // askAgents asks only those whose answer decides the plan. Each of the others is asked at its turn.
@@ -264,15 +259,6 @@ func groups(members []Member) func(yield func([]Member) bool) {
 			members = members[end:]
 		}
 	}
-}
-
-// finished takes the boot's place in the mark of a node that is back.
-const finished = "done"
-
-// markOf returns the roll that last asked for the node's reboot, and the boot that was to end.
-func markOf(n *corev1.Node) (id, boot string) {
-	id, boot, _ = strings.Cut(n.Annotations[idAnnotation], " ")
-	return id, boot
 }
 
 func requestOf(n *corev1.Node) *api.Request {

@@ -80,14 +80,14 @@ func (b *reboot) ask(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, marked := markOf(n)
+	marked := api.RollMarkIn(n.Annotations).Boot
 	b.boot, b.request, b.drainBy = n.Status.NodeInfo.BootID, n.Annotations[api.DrainAnnotation], time.Now().Add(time.Hour)
 	switch {
 	case b.member.begun && marked != b.boot:
 		b.boot = marked
 		return nil
 	case b.member.begun && requestOf(n) == nil && isGoingDown(n):
-		b.show(Skipped, "it is not back, and somebody has released it")
+		b.show(Skipped, released)
 		return errSkipped
 	case isRebootRequested(n) && (!hasEndedBadly(n) || isGoingDown(n)):
 		return nil
@@ -113,10 +113,16 @@ func (b *reboot) ask(ctx context.Context) error {
 	case b.boot == "":
 		return b.stop("its Node has no boot ID", "See that kubelet runs on NODE")
 	}
+	if err := b.stopIfControlPlaneIsShort(ctx); err != nil {
+		return err
+	}
+	if err := b.confirmLock(ctx); err != nil {
+		return err
+	}
 	// A requested drain comes first, and then the shutdown's.
 	b.drainBy = time.Now().Add(2*time.Duration(terms.TimeoutSeconds)*time.Second + time.Minute)
 	b.request = *(&api.Request{ID: control.NewID(), Reboot: b.boot}).Value()
-	return b.annotate(ctx, n.Name, map[string]*string{api.DrainAnnotation: &b.request, idAnnotation: new(b.id + " " + b.boot)})
+	return b.annotate(ctx, n.Name, map[string]*string{api.DrainAnnotation: &b.request, api.RollAnnotation: api.RollMark{ID: b.id, Boot: b.boot}.Value()})
 }
 
 func hasEndedBadly(n *corev1.Node) bool {
@@ -177,7 +183,7 @@ func (b *reboot) isOurs(ctx context.Context) bool {
 
 func (b *reboot) awaitRecovery(ctx context.Context) error {
 	var last *api.Drain
-	for by, waiting := time.Now().Add(b.ReturnTimeout), "its agent"; waiting != ""; {
+	for booted, waiting := time.Now(), "its agent"; waiting != ""; {
 		b.show(Recovering, "waiting for "+waiting)
 		answer, err := b.Ask(ctx, b.member.Node, control.Question{Kind: control.AskStatus})
 		if err == nil {
@@ -189,14 +195,14 @@ func (b *reboot) awaitRecovery(ctx context.Context) error {
 			return b.stop(deleted, deletedAdvice)
 		case control.IsFinal(err):
 			return err
-		case step.Passed(by):
+		case time.Since(booted) > b.ReturnTimeout:
 			return b.stop(fmt.Sprintf("it has booted, and after %s is still waiting for %s", b.ReturnTimeout, waiting),
 				"See `nodeagent status NODE`, and run this again once that is mended, or after `nodeagent release NODE`")
 		case !step.Pause(ctx, nil, pollInterval):
 			return ctx.Err()
 		}
 	}
-	if err := b.annotate(ctx, b.member.Node, map[string]*string{idAnnotation: new(b.id + " " + finished)}); err != nil {
+	if err := b.annotate(ctx, b.member.Node, map[string]*string{api.RollAnnotation: api.RollMark{ID: b.id, Boot: api.RollDone}.Value()}); err != nil {
 		return err
 	}
 	if last != nil && last.Outcome != api.Drained {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	coordinationv1 "k8s.io/api/coordination/v1"
 
+	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/control"
 	"github.com/nodeagent/nodeagent/internal/kube"
 )
@@ -103,8 +104,8 @@ func (r *Roll) update(m *Member, change func()) {
 // removeMarks leaves errors be, as the mark of a roll that has finished means nothing.
 func (r *Roll) removeMarks(ctx context.Context) {
 	for _, m := range r.progress.Nodes {
-		if m.Phase == Done {
-			_ = r.annotate(ctx, m.Node, map[string]*string{idAnnotation: nil})
+		if m.Phase == Done || m.Message == released {
+			_ = r.annotate(ctx, m.Node, map[string]*string{api.RollAnnotation: nil})
 		}
 	}
 }

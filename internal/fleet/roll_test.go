@@ -33,7 +33,8 @@ type machines struct {
 	calls, listed atomic.Int32
 
 	mu sync.Mutex
-	// faults has a node's: "stays off", "is deleted", "incomplete", "refuses" or "patched".
+	// faults has a node's: "stays off", "is deleted", "incomplete", "refuses", "patched", "has no agent",
+	// "boots broken" or "boots without its agent".
 	faults   map[string]string
 	rebooted []string
 	// outWith has the nodes that were out whenever one began.
@@ -54,9 +55,7 @@ func newMachines(t *testing.T, names ...string) *machines {
 	}
 	t.Cleanup(func() {
 		// A roll looks at every Node for one that is still out.
-		for _, name := range m.out {
-			_ = m.Admin.CoreV1().Nodes().Delete(context.WithoutCancel(t.Context()), m.full(name), metav1.DeleteOptions{})
-		}
+		_ = m.Admin.CoreV1().Nodes().DeleteCollection(context.WithoutCancel(t.Context()), metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: "test=" + m.Namespace})
 	})
 	changes, err := m.Admin.CoreV1().Nodes().Watch(t.Context(), metav1.ListOptions{LabelSelector: "test=" + m.Namespace, ResourceVersion: "0"})
 	if err != nil {
@@ -134,6 +133,16 @@ func (m *machines) answer(ctx context.Context, name string, _ control.Question) 
 		Reboot: &control.RebootTerms{TimeoutSeconds: 300, AtOnce: "100%", Required: fault != "patched"},
 	}
 	switch fault {
+	case "has no agent":
+		return control.Answer{}, control.ErrNoAgent
+	case "boots without its agent":
+		if m.hasBooted(m.short(name)) {
+			return control.Answer{}, control.ErrNoAgent
+		}
+	case "boots broken":
+		if m.hasBooted(m.short(name)) {
+			answer.Status.Recovering = "its pods"
+		}
 	case "refuses":
 		answer.Reboot.Refused = "its settings say so"
 	case "incomplete":

@@ -118,13 +118,18 @@ func ProtectionOf(c corev1.NodeCondition) api.Protection {
 // IsRenewed is true of a condition whose writer has no pod, and shows by a heartbeat that it runs.
 func IsRenewed(c corev1.NodeCondition) bool { return strings.HasPrefix(c.Message, whileRenewed) }
 
+// NotBackInFull starts what is said of a node that is in service, and does not serve as before.
+const NotBackInFull = "it is not back in full: waiting for "
+
 // DrainConditions are DrainInProgress and Drained.
-func DrainConditions(s drain.Snapshot) (progress, drained corev1.NodeCondition) {
+func DrainConditions(s drain.Snapshot, recovering bool) (progress, drained corev1.NodeCondition) {
 	if !s.Running && s.Drain.Outcome == "" {
 		const message = "no drain is asked for"
 		progress = condition(api.ConditionDraining, false, api.ReasonInService, message)
 		if s.State() == api.Returning {
 			progress = condition(api.ConditionDraining, false, api.ReasonReturning, "the drain is being undone, and the node may still be out of a load balancer")
+		} else if recovering {
+			progress.Message = NotBackInFull + "its pods or load balancers"
 		}
 		return progress, condition(api.ConditionDrained, false, api.ReasonInService, message)
 	}

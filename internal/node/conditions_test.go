@@ -23,7 +23,7 @@ func TestConditionsSayWhereTheNodeStands(t *testing.T) {
 		"False Failed, False Requested":             {Drain: api.Drain{Outcome: api.Failed}},
 		"False Incomplete, False MachineLeaving":    {Forced: true, Drain: api.Drain{Outcome: api.Incomplete}},
 	} {
-		progress, drained := DrainConditions(snapshot)
+		progress, drained := DrainConditions(snapshot, false)
 		if got := string(progress.Status) + " " + progress.Reason + ", " + string(drained.Status) + " " + drained.Reason; got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
@@ -36,7 +36,7 @@ func TestConditionsSayWhereTheNodeStands(t *testing.T) {
 
 func TestOnlyANodeWhoseMachineGoesIsNoPeer(t *testing.T) {
 	for _, forced := range []bool{false, true} {
-		_, drained := DrainConditions(drain.Snapshot{Running: true, Forced: forced})
+		_, drained := DrainConditions(drain.Snapshot{Running: true, Forced: forced}, false)
 		other := readyNode("n2", func(n *corev1.Node) { n.Status.Conditions = append(n.Status.Conditions, drained) })
 		api := &nodeAPI{own: readyNode("n1"), others: []*corev1.Node{other}}
 		if peers, err := api.start(t).Peers(t.Context()); err != nil || peers.Traffic == forced || peers.Pods == forced {

@@ -58,7 +58,7 @@ func ownsLabel(node *corev1.Node) bool {
 
 // drainReasons are all that the agent gives in DrainInProgress and Drained, in lower case.
 var drainReasons = []string{
-	strings.ToLower(api.ReasonInService), strings.ToLower(api.ReasonRequested), strings.ToLower(api.ReasonMachineLeaving),
+	strings.ToLower(api.ReasonInService), strings.ToLower(api.ReasonReturning), strings.ToLower(api.ReasonRequested), strings.ToLower(api.ReasonMachineLeaving),
 	string(api.Drained), string(api.Incomplete), string(api.Failed), string(api.Cancelled), string(api.Skipped),
 }
 

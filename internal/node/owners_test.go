@@ -80,11 +80,11 @@ func TestOnlyAMarkThatTheDrainRestsOnCanBeLifted(t *testing.T) {
 
 func TestAnotherToolsConditionIsNotReset(t *testing.T) {
 	const fields = `{"f:status":{"f:conditions":{"k:{\"type\":\"Drained\"}":{".":{},"f:status":{}}}}}`
-	_, idle := DrainConditions(drain.Snapshot{})
+	_, idle := DrainConditions(drain.Snapshot{}, false)
 	for _, c := range []struct {
 		manager, reason string
 		reset           bool
-	}{{"nodeagent", "Requested", true}, {"kubectl-patch", "Requested", false}, {"", "Maintenance", false}} {
+	}{{"nodeagent", "Requested", true}, {"nodeagent", api.ReasonReturning, true}, {"kubectl-patch", "Requested", false}, {"", "Maintenance", false}} {
 		own := readyNode("n1")
 		own.Status.Conditions = []corev1.NodeCondition{{Type: api.ConditionDrained, Status: corev1.ConditionTrue, Reason: c.reason}}
 		if c.manager != "" {

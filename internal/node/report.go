@@ -28,7 +28,7 @@ func (r *Reporter) Ended(ctx context.Context, drain api.Drain) {
 		r.reportLost.Wake()
 	}
 	r.Events.Flush(ctx)
-	want, _ := DrainConditions(r.Drains.Snapshot())
+	want, _ := DrainConditions(r.Drains.Snapshot(), r.Recovery.Waiting() != "")
 	r.Self.Follow(ctx, func(self *corev1.Node) bool {
 		_, err := r.Self.Live()
 		shown := Condition(self, want.Type)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nodeagent/nodeagent/internal/api"
 	"github.com/nodeagent/nodeagent/internal/drain"
+	"github.com/nodeagent/nodeagent/internal/drain/recovery"
 	"github.com/nodeagent/nodeagent/internal/drain/step"
 )
 
@@ -25,9 +26,10 @@ const (
 // Reporter shows the drain's snapshot on the Node: as conditions, as Events, and as the last report.
 // It is a drain.Observer.
 type Reporter struct {
-	Self   *Self
-	Events *Events
-	Drains *drain.Drainer
+	Self     *Self
+	Events   *Events
+	Drains   *drain.Drainer
+	Recovery *recovery.Watcher
 	// Protection makes no call. It changes with the Node, and when LockChanged is woken.
 	Protection  func(drain.Snapshot) api.Protection
 	LockChanged *step.Signal
@@ -47,6 +49,7 @@ func (r *Reporter) KeepConditions(ctx context.Context) {
 	defer r.publishStop(ctx)
 	for backoff := (step.Backoff{First: time.Second, Longest: 2 * time.Minute}); ctx.Err() == nil; {
 		drainChanged, lockChanged, nodeChanged := r.Drains.Changed().Next(), r.LockChanged.Next(), r.Self.Changed.Next()
+		recoveryChanged := r.Recovery.BeganOrEnded.Next()
 		var later <-chan time.Time
 		if self, err := r.Self.Live(); err == nil {
 			due, heldBack, err := r.conditionsDue(ctx, self)
@@ -66,6 +69,7 @@ func (r *Reporter) KeepConditions(ctx context.Context) {
 		}
 		select {
 		case <-drainChanged:
+		case <-recoveryChanged:
 		case <-lockChanged:
 		case <-nodeChanged:
 		case <-later:
@@ -77,7 +81,7 @@ func (r *Reporter) KeepConditions(ctx context.Context) {
 // conditionsDue leaves out a change that can wait, and then returns heldBack.
 func (r *Reporter) conditionsDue(ctx context.Context, self *corev1.Node) (due []corev1.NodeCondition, heldBack bool, err error) {
 	snapshot := r.Drains.Snapshot()
-	progress, drained := DrainConditions(snapshot)
+	progress, drained := DrainConditions(snapshot, r.Recovery.Waiting() != "")
 	due = append(due, drained)
 	shown := Condition(self, progress.Type)
 	switch {

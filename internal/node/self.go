@@ -114,6 +114,17 @@ func (s *Self) HasVolumes() bool {
 	return s.Has(func(node *corev1.Node) bool { return len(node.Status.VolumesAttached) > 0 })
 }
 
+// WhyNoAgent is empty unless the Node is of a kind that can run none.
+func WhyNoAgent(node *corev1.Node) string {
+	switch os := node.Labels[corev1.LabelOSStable]; {
+	case node.Labels["eks.amazonaws.com/compute-type"] == "fargate", node.Labels["type"] == "virtual-kubelet":
+		return "it is a virtual node, which runs no agent"
+	case os != "" && os != "linux":
+		return "it runs " + os + ", and the agent needs Linux"
+	}
+	return ""
+}
+
 // IsControlPlane reports whether a Node runs the control plane.
 func IsControlPlane(node *corev1.Node) bool {
 	_, current := node.Labels[controlPlaneRole]

@@ -32,6 +32,7 @@ type Watcher struct {
 	GiveBackTurn func(context.Context) error
 	// HealthyAfter is how long a balancer is taken to need, where no traffic shows that it has the node again.
 	HealthyAfter time.Duration
+	BeganOrEnded step.Signal
 
 	waiting  atomic.Pointer[string]
 	released atomic.Bool
@@ -54,11 +55,12 @@ func (w *Watcher) Waiting() string {
 func (w *Watcher) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		w.Changed.Follow(ctx, func() bool { return !w.isDue() })
-		if w.follow(ctx) {
+		if w.BeganOrEnded.Wake(); w.follow(ctx) {
 			w.Journal.Update(func(r *journal.Record) { r.Recovering = false })
 		}
 		w.waiting.Store(nil)
 		w.released.Store(false)
+		w.BeganOrEnded.Wake()
 	}
 }
 
