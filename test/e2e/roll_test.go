@@ -19,6 +19,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	rolls "github.com/nodeagent/nodeagent/internal/fleet"
@@ -167,6 +168,46 @@ func TestRollStopsAtANodeThatStaysOffAndResumesAfterAKill(t *testing.T) {
 	machines.want(t, "n1 n2", 1)
 	s.wantNothingLeftOfARoll()
 	wantNoLoss(t, s.takeTraffic())
+}
+
+// The pod has no controller, so it stays, and it is Ready only with a file that a reboot takes from it.
+func TestRollHeedsAPodThatStays(t *testing.T) {
+	s := startFaultStage(t, faultOptions{})
+	machines, n1, n2 := s.bootWhenOff(), s.Node(1), s.Node(2)
+	container := shellContainer("app", "")
+	container.ReadinessProbe = &corev1.Probe{PeriodSeconds: 1, ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"cat", "/unsealed"}}}}
+	s.Apply(fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: vault, labels: {app: vault}}, spec: {nodeName: n1, containers: [%s]}}", asJSON(container)))
+	unseal := func() {
+		s.eventually(time.Minute, "the pod to run", func() error {
+			_, err := s.TryKubectl("exec", "vault", "--", "touch", "/unsealed")
+			return err
+		})
+		s.awaitReadyOn(n1, "vault", time.Minute)
+	}
+	unseal()
+	s.budget("vault", "vault", "minAvailable: 1")
+	s.Kubectl("wait", "--for=jsonpath={.status.currentHealthy}=1", "pdb/vault")
+
+	roll := s.background("roll", "n1", "--yes", "--return-timeout=30s")
+	roll.awaitOutput("is held by the budget vault", 1)
+	s.awaitLog(n1, wholeDrain, "the budget vault")
+	time.Sleep(faultSettle)
+	machines.want(t, "", 1)
+	s.Kubectl("delete", "pdb/vault")
+	t.Log("\n" + roll.want(2, "still waiting for its pods to be Ready: default/vault"))
+	s.background("status", "--check").want(2, "not back in full")
+	s.background("roll", "n2", "--yes").wantSentence("n1 is still out")
+
+	unseal()
+	s.background("roll", "n1", "--yes").want(0, "Rebooted 1")
+	machines.want(t, "n1", 1)
+	s.wantNothingLeftOfARoll()
+	s.background("status", "--check").want(0)
+	wantNoLoss(t, s.takeTraffic())
+
+	n2.Run("systemctl", "stop", "kubelet")
+	s.Kubectl("patch", "node", "n2", "--subresource=status", "-p", `{"status": {"conditions": [{"type": "Ready", "status": "False"}]}}`)
+	s.background("wait", "n2", "--timeout=6s").want(2, "the Node to be Ready")
 }
 
 func TestRollKeepsWithinMaxOut(t *testing.T) {
