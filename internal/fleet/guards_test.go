@@ -74,6 +74,24 @@ func TestReleaseLetsARollGoPastANodeThatBootedWithoutItsAgent(t *testing.T) {
 	m.want(m.newRoll(), "", "a1 a2")
 }
 
+func TestReleaseEndsTheWaitOfARunningRoll(t *testing.T) {
+	m := newMachines(t, "a1", "a2")
+	m.faults["a1"] = "boots without its agent"
+	r := m.newRoll()
+	r.Changed = func(_ Progress, changed Member) {
+		if changed.Phase == Recovering && changed.Node == m.full("a1") {
+			_, _ = control.Remote{Cluster: control.Cluster{Client: r.Client}, Name: changed.Node}.FreeTurn(t.Context()) // a failure stops the roll
+		}
+	}
+	m.want(r, "", "a1 a2")
+}
+
+func TestANodeThatItsAgentHasReleasedNeedNotBeReady(t *testing.T) {
+	m := newMachines(t, "a1", "a2")
+	m.faults["a1"] = "not Ready"
+	m.want(m.impatientRoll(), "", "a1 a2")
+}
+
 // As when a laptop wakes up, and has not yet failed to renew the Lease.
 func TestARollThatWasTakenOverAsksForNoMoreReboots(t *testing.T) {
 	m := newMachines(t, "a1", "a2")

@@ -181,13 +181,22 @@ func (b *reboot) isOurs(ctx context.Context) bool {
 	return err == nil && answer.Status.Request == b.request && answer.Status.State == api.Out && answer.Status.Outcome != api.Drained
 }
 
+func (b *reboot) isReleased(ctx context.Context) bool {
+	n, err := b.Client.Nodes.Get(ctx, "", b.member.Node)
+	return err == nil && api.RollMarkIn(n.Annotations).Boot == api.RollReleased
+}
+
 func (b *reboot) awaitRecovery(ctx context.Context) error {
 	var last *api.Drain
 	for booted, waiting := time.Now(), "its agent"; waiting != ""; {
 		b.show(Recovering, "waiting for "+waiting)
 		answer, err := b.Ask(ctx, b.member.Node, control.Question{Kind: control.AskStatus})
 		if err == nil {
+			answer.Status.NotReady = false // the agent waits for that itself, until somebody releases the node
 			waiting, last = answer.Status.NotBack(), answer.Status.Last
+		} else if b.isReleased(ctx) {
+			b.show(Skipped, released)
+			return errSkipped
 		}
 		switch {
 		case waiting == "":

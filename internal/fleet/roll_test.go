@@ -34,7 +34,7 @@ type machines struct {
 
 	mu sync.Mutex
 	// faults has a node's: "stays off", "is deleted", "incomplete", "refuses", "patched", "has no agent",
-	// "boots broken" or "boots without its agent".
+	// "not Ready", "boots broken" or "boots without its agent".
 	faults   map[string]string
 	rebooted []string
 	// outWith has the nodes that were out whenever one began.
@@ -139,6 +139,8 @@ func (m *machines) answer(ctx context.Context, name string, _ control.Question) 
 		if m.hasBooted(m.short(name)) {
 			return control.Answer{}, control.ErrNoAgent
 		}
+	case "not Ready":
+		answer.Status.NotReady = true
 	case "boots broken":
 		if m.hasBooted(m.short(name)) {
 			answer.Status.Recovering = "its pods"
