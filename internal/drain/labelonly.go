@@ -20,7 +20,7 @@ func (podsStay) AwaitVolumes(context.Context, step.Deadlines) step.Answer { retu
 func (podsStay) Settle(context.Context, step.Deadlines, lbderegister.NodeRemovals) step.Answer {
 	return step.Done("")
 }
-func (podsStay) ConfirmEndpoints(context.Context)                     {}
+func (podsStay) Confirm(context.Context)                              {}
 func (podsStay) KeepMarks()                                           {}
 func (podsStay) GiveBack(context.Context, step.Deadlines) step.Answer { return step.Done("") }
 func (podsStay) Serving() []lbderegister.Pod                          { return nil }

@@ -75,7 +75,7 @@ type Pods interface {
 	AwaitVolumes(ctx context.Context, deadlines step.Deadlines) step.Answer
 	Settle(ctx context.Context, deadlines step.Deadlines, removals lbderegister.NodeRemovals) step.Answer
 	GiveBack(ctx context.Context, deadlines step.Deadlines) step.Answer
-	ConfirmEndpoints(ctx context.Context)
+	Confirm(ctx context.Context)
 	KeepMarks()
 	Serving() []lbderegister.Pod
 }

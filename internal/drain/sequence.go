@@ -157,7 +157,7 @@ func (s *session) close(ctx context.Context, deadlines step.Deadlines) step.Answ
 		if s.lastLook.IsWaiting() {
 			return s.lastLook
 		}
-		s.Pods.ConfirmEndpoints(ctx)
+		s.Pods.Confirm(ctx)
 	}
 	answer := s.Entrances.Close(ctx, deadlines, s.Balancers.NodeRemovals())
 	if answer.State == step.StateDone && s.lastLook.IsWaiting() {

@@ -221,8 +221,8 @@ func (p *fakeParts) Move(ctx context.Context, deadlines step.Deadlines, _ lbdere
 	})
 }
 
-func (p *fakeParts) ConfirmEndpoints(context.Context) {}
-func (p *fakeParts) KeepMarks()                       { p.with(func() { p.calls["keepMarks"]++ }) }
+func (p *fakeParts) Confirm(context.Context) {}
+func (p *fakeParts) KeepMarks()              { p.with(func() { p.calls["keepMarks"]++ }) }
 
 type podLedger struct{ parts *fakeParts }
 

@@ -77,8 +77,9 @@ func (mv *move) disrupt(p pass, goesAnyway bool, act func(context.Context) (wait
 }
 
 // askFirst tries a dry-run eviction, so that no Lease is taken while a budget plainly refuses.
+// A DaemonSet's pod is only counted: under maxUnavailable, Kubernetes would refuse it for ever.
 func (mv *move) askFirst(p pass, budgets []*policyv1.PodDisruptionBudget) (refusal, error) {
-	if len(budgets) == 0 || isMarkedNotReady(mv.pod) {
+	if len(budgets) == 0 || isMarkedNotReady(mv.pod) || mv.belongsToNode() {
 		return refusal{}, nil
 	}
 	by, err := mv.requestEviction(p, true)

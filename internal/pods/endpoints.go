@@ -85,9 +85,9 @@ func isStarting(pod *corev1.Pod) bool {
 // confirmWithin is short because the machine is waiting. If time runs out, the earlier answer stands.
 const confirmWithin = time.Second
 
-// ConfirmEndpoints looks once more at the Services of the pods that have stopped, as a replacement
-// can be lost while the node waits for its traffic.
-func (m *Mover) ConfirmEndpoints(ctx context.Context) {
+// Confirm looks once more at the Services of the pods that have stopped, and at what a reboot would do
+// to those that stay. A pod elsewhere can be lost while the node waits for its traffic.
+func (m *Mover) Confirm(ctx context.Context) {
 	if !m.working.TryLock() {
 		return
 	}
@@ -97,7 +97,9 @@ func (m *Mover) ConfirmEndpoints(ctx context.Context) {
 	var all errgroup.Group
 	all.SetLimit(parallelWorkloads)
 	for _, mv := range m.moves {
-		if left := !mv.exit.leftServices.IsZero() || !mv.terminatingAt.IsZero() && mv.wasReady; left && len(mv.facts.Unserved) == 0 {
+		if mv.needsClearing(pass{Context: ctx, deadlines: m.deadlines}) {
+			all.Go(func() error { return mv.confirmReboot(ctx) })
+		} else if left := !mv.exit.leftServices.IsZero() || !mv.terminatingAt.IsZero() && mv.wasReady; left && len(mv.facts.Unserved) == 0 {
 			all.Go(func() error {
 				_, err := mv.findEndpoints(ctx, mv.services)
 				return err

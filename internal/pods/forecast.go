@@ -70,11 +70,11 @@ func (m *Mover) Foresee(ctx context.Context, deadlines step.Deadlines) ([]*Forec
 		return nil, err
 	}
 	byWorkload := make([][]*Forecast, len(m.workloads))
-	all, ctx := errgroup.WithContext(ctx)
+	all, untilFailure := errgroup.WithContext(ctx)
 	all.SetLimit(parallelWorkloads)
 	for i, w := range slices.Collect(maps.Values(m.workloads)) {
 		all.Go(func() (err error) {
-			byWorkload[i], err = w.foresee(pass{Context: ctx, deadlines: deadlines})
+			byWorkload[i], err = w.foresee(pass{Context: untilFailure, deadlines: deadlines})
 			return err
 		})
 	}
@@ -82,7 +82,8 @@ func (m *Mover) Foresee(ctx context.Context, deadlines step.Deadlines) ([]*Forec
 		return nil, err
 	}
 	m.publish()
-	return inOrder(slices.Concat(byWorkload...)), nil
+	forecasts := inOrder(slices.Concat(byWorkload...))
+	return forecasts, foreseeReboot(pass{Context: ctx, deadlines: deadlines}, forecasts)
 }
 
 func (w *workload) foresee(p pass) ([]*Forecast, error) {
@@ -95,10 +96,6 @@ func (w *workload) foresee(p pass) ([]*Forecast, error) {
 		f.move, forecasts = mv, append(forecasts, f)
 		if f.Method != Stay && !mv.isStopping() && mv.pod.Status.Phase != corev1.PodPending {
 			f.checkBudgets(p)
-		} else if mv.goesDownInReboot(p) {
-			if err := f.checkReboot(p); err != nil {
-				return nil, err
-			}
 		}
 	}
 	w.lineUp(p, forecasts)
@@ -168,8 +165,6 @@ func (f *Forecast) stay(why reason, detail string) {
 	f.Plan, f.Blocked = Plan{Method: Stay, reason: why, Why: why.plan(detail).Why, Pinned: f.Pinned}, ""
 }
 
-const memberFix = "mend that member, or if it is unready by design annotate the pods " + AwaitMembersAnnotation + "=false"
-
 // lineUp puts a StatefulSet's Ready members in the order that nextMember gives them.
 func (w *workload) lineUp(p pass, forecasts []*Forecast) {
 	if w.statefulSet == nil {
@@ -200,7 +195,7 @@ func (w *workload) lineUp(p pass, forecasts []*Forecast) {
 			continue
 		case down != "" && !w.isHere(down):
 			f.Blocked = cmp.Or(f.Blocked, refusalByMember(down).by)
-			f.blockedFix = cmp.Or(f.blockedFix, memberFix)
+			f.blockedFix = cmp.Or(f.blockedFix, "mend that member, or if it is unready by design annotate the pods "+AwaitMembersAnnotation+"=false")
 		}
 		f.previous, previous = previous, f
 	}

@@ -8,6 +8,7 @@ type phase int
 const (
 	planning phase = iota
 	awaitingConsent
+	clearingReboot
 	replacing
 	finishingWork
 	awaitingOrder
@@ -16,7 +17,6 @@ const (
 	keepingSessions
 	leavingBalancers
 	awaitingOtherPods
-	clearingReboot
 	leavingServices
 	drainingTraffic
 	closingIdle
@@ -53,13 +53,13 @@ var wayOut = map[phase]stage{
 
 // wayToStay is for a pod that stays. It leaves its Services only if the machine goes.
 var wayToStay = map[phase]stage{
-	awaitingConsent:   {do: (*move).awaitConsent, next: checkingBalancers},
+	awaitingConsent:   {do: (*move).awaitConsent, next: clearingReboot},
+	clearingReboot:    {do: (*move).clearReboot, next: checkingBalancers},
 	checkingBalancers: {do: (*move).checkBalancers, next: keepingSessions},
 	keepingSessions:   {do: (*move).keepStickyClients, next: leavingBalancers, ends: (*Forecast).sessionsEnd},
 	leavingBalancers:  {do: (*move).leaveBalancers, next: finishingWork},
 	finishingWork:     {do: (*move).awaitWork, next: awaitingOtherPods},
-	awaitingOtherPods: {do: (*move).awaitLeavingPods, next: clearingReboot},
-	clearingReboot:    {do: (*move).clearReboot, next: leavingServices},
+	awaitingOtherPods: {do: (*move).awaitLeavingPods, next: leavingServices},
 	leavingServices:   {do: (*move).leaveServicesToStay, next: drainingTraffic},
 	drainingTraffic:   {do: (*move).awaitTraffic, next: closingIdle, ends: (*Forecast).trafficEnds},
 	closingIdle:       {do: (*move).closeIdle, next: done},

@@ -106,7 +106,7 @@ func TestEndpointThatIsLostAfterTheEvictionIsAProblem(t *testing.T) {
 		w.move(15 * time.Second)
 		w.wantProblems()
 		w.remove("new")
-		w.mover.ConfirmEndpoints(w.t.Context())
+		w.mover.Confirm(w.t.Context())
 		w.wantProblems("a NoEndpointElsewhere")
 	})
 }
