@@ -62,6 +62,12 @@ func (f *Forecast) findRisksToServices(p pass) error {
 	unserved := namesOf(gap.unserved)
 	f.LeavesServices = r.leaves() && len(unserved) == 0
 	switch kept := namesOf(reachedThrough(r.keptBy)); {
+	case len(unserved) > 0 && p.mayCallOff() && (f.Method == Stay || f.Pinned != ""):
+		if f.Method != Stay {
+			f.stay(pinnedAndLast, unserved[0])
+			mv.plan, f.Risks = pinnedAndLast.plan(unserved[0]), nil // those were of its going
+		}
+		f.addRisk("has no Ready pod on another node to serve "+strings.Join(unserved, ", ")+", which calls the reboot off", lastOfAllFix)
 	case len(unserved) > 0:
 		f.addRisk("has no Ready pod on another node to serve "+strings.Join(unserved, ", ")+" while it is down", ledger.UnservedFix)
 	case len(kept) > 0:

@@ -27,6 +27,7 @@ const (
 	nowhereToRun
 	pinnedAndRefused
 	pinnedAndMemberDown
+	pinnedAndLast
 )
 
 // The texts that other packages give too.
@@ -36,7 +37,10 @@ const (
 	NowhereToRunFix = "add a node, or uncordon one, first"
 )
 
-const comesBackFix = "narrow its tolerations so that they leave out " + corev1.TaintNodeUnschedulable
+const (
+	comesBackFix = "narrow its tolerations so that they leave out " + corev1.TaintNodeUnschedulable
+	spreadFix    = "keep the members of a StatefulSet on different nodes"
+)
 
 // reasons completes "it stays, as ...". Only a pod that should have left has a fix.
 var reasons = map[reason]struct{ why, fix string }{
@@ -55,7 +59,8 @@ var reasons = map[reason]struct{ why, fix string }{
 	replacementLandsHere: {"it tolerates the cordon, and its replacement lands on this node", comesBackFix},
 	nowhereToRun:         {NowhereToRun, NowhereToRunFix},
 	pinnedAndRefused:     {"it cannot run elsewhere, and %s does not let it stop", "loosen the budget, or give the workload a volume that other nodes can reach"},
-	pinnedAndMemberDown:  {"it cannot run elsewhere, and %s is down already", "keep the members of a StatefulSet on different nodes"},
+	pinnedAndMemberDown:  {"it cannot run elsewhere, and %s is down already", spreadFix},
+	pinnedAndLast:        {"it cannot run elsewhere, and in a reboot the Service %s would have no Ready pod", lastOfAllFix},
 }
 
 // plan is that of a pod that stays for this reason. The detail takes the place of the text's %s.

@@ -13,14 +13,16 @@ import (
 
 const (
 	orReboot     = ", or accept that and reboot the node yourself"
-	togetherFix  = "keep the members of a StatefulSet on different nodes" + orReboot
+	togetherFix  = spreadFix + orReboot
 	lastOfAllFix = "run a second replica on another node" + orReboot
 )
 
+func (p pass) mayCallOff() bool { return p.deadlines.Reboots && !p.deadlines.Forced }
+
 // needsClearing leaves out a pod that has called the reboot off already, and a DaemonSet's that serves nobody.
 func (mv *move) needsClearing(p pass) bool {
-	mayReboot := p.deadlines.Reboots && !p.deadlines.Forced && mv.plan.Method == Stay && mv.plan.Fix == ""
-	return mayReboot && mv.wasReady && !mv.isStopping() && (!mv.belongsToNode() || len(reachedThrough(mv.services)) > 0)
+	stays := mv.plan.Method == Stay && mv.plan.Fix == "" && !mv.isStopping()
+	return p.mayCallOff() && stays && mv.wasReady && (!mv.belongsToNode() || len(reachedThrough(mv.services)) > 0)
 }
 
 func (mv *move) belongsToNode() bool {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/nodeagent/nodeagent/internal/drain/step"
+	"github.com/nodeagent/nodeagent/internal/kubeproxy"
 	"github.com/nodeagent/nodeagent/internal/lbderegister"
 )
 
@@ -129,12 +130,27 @@ func TestRebootWaitsForTheBudgetOfAPodThatStays(t *testing.T) {
 	c.want(!c.isStopped("a"), "the pod running")
 }
 
+// Evicted, it would call the reboot off all the same, and be down until somebody came.
+func TestPinnedLastEndpointIsNotEvictedForAReboot(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deadlines.Forced, w.deadlines.Reboots = false, true
+		w.deployDB(here)
+		w.services = kubeproxy.Services{{Namespace: "default", Name: "db", Selector: map[string]string{"app": "db"}}}
+		w.pin("db-0")
+		w.move(time.Minute)
+		w.wantDone()
+		w.wantStopped()
+		w.wantProblems("db-0 NotMoved")
+		w.wantRisk(w.foresee("0 stay db-0")[0], "which calls the reboot off")
+	})
+}
+
 func TestRebootIsCalledOffForALastEndpointThatStays(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deadlines.Forced, w.deadlines.Reboots = false, true
 		w.deployWeb(1, "a")
 		w.edit("a", mounting("/data", emptyDir))
-		w.wantRisk(w.foresee("0 stay a")[0], "has no Ready pod on another node to serve web")
+		w.wantRisk(w.foresee("0 stay a")[0], "has no Ready pod on another node to serve web, which calls the reboot off")
 		w.restart()
 		w.move(5 * time.Second)
 		w.wantDone()

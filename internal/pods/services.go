@@ -136,6 +136,10 @@ func (mv *move) leaveServices(p pass) (string, error) {
 			return mv.retryIn(time.Second, "another Ready pod of the Service "+gap.coming), nil
 		}
 		if len(gap.unserved) > 0 && !mv.scaledToZero() {
+			if p.mayCallOff() && mv.plan.Pinned != "" {
+				// Stopping it would rule the reboot out, and so leave it down.
+				return mv.stay(pinnedAndLast, gap.unserved[0].Name), nil
+			}
 			if mv.undoing {
 				mv.phase = givingBack
 			}
