@@ -164,14 +164,14 @@ func (s *faultStage) leftBehind(n *lab.Node, p promises) error {
 	if health := s.group.Health(s.target(n)); health != awsfake.Healthy {
 		return fmt.Errorf("the balancer says %v", health)
 	}
-	return leftInJournal(n)
+	if err := leftInJournal(n); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 func leftInJournal(n *lab.Node) error {
 	record, err := readJournal(n)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
 	return cmp.Or(err, unless(record.Drain == nil && len(record.Removals) == 0, "the journal holds %+v and %+v", record.Drain, record.Removals))
 }
 
