@@ -62,7 +62,8 @@ func behindHealthChecksAlone(t *testing.T, number int) {
 			s.t.Cleanup(func() { generator.Stop() })
 			clients[name] = generator
 		}
-		keptAlive := s.keepAlive("kept alive", addrs["a NodePort's own path"], 8)
+		// Of the 24 that reach the node, kube-proxy sends a random half to its own pod, and those leave with that.
+		keptAlive := s.keepAlive("kept alive", addrs["a NodePort's own path"], 24)
 		time.Sleep(3 * time.Second)
 
 		s.wantOffWithin(s.powerOff(n, wholeDrain), noTimer)
@@ -70,7 +71,7 @@ func behindHealthChecksAlone(t *testing.T, number int) {
 		keptAlive()
 		if !s.control {
 			s.wantOutcomeOf(s.lastDrain(n), api.Drained)
-			s.wantLog(n, "4 entrances drained", "connections asked to leave", "health checks failed")
+			s.wantLog(n, "4 entrances drained", "asked to leave", "health checks failed")
 		}
 	})
 }
