@@ -61,7 +61,7 @@ func (b *reboot) stopIfControlPlaneIsShort(ctx context.Context) (stop error) {
 		return nil
 	}
 	err := b.Client.Nodes.Each(ctx, kube.Query{}, func(n *corev1.Node) bool {
-		isLeaving := isRebootRequested(n) || node.Condition(n, api.ConditionDrained).Reason == api.ReasonMachineLeaving
+		isLeaving := isRebootRequested(n) || node.IsLeaving(n)
 		if n.Name != b.member.Node && node.IsControlPlane(n) && (!node.IsReady(n) || isLeaving) {
 			stop = b.stop("it is not rebooted while the control-plane node "+n.Name+" is down",
 				"Bring that back, or remove it from the cluster, and run this again")

@@ -72,8 +72,8 @@ func (s *Self) SetConditions(ctx context.Context, wanted ...corev1.NodeCondition
 	return unlessDeleted(err)
 }
 
-// isLeaving is true of a node whose machine is going, even if it has neither cordon nor label.
-func isLeaving(node *corev1.Node) bool {
+// IsLeaving is true of a node whose machine is going, even if it has neither cordon nor label.
+func IsLeaving(node *corev1.Node) bool {
 	return Condition(node, api.ConditionDrained).Reason == api.ReasonMachineLeaving
 }
 

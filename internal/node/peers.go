@@ -18,7 +18,7 @@ func (s *Self) Peers(ctx context.Context) (drain.Peers, error) {
 		zone, peers.ControlPlane = self.Labels[corev1.LabelTopologyZone], IsControlPlane(self)
 	}
 	visit := func(other *corev1.Node) {
-		if other.Name == s.Name || !IsReady(other) || other.DeletionTimestamp != nil || isLeaving(other) {
+		if other.Name == s.Name || !IsReady(other) || other.DeletionTimestamp != nil || IsLeaving(other) {
 			return
 		}
 		peers.Pods = peers.Pods || takesPods(other)

@@ -48,11 +48,7 @@ func (mv *move) evict(p pass) (string, error) {
 
 // takeBackIfNeeded returns a pod to its Services that they, its budget or its StatefulSet need after all.
 func (mv *move) takeBackIfNeeded(p pass) (waiting string, err error) {
-	budgets, err := mv.budgets(p)
-	if err != nil {
-		return "", err
-	}
-	r, err := mv.count(p, budgets)
+	r, err := mv.recount(p)
 	if err != nil {
 		return "", err
 	}
@@ -72,6 +68,15 @@ func (mv *move) takeBackIfNeeded(p pass) (waiting string, err error) {
 		mv.phase = givingBack
 	}
 	return mv.retryIn(time.Second, r.waiting), mv.takeBack(p, "it must wait for "+r.waiting)
+}
+
+// recount is count, with the budgets read anew.
+func (mv *move) recount(ctx context.Context) (refusal, error) {
+	budgets, err := mv.budgets(ctx)
+	if err != nil {
+		return refusal{}, err
+	}
+	return mv.count(ctx, budgets)
 }
 
 // stopNow is for a machine that is going anyway: a clean stop is better than a power cut.

@@ -70,7 +70,7 @@ func (mv *move) clearedMember() string {
 
 // confirmReboot asks again at the drain's end, which can be minutes later.
 func (mv *move) confirmReboot(ctx context.Context) error {
-	r, err := mv.countForReboot(ctx)
+	r, err := mv.recount(ctx)
 	if err != nil {
 		return err
 	}
@@ -81,14 +81,6 @@ func (mv *move) confirmReboot(ctx context.Context) error {
 	gap, err := mv.findEndpoints(ctx, mv.services)
 	mv.callOffFor(gap)
 	return err
-}
-
-func (mv *move) countForReboot(ctx context.Context) (refusal, error) {
-	budgets, err := mv.budgets(ctx)
-	if err != nil {
-		return refusal{}, err
-	}
-	return mv.count(ctx, budgets)
 }
 
 func (mv *move) callOffFor(g gap) bool {
@@ -117,7 +109,7 @@ func foreseeReboot(p pass, forecasts []*Forecast) error {
 		if !mv.belongsToNode() {
 			f.checkBudgets(p)
 		}
-		r, err := mv.countForReboot(p)
+		r, err := mv.recount(p)
 		if err != nil {
 			return err
 		}
