@@ -5,8 +5,10 @@ package e2e
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -74,12 +76,16 @@ func (f *firmware) want(t testing.TB, booted string, mostOut int) {
 	}
 }
 
-func (s *stage) wantNothingLeftOfARoll() {
+func (s *stage) wantNothingLeftOfARoll(neverDrained ...*lab.Node) {
 	s.t.Helper()
 	s.awaitNoTurns()
 	for _, n := range s.Nodes() {
 		s.awaitNoMarks(n)
-		if err := leftInJournal(n); err != nil {
+		if err := leftInJournal(n); slices.Contains(neverDrained, n) {
+			if !errors.Is(err, fs.ErrNotExist) {
+				s.t.Errorf("%s has a journal, so it has been drained", n.Name)
+			}
+		} else if err != nil {
 			s.t.Errorf("on %s: %v", n.Name, err)
 		}
 		if tables := n.Run("nft", "list", "tables"); regexp.MustCompile("nodeagent-(checks|ask|shutdown)").MatchString(tables) {
@@ -201,7 +207,7 @@ func TestRollHeedsAPodThatStays(t *testing.T) {
 	unseal()
 	s.background("roll", "n1", "--yes").want(0, "Rebooted 1")
 	machines.want(t, "n1", 1)
-	s.wantNothingLeftOfARoll()
+	s.wantNothingLeftOfARoll(n2)
 	s.background("status", "--check").want(0)
 	wantNoLoss(t, s.takeTraffic())
 
