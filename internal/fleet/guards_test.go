@@ -27,7 +27,9 @@ func (m *machines) wantRefusal(r *Roll, text string) {
 // impatientRoll gives a node that has booted no time to be back.
 func (m *machines) impatientRoll() *Roll {
 	r := m.newRoll()
+	patience := r.ReturnTimeout
 	r.Changed = func(_ Progress, changed Member) {
+		r.ReturnTimeout = patience // the next node needs its time to boot
 		if changed.Phase == Recovering {
 			r.ReturnTimeout = 0
 		}
