@@ -131,8 +131,7 @@ func hasEndedBadly(n *corev1.Node) bool {
 }
 
 func isGoingDown(n *corev1.Node) bool {
-	drained := node.Condition(n, api.ConditionDrained)
-	return drained.Status == corev1.ConditionTrue || drained.Reason == api.ReasonMachineLeaving || !node.IsReady(n)
+	return node.Condition(n, api.ConditionDrained).Status == corev1.ConditionTrue || node.IsLeaving(n) || !node.IsReady(n)
 }
 
 const notBackAdvice = "Look at the machine, and for an Event RebootFailed. Run this again once NODE is back, or after `nodeagent release NODE` to go on without it"

@@ -20,7 +20,7 @@ func (f *Forecast) findRisks(p pass) error {
 		then = "it is stopped at the deadline"
 	}
 	if f.Blocked != "" {
-		f.addRisk("is held by "+f.Blocked+": unless that changes, "+then, f.blockedFix)
+		f.addBlockedRisk(then, f.blockedFix)
 	}
 	if mv.wouldLoseWork(p) {
 		f.addRisk("is waited for, as "+f.protection.String()+": unless it finishes in time, "+then, ledger.ProtectedFix)
@@ -46,6 +46,10 @@ func (f *Forecast) findRisks(p pass) error {
 		return nil
 	}
 	return f.findRisksToServices(p)
+}
+
+func (f *Forecast) addBlockedRisk(then, fix string) {
+	f.addRisk("is held by "+f.Blocked+": unless that changes, "+then, fix)
 }
 
 func (f *Forecast) findRisksToServices(p pass) error {

@@ -114,7 +114,7 @@ func foreseeReboot(p pass, forecasts []*Forecast) error {
 			return err
 		}
 		if f.Blocked = cmp.Or(f.Blocked, r.by); f.Blocked != "" {
-			f.addRisk("is held by "+f.Blocked+": unless that changes, the drain fails", ledger.OverrodeFix)
+			f.addBlockedRisk("the drain fails", ledger.OverrodeFix)
 		} else {
 			mv.promised.Store(f.Pod.UID, true)
 		}
